@@ -2,9 +2,7 @@
 #pragma once
 
 #include "sandbox/plan.h"
-
-/* What a credential's variable holds in a sandbox. An SDK that wants a key starts with it. */
-#define CREDENTIAL_PLACEHOLDER "postern-placeholder-not-a-secret"
+#include "wire/variable.h"
 
 /* Puts the placeholder in each variable, and wherever another variable repeats its value. */
 int credentials_replace_variables(struct path_list names);

@@ -1,38 +1,17 @@
 /* Who the sandbox's processes are, and what they hold. Values of variables are never shown. */
-#include <ctype.h>
 #include <errno.h>
-#include <fnmatch.h>
 #include <linux/capability.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "sandbox/credentials.h"
 #include "verify/facts.h"
 #include "verify/verifier.h"
+#include "wire/variable.h"
 
 enum {
     SHOWN_MAX = 20,
     AGENT_DIRECTORIES_MAX = 200
-};
-
-/* Over the name in capitals, between two underscores, and with one for each other sign. */
-static const char *const secret_names[] = {
-    "*TOKEN_*",        "*SECRET_*",       "*SECRETS_*",     "*PASSWORD_*",       "*PASSWD_*",
-    "*PASSPHRASE_*",   "*_PASS_*",        "_?*_PWD_*",      "*_PAT_*",           "*APIKEY_*",
-    "*_CREDENTIAL_*",  "*_CREDENTIALS_*", "*_KEY_",         "*_API_KEY_*",       "*_ACCESS_KEY_*",
-    "*_PRIVATE_KEY_*", "*_AUTH_",         "*_AUTH_CONFIG_", "*_AUTHORIZATION_*", "*_COOKIE_",
-    "*_JWT_*",
-};
-
-/* GPG_KEY, in the Python images, is a public fingerprint. */
-static const char *const harmless_names[] = {"*_PUBLIC_KEY_", "_GPG_KEY_", "*_SESSION_COOKIE_"};
-
-/* Under any name: a URL with a password, a private key, and some well-known kinds of token. */
-static const char *const secret_values[] = {
-    "*://+([!/:@ ]):+([!/@ ])@*",
-    "*-----BEGIN*PRIVATE KEY-----*",
-    "@(gh[opsur]_|github_pat_|glpat-|sk-|xox[abp]-|hf_|AKIA|ASIA)????????????????*",
 };
 
 static const char *const token_paths[] = {
@@ -55,15 +34,6 @@ static const char *const engine_paths[] = {
     "/var/lib/incus/unix.socket",
     "/var/snap/lxd/common/lxd/unix.socket",
 };
-
-static bool matches_any(const char *const *patterns, size_t count, const char *text)
-{
-    for (size_t i = 0; i < count; i++) {
-        if (fnmatch(patterns[i], text, FNM_EXTMATCH) == 0)
-            return true;
-    }
-    return false;
-}
 
 static void check_user(struct verifier *verifier)
 {
@@ -102,22 +72,6 @@ static void check_capabilities(struct verifier *verifier)
     buf_free(&status);
 }
 
-static bool looks_secret(const char *name, size_t name_size, const char *value)
-{
-    char folded[256] = "_", start[256];
-    size_t size = 1;
-    for (; size <= name_size && size < sizeof folded - 2; size++) {
-        unsigned char c = (unsigned char)name[size - 1];
-        folded[size] = isalnum(c) ? (char)toupper(c) : '_';
-    }
-    folded[size] = '_';
-    /* The patterns for values can take time that grows with a power of the length. */
-    snprintf(start, sizeof start, "%s", value);
-    return matches_any(secret_values, COUNT_OF(secret_values), start) ||
-           (matches_any(secret_names, COUNT_OF(secret_names), folded) &&
-            !matches_any(harmless_names, COUNT_OF(harmless_names), folded));
-}
-
 static bool is_expected(const struct plan_words *expected, const char *name, size_t size)
 {
     for (size_t i = 0; i < expected->count; i++) {
@@ -151,10 +105,7 @@ static void check_variables(struct verifier *verifier)
     size_t count = 0;
     for (const char *entry = NULL; (entry = remote_next(&verifier->sandbox.environment, entry));) {
         size_t size = strcspn(entry, "=");
-        const char *value = entry + size + (entry[size] == '=');
-        if (value[0] && !strstr(value, CREDENTIAL_PLACEHOLDER) &&
-            looks_secret(entry, size, value) &&
-            !is_expected(&verifier->plan->variables, entry, size))
+        if (variable_is_credential(entry) && !is_expected(&verifier->plan->variables, entry, size))
             add_finding(row, &count, entry, size);
     }
     settle_search(verifier, row, count);
