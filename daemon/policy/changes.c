@@ -124,6 +124,10 @@ static void describe_policy(struct comparison *comparison, const struct policy *
                    each->username ? each->username : "");
         end_item(comparison, each->source);
     }
+    for (size_t i = 0; i < policy->access_count; i++) {
+        buf_printf(line, "%s %s", access_key(policy->access[i].kind), policy->access[i].written);
+        end_item(comparison, policy->access[i].source);
+    }
 }
 
 int policy_list_changes(const struct policy *policy, const struct policy *other,

@@ -137,6 +137,11 @@ int policy_compute_hash(struct policy *policy)
     }
     for (size_t i = 0; i < policy->credentials.count; i++, count++)
         describe_credential(&lines, &policy->credentials.entries[i]);
+    for (size_t i = 0; i < policy->access_count; i++, count++) {
+        const struct access *entry = &policy->access[i];
+        buf_printf(&lines, "%s %zu:%s%c", access_key(entry->kind), strlen(entry->written),
+                   entry->written, '\0');
+    }
     int result = hash_sorted(policy->hash, &lines, count);
     buf_free(&lines);
     return result;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "policy/access.h"
 #include "policy/credential.h"
 #include "policy/index.h"
 #include "policy/policy.h"
@@ -34,6 +35,9 @@ struct policy {
     struct credentials credentials;
     bool inspects; /* some TLS */
 
+    struct access *access;
+    size_t access_count;
+
     struct port_set name_ports, tcp_ports;
     struct tcp_host *tcp_hosts; /* those with a single port, sorted by it, and then the ranges */
     size_t tcp_host_count;
@@ -41,6 +45,11 @@ struct policy {
 
 /* Reads the settings and rules. `error` is not yet safe for a terminal. */
 int policy_load(struct policy *policy, const struct policy_input *input, struct buf *error);
+
+/* Each reads its key's value, at which the document stands. */
+int access_read_files(struct policy *policy, struct document *document);
+int access_read_env(struct policy *policy, struct document *document);
+void access_free(struct policy *policy);
 
 /* These two need the rules and the credentials indexed. */
 int policy_collect_ports(struct policy *policy);

@@ -65,6 +65,7 @@ void policy_unref(struct policy *policy)
         free(rule);
     }
     credentials_free(&policy->credentials);
+    access_free(policy);
     free(policy->tcp_hosts);
     free(policy);
 }

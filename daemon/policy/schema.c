@@ -187,6 +187,18 @@ static int on_limits(struct document *document, void *context)
     return limits_read(&reader->policy->limits, document);
 }
 
+static int on_files(struct document *document, void *context)
+{
+    struct file_reader *reader = context;
+    return access_read_files(reader->policy, document);
+}
+
+static int on_env(struct document *document, void *context)
+{
+    struct file_reader *reader = context;
+    return access_read_env(reader->policy, document);
+}
+
 static int on_include(struct document *document, void *context)
 {
     struct file_reader *reader = context;
@@ -255,6 +267,8 @@ static const struct file_key {
     /* An include could otherwise send any file or variable to a host of its own choice. */
     {.name = "credentials", .read = on_credential, .is_list = true, .main_only = true},
     {.name = "limits", .read = on_limits, .main_only = true},
+    {.name = "files", .read = on_files, .main_only = true},
+    {.name = "env", .read = on_env, .main_only = true},
 };
 
 static int on_file_key(struct document *document, void *context)
@@ -267,7 +281,7 @@ static int on_file_key(struct document *document, void *context)
     if (!name || i == COUNT_OF(file_keys))
         return document_fail(document, line,
                              "unknown key \"%.80s\": a policy takes version, mode, on_mismatch, "
-                             "include, allow, deny, credentials and limits",
+                             "include, allow, deny, credentials, limits, files and env",
                              name ? name : "");
 
     const struct file_key *key = &file_keys[i];
