@@ -23,7 +23,7 @@ struct options {
     const struct command *command;
     const char *policy, *audit, *state_dir, *run_as, *metrics, *method, *address, *policy_dir;
     const char *ca_cert, *ca_key, *approval_timeout;
-    const char *trust_dir, *sandbox, *duration;
+    const char *trust_dir, *name, *sandbox, *duration;
     bool watch;
     struct option_list allow, resolver, expose, publish, fail_on;
     struct option_list match_user, match_cgroup, interface, except_user;

@@ -19,6 +19,7 @@ OPTION(allow, "allow", "RULE", OPTION_LIST, "add a rule, such as example.com");
 OPTION(observe, "observe", NULL, OPTION_FLAG, "allow and log what no rule covers");
 OPTION(audit, "audit", "FILE", OPTION_VALUE, "append the audit log to FILE");
 OPTION(state_dir, "state-dir", "DIR", OPTION_VALUE, "the instance's private directory");
+OPTION(name, "name", "NAME", OPTION_VALUE, "the sandbox's name, for --sandbox (default: run)");
 OPTION(resolver, "resolver", "ADDR[:PORT]", OPTION_LIST, "ask this DNS server, not resolv.conf's");
 OPTION(expose, "expose", "PATH", OPTION_LIST, "let the command reach a hidden host socket");
 OPTION(publish, "publish", "[HOST_PORT:]PORT", OPTION_LIST,
@@ -46,6 +47,9 @@ OPTION(approval_timeout, "approval-timeout", "DURATION", OPTION_VALUE,
 OPTION(prompt, "watch", NULL, OPTION_FLAG, "ask about each request as it comes");
 OPTION(reset, "reset", NULL, OPTION_FLAG, "take back what was spent");
 OPTION(sandbox, "sandbox", "NAME", OPTION_VALUE, "only this sandbox");
+static const struct option_spec option_instance = {"sandbox", "NAME", OPTION_VALUE,
+                                                   offsetof(struct options, sandbox),
+                                                   "the instance that has this sandbox"};
 OPTION(follow, "follow", NULL, OPTION_FLAG, "wait for new records, also after a rotation");
 OPTION(denied, "denied", NULL, OPTION_FLAG, "only denials");
 OPTION(hosts, "host", "NAME", OPTION_LIST, "only this name, *.NAME or address");
@@ -103,8 +107,8 @@ static const struct command commands[] = {
         .operands = "-- COMMAND [ARGUMENT...]",
         .summary = "Run a command that can reach only what the policy allows",
         .options = OPTIONS(&option_policy, &option_allow, &option_observe, &option_audit,
-                           &option_state_dir, &option_resolver, &option_expose, &option_publish,
-                           &option_approval_timeout),
+                           &option_state_dir, &option_name, &option_resolver, &option_expose,
+                           &option_publish, &option_approval_timeout),
         .max_operands = SIZE_MAX,
         .wraps_command = true,
         .usage_status = EXIT_RUN_FAILURE,
@@ -145,14 +149,14 @@ static const struct command commands[] = {
         .name = "status",
         .run = command_status,
         .summary = "Report whether postern is enforcing",
-        .options = OPTIONS(&option_state_dir, &option_json),
+        .options = OPTIONS(&option_state_dir, &option_sandbox, &option_json),
         .usage_status = EXIT_USAGE,
     },
     {
         .name = "reload",
         .run = command_reload,
         .summary = "Read the policy again, and cut what it now forbids",
-        .options = OPTIONS(&option_state_dir, &option_json),
+        .options = OPTIONS(&option_state_dir, &option_instance, &option_json),
         .usage_status = EXIT_USAGE,
     },
     {
@@ -262,7 +266,7 @@ static const struct command commands[] = {
         .name = "ca",
         .run = command_ca,
         .summary = "Print the certificate of the CA that signs for inspected hosts",
-        .options = OPTIONS(&option_state_dir),
+        .options = OPTIONS(&option_state_dir, &option_instance),
         .usage_status = EXIT_USAGE,
     },
     {

@@ -140,5 +140,7 @@ struct supervisor_config options_instance(const struct options *options)
         .audit = options->audit,
         .approval_timeout = options->approval_timeout,
         .state_dir = options->state_dir,
+        .name = options->name,
+        .argv = options->operands,
     };
 }

@@ -170,7 +170,7 @@ static int start(struct run *run)
     int error = publish_start(&run->publisher, (const void *)run->published.memory,
                               run->options->publish.count, nflog_fd);
     if (!error)
-        return supervisor_start(run->supervisor, "run", &listeners, nflog_fd, job_init(run->job));
+        return supervisor_start(run->supervisor, &listeners, nflog_fd, job_init(run->job));
     listeners_close(&listeners);
     close(nflog_fd);
     return error;

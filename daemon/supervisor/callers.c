@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "control/proof.h"
-#include "control/socket.h"
 #include "supervisor/requests.h"
 
 enum {
@@ -67,7 +66,7 @@ static const struct supervised *sandbox_of(const struct caller *caller)
 static bool is_operator(const struct caller *caller)
 {
     const struct supervisor *supervisor = caller->supervisor;
-    if (!supervisor->config.daemon && same_network(caller->fd, supervisor->control_fd))
+    if (!supervisor->config.daemon && same_network(caller->fd, control_server_socket(supervisor)))
         return true;
     return caller->proof >= 0 && proof_given(caller->proof);
 }
@@ -151,14 +150,8 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     message_free(&caller->request);
 }
 
-static void on_connection(uv_poll_t *poll, int status, int events)
+void callers_add(struct supervisor *supervisor, int fd, struct ucred peer)
 {
-    (void)status, (void)events;
-    struct supervisor *supervisor = CONTAINER_OF(poll, struct supervisor, control_poll);
-    struct ucred peer;
-    int fd = control_accept(supervisor->control_fd, &peer);
-    if (fd < 0)
-        return;
     if (supervisor->caller_count == CALLERS_MAX)
         turn_away(CONTAINER_OF(supervisor->callers.next, struct caller, link));
     struct caller *caller = malloc(sizeof *caller);
@@ -185,20 +178,11 @@ static bool wants_kill(const struct caller *caller)
 
 bool callers_want_kill(struct supervisor *supervisor)
 {
-    on_connection(&supervisor->control_poll, 0, UV_READABLE);
+    control_server_accept(supervisor);
     list_each (node, &supervisor->callers)
         if (wants_kill(CONTAINER_OF(node, struct caller, link)))
             return true;
     return false;
-}
-
-int callers_open(struct supervisor *supervisor)
-{
-    int fd = control_listen(supervisor->state_dir.fd);
-    if (fd < 0)
-        return fd;
-    supervisor->control_fd = fd;
-    return supervisor_poll(supervisor, &supervisor->control_poll, fd, on_connection);
 }
 
 void callers_close(struct supervisor *supervisor)

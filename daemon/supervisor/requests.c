@@ -84,7 +84,6 @@ static void answer_down(struct supervisor *supervisor, const struct request *req
     }
     supervisor->down_fd = request->fd;
     supervisor->down_peer = request->peer;
-    uv_poll_stop(&supervisor->control_poll);
     uv_stop(&supervisor->loop);
 }
 

@@ -12,8 +12,14 @@ struct request {
 
 typedef void request_handler(struct supervisor *supervisor, const struct request *request);
 
-/* callers.c listens, and decides who may ask for what is not public. */
-int callers_open(struct supervisor *supervisor);
+/* control_server.c listens. It is closed after the loop. */
+int control_server_open(struct supervisor *supervisor);
+void control_server_accept(struct supervisor *supervisor); /* those who wait now */
+int control_server_socket(const struct supervisor *supervisor);
+void control_server_close(struct supervisor *supervisor);
+
+/* callers.c decides who may ask for what is not public. It takes `fd`. */
+void callers_add(struct supervisor *supervisor, int fd, struct ucred peer);
 void callers_close(struct supervisor *supervisor);
 
 /* While the loop is held up: whether a kill waits. Its caller is judged only when it is read. */

@@ -94,9 +94,9 @@ struct supervisor {
     struct host host;
     struct list sandboxes;
     uint32_t next_id;
-    uint64_t approval_ms;     /* zero for the default */
-    int nflog_fd, control_fd; /* -1 while closed */
-    int senders_fd;           /* for sender/attribution.h; negative if there is none */
+    uint64_t approval_ms; /* zero for the default */
+    int nflog_fd;         /* -1 while closed */
+    int senders_fd;       /* for sender/attribution.h; negative if there is none */
     struct finder finder;
     int metrics_fd; /* -1 until the rules are in place */
     struct endpoint metrics_address;
@@ -113,6 +113,7 @@ struct supervisor {
     struct fixed fixed;
     struct file_watch watch;
 
+    struct control_server *control; /* NULL until it listens */
     struct list callers;
     size_t caller_count;
     uint64_t next_refusal_ms; /* refusals are logged once a second */
@@ -120,7 +121,6 @@ struct supervisor {
     bool killed; /* every sandbox, later guests too */
     bool has_loop;
     uv_loop_t loop;
-    uv_poll_t control_poll;
     uv_signal_t signals[3];
 
     /* Why the daemon's loop ended: a signal, or a client that waits for the answer to `down`. */

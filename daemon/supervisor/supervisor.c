@@ -12,7 +12,8 @@
 #include "supervisor/requests.h"
 
 enum {
-    SAY_PATIENCE_MS = 500
+    SAY_PATIENCE_MS = 500,
+    NAME_MAX_BYTES = 63
 };
 
 int supervisor_new(struct supervisor **supervisor, const struct supervisor_config *config)
@@ -27,7 +28,6 @@ int supervisor_new(struct supervisor **supervisor, const struct supervisor_confi
                                 .rules = {.monitor = -1, .inotify = -1},
                                 .nflog_fd = -1,
                                 .senders_fd = -1,
-                                .control_fd = -1,
                                 .metrics_fd = -1,
                                 .down_fd = -1};
     list_init(&made->sandboxes);
@@ -47,9 +47,21 @@ static int parse_approval_timeout(struct supervisor *supervisor)
     return error;
 }
 
+static int check_name(const char *name)
+{
+    static const char allowed[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+    if (!name || (!name[strspn(name, allowed)] && strlen(name) <= NAME_MAX_BYTES))
+        return 0;
+    say("--name takes up to %d letters, digits, dots, dashes and underscores", NAME_MAX_BYTES);
+    return -EINVAL;
+}
+
 int supervisor_configure(struct supervisor *supervisor)
 {
     const struct supervisor_config *config = &supervisor->config;
+    if (check_name(config->name))
+        return -EINVAL;
     struct buf cause = {0};
     int error = policies_load_default(&supervisor->policy, config, NULL, &cause);
     list_each (node, &supervisor->sandboxes) {
@@ -238,7 +250,7 @@ int supervisor_serve(struct supervisor *supervisor, int nflog_fd)
         uv_timer_start(&supervisor->rotation, on_rotation_check, LOG_FOLLOW_MS, LOG_FOLLOW_MS);
     uv_timer_init(&supervisor->loop, &supervisor->grants_tick);
     secrets_follow(supervisor);
-    error = callers_open(supervisor);
+    error = control_server_open(supervisor);
     if (error) {
         say("cannot open the control socket in %s: %s", supervisor->state_dir.path,
             strerror(-error));
@@ -255,10 +267,11 @@ int supervisor_serve(struct supervisor *supervisor, int nflog_fd)
     return error;
 }
 
-int supervisor_start(struct supervisor *supervisor, const char *sandbox_name,
-                     struct listeners *listeners, int nflog_fd, pid_t init)
+int supervisor_start(struct supervisor *supervisor, struct listeners *listeners, int nflog_fd,
+                     pid_t init)
 {
-    struct supervised *sandbox = supervised_add(supervisor, sandbox_name);
+    const char *name = supervisor->config.name;
+    struct supervised *sandbox = supervised_add(supervisor, name ? name : "run");
     if (!sandbox) {
         listeners_close(listeners);
         close(nflog_fd);
@@ -275,7 +288,12 @@ int supervisor_start(struct supervisor *supervisor, const char *sandbox_name,
 void supervisor_pause_worker(struct supervisor *supervisor, bool paused)
 {
     pid_t worker = supervisor->keeper.children.worker;
-    if (worker)
+    if (!worker)
+        return;
+    /* A worker that went on would forward what waits for it before it heard of the kill. */
+    if (!paused && callers_want_kill(supervisor))
+        children_kill_worker(&supervisor->keeper.children);
+    else
         kill(worker, paused ? SIGSTOP : SIGCONT);
 }
 
@@ -318,10 +336,7 @@ void supervisor_free(struct supervisor *supervisor)
         close(supervisor->senders_fd);
     if (supervisor->nflog_fd >= 0)
         close(supervisor->nflog_fd);
-    if (supervisor->control_fd >= 0) {
-        unlinkat(supervisor->state_dir.fd, STATE_CONTROL_NAME, 0);
-        close(supervisor->control_fd);
-    }
+    control_server_close(supervisor);
     host_close(&supervisor->host);
     roster_leave(&supervisor->enrolled);
     log_file_close(&supervisor->log);

@@ -36,6 +36,10 @@ struct supervisor_config {
     size_t resolver_count;
     const char *audit, *state_dir, *approval_timeout;
 
+    /* `run` only. */
+    const char *name;  /* of its sandbox */
+    char *const *argv; /* its command, up to a NULL */
+
     /* `daemon` only. */
     bool all, watch;
     struct text_list users, except_users, cgroups, interfaces;
@@ -83,8 +87,8 @@ void supervisor_list_others(const struct supervisor *supervisor, struct buf *pat
  * `nflog_fd`, even on failure. From here on SIGPIPE is ignored, and the caller must wait for its
  * own children by pid.
  */
-int supervisor_start(struct supervisor *supervisor, const char *sandbox_name,
-                     struct listeners *listeners, int nflog_fd, pid_t init);
+int supervisor_start(struct supervisor *supervisor, struct listeners *listeners, int nflog_fd,
+                     pid_t init);
 
 /* The id that the ruleset must report for the sandbox of supervisor_start(). */
 enum {
@@ -97,7 +101,10 @@ enum {
  */
 uv_loop_t *supervisor_loop(struct supervisor *supervisor);
 
-/* For `run`. Nothing passes while the worker is paused, and the loop must not run meanwhile. */
+/*
+ * For `run`. Nothing passes while the worker is paused, and the loop must not run meanwhile. A kill
+ * that arrives during the pause takes effect before anything passes again.
+ */
 void supervisor_pause_worker(struct supervisor *supervisor, bool paused);
 
 /* Logs the stop and ends the worker. Appends the summary of denials to `denials`, unless NULL. */
