@@ -4,13 +4,17 @@
 #include <jansson.h>
 
 #include "cli/cli.h"
+#include "control/survey.h"
 
-/* A new request for the list; `sandbox` may be NULL. */
-json_t *approvals_query(const char *sandbox);
+/*
+ * A new array of the requests in a survey's answers, the first to lapse first. Where there are
+ * several instances, each has the "state_dir" and "pid" of its own.
+ */
+json_t *approvals_gather(const struct survey *survey);
 
-/* Returns the request, as a new object; NULL after saying why not. */
+/* A NULL `state_dir` is any. Returns the request, as a new object; NULL after saying why not. */
 json_t *approvals_send_decision(const char *state_dir, const char *id, bool approve);
 void approvals_print_decision(const json_t *request, bool approve);
 
-/* prompt.c: asks about each request until input or the instance ends. Returns the exit status. */
-int prompt_run(const char *state_dir, const char *sandbox);
+/* prompt.c: asks about each request until input or the last instance ends. */
+void prompt_run(const char *state_dir, const char *sandbox);

@@ -77,7 +77,7 @@ static int report(const struct options *options)
     struct message reply;
     json_t *body = json_pack("{ss sb so*}", "op", "budgets", "reset", options->reset, "sandbox",
                              options->sandbox ? message_string(options->sandbox) : NULL);
-    if (client_request(options->state_dir, body, &reply))
+    if (client_request(options->state_dir, options->sandbox, body, &reply))
         return EXIT_FAILURE;
     json_t *budgets = take_report(&reply, JSON_ARRAY);
     if (!budgets)

@@ -28,15 +28,19 @@ static int read_stored(const char *state_dir, struct buf *certificate)
 static int print(const struct options *options)
 {
     struct message reply = {0};
-    int fd = client_connect(options->state_dir);
+    int fd = client_find(options->state_dir, options->sandbox);
     int error = fd;
     if (fd >= 0)
         error = client_call(fd, "ca", &reply);
+    else if (fd == -ESRCH && options->sandbox && !options->state_dir)
+        client_say_absent(NULL, options->sandbox);
     else if (fd == -ESRCH)
         error =
             read_stored(options->state_dir ? options->state_dir : STATE_DIR_DAEMON, &reply.payload);
-    if (!error)
-        fputs(reply.body ? message_text(&reply, "certificate") : buf_text(&reply.payload), stdout);
+    /* The instance may be another user's. */
+    const char *pem = reply.body ? message_text(&reply, "certificate") : buf_text(&reply.payload);
+    for (; !error && (*pem == '\n' || (*pem >= ' ' && *pem <= '~')); pem++)
+        putchar(*pem);
     message_free(&reply);
     return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }

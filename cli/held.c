@@ -56,11 +56,19 @@ static void print_warnings(const json_t *request)
     }
 }
 
+/* Unnamed runs all have the same sandbox name. */
+static void print_sandbox(const json_t *request)
+{
+    print_member(request, "sandbox");
+    if (json_object_get(request, "pid"))
+        printf(" (pid %lld)", json_integer_value(json_object_get(request, "pid")));
+}
+
 void held_print(const json_t *request)
 {
     print_member(request, "id");
     fputs(": sandbox ", stdout);
-    print_member(request, "sandbox");
+    print_sandbox(request);
     fputs(", lapses in ", stdout);
     print_duration(json_integer_value(json_object_get(request, "expires_in_ms")));
     putchar('\n');
@@ -83,5 +91,5 @@ void held_print_summary(const json_t *request)
     fputs(" to ", stdout);
     print_member(request, "host");
     fputs(" from sandbox ", stdout);
-    print_member(request, "sandbox");
+    print_sandbox(request);
 }

@@ -34,7 +34,24 @@ static bool is_later(const struct timespec *a, const struct timespec *b)
     return a->tv_sec != b->tv_sec ? a->tv_sec > b->tv_sec : a->tv_nsec > b->tv_nsec;
 }
 
-static int find_latest_run(struct buf *path)
+static int find_sandbox(void *name, const struct line *line)
+{
+    if (!*record_text(line->record, "sandbox"))
+        return 0;
+    if (record_is(line->record, "sandbox", *(const char **)name))
+        *(const char **)name = NULL;
+    return -ECANCELED;
+}
+
+/* A run has one sandbox, so the first record that names any decides. */
+static bool is_log_of(const char *path, const char *sandbox)
+{
+    if (sandbox)
+        (void)source_read(&(struct source){&path, 1, false, find_sandbox, (void *)&sandbox});
+    return !sandbox;
+}
+
+static bool find_latest_run(const char *sandbox, struct buf *path)
 {
     struct buf directory = {0};
     log_file_runs_dir(&directory);
@@ -46,25 +63,33 @@ static int find_latest_run(struct buf *path)
             fstatat(dirfd(logs), entry->d_name, &status, 0) < 0 ||
             !is_later(&status.st_mtim, &latest))
             continue;
-        latest = status.st_mtim;
-        buf_clear(path);
-        buf_printf(path, "%s/%s", buf_text(&directory), entry->d_name);
+        struct buf file = {0};
+        buf_printf(&file, "%s/%s", buf_text(&directory), entry->d_name);
+        if (is_log_of(buf_text(&file), sandbox)) {
+            latest = status.st_mtim;
+            buf_clear(path);
+            buf_append_text(path, buf_text(&file));
+        }
+        buf_free(&file);
     }
     if (logs)
         closedir(logs);
-    if (buf_size(path) == 0)
-        say("found no running postern, and no run's log in %s; name a file", buf_text(&directory));
     buf_free(&directory);
-    return buf_size(path) ? 0 : -ESRCH;
+    return buf_size(path) > 0;
 }
 
-static int find_log(const char *state_dir, struct buf *path)
+static int find_log(const char *state_dir, const char *sandbox, struct buf *path)
 {
-    int fd = client_connect(state_dir);
-    /* A daemon that belongs to someone else does not hide this user's runs. */
-    if (!state_dir && (fd == -ESRCH || fd == -EACCES))
-        return find_latest_run(path);
-    if (fd == -ESRCH)
+    int fd = client_find(state_dir, sandbox);
+    if (!state_dir && fd == -ESRCH && find_latest_run(sandbox, path))
+        return 0;
+    /* The log of a daemon still has the guests that are gone. */
+    if (!state_dir && fd == -ESRCH && sandbox)
+        fd = client_find(NULL, NULL);
+    if (!state_dir && fd == -ESRCH)
+        say("found no running postern, and no run's log%s; name a file",
+            sandbox ? " with that sandbox" : "");
+    else if (fd == -ESRCH)
         say("no postern is running with the state directory %s; name a file", state_dir);
     struct message reply = {0};
     if (fd < 0 || client_call(fd, "status", &reply))
@@ -194,10 +219,11 @@ static int view_log(const struct options *options)
     view.filtered = !filter_takes(&view.filter, NULL) || options->until;
 
     struct buf path = {0};
+    const char *sandbox = options->sandboxes.count ? options->sandboxes.items[0] : NULL;
     int error = 0;
     if (options->operand_count)
         error = show(&view, (const char *const *)options->operands, options->operand_count);
-    else if (!(error = find_log(options->state_dir, &path)))
+    else if (!(error = find_log(options->state_dir, sandbox, &path)))
         error = show(&view, (const char *[]){buf_text(&path)}, 1);
     buf_free(&path);
     buf_free(&view.text);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "evidence/record.h"
 #include "loop/say.h"
 #include "policy/quantity.h"
 
@@ -30,6 +31,23 @@ void print_string(const json_t *string)
 void print_member(const json_t *object, const char *key)
 {
     print_string(json_object_get(object, key));
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): Jansson bounds the depth of what it parses. */
+void make_printable(json_t *value)
+{
+    const char *key;
+    json_t *member;
+    json_object_foreach (value, key, member)
+        make_printable(member);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        make_printable(json_array_get(value, i));
+    if (!json_is_string(value))
+        return;
+    struct buf text = {0};
+    append_printable(&text, json_string_value(value), json_string_length(value));
+    json_string_set(value, buf_text(&text));
+    buf_free(&text);
 }
 
 void print_duration(json_int_t ms)

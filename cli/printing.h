@@ -15,6 +15,9 @@ json_t *take_report(struct message *reply, json_type type);
 void print_string(const json_t *string);
 void print_member(const json_t *object, const char *key);
 
+/* Escapes every string within `value` in that way, in place. */
+void make_printable(json_t *value);
+
 /* As a policy spells it, and to the second unless it is less. */
 void print_duration(json_int_t ms);
 

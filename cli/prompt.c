@@ -14,11 +14,13 @@
 
 #include "cli/approvals.h"
 #include "cli/held.h"
+#include "cli/operate.h"
 #include "cli/printing.h"
-#include "control/client.h"
+#include "evidence/record.h"
 
 enum {
     LOOK_AGAIN_MS = 250,
+    ANSWER_WITHIN_MS = 1000,
     NUMBER_MIN = 100,
     NUMBER_COUNT = 900,
     LINE_SIZE = 4096, /* a terminal's longest */
@@ -26,7 +28,9 @@ enum {
 
 struct prompt {
     const char *state_dir, *sandbox;
-    json_t *shown; /* the request in question, if any */
+    struct survey *last; /* NULL before the first */
+    size_t silent;       /* instances that failed in it */
+    json_t *shown;       /* the request in question, if any */
     unsigned number;
     bool said_waiting;
 };
@@ -67,19 +71,36 @@ static bool still_waits(const json_t *request, const json_t *requests)
     return false;
 }
 
-static int follow(struct prompt *prompt)
+static void say_silent(struct prompt *prompt, const struct survey *survey)
 {
-    struct message reply;
-    int fd = client_connect(prompt->state_dir);
-    int error = fd < 0 ? fd : client_exchange(fd, approvals_query(prompt->sandbox), &reply);
-    if (error)
-        return error;
-    json_t *requests = take_report(&reply, JSON_ARRAY);
-    if (!requests)
-        return -EPROTO;
+    size_t silent = 0;
+    survey_each (answer, survey)
+        silent += answer->error && answer->error != -ENOENT;
+    if (silent > prompt->silent) {
+        putchar('\n');
+        fflush(stdout);
+        (void)survey_check(survey);
+    }
+    prompt->silent = silent;
+}
+
+/* Returns whether any instance is left. */
+static bool follow(struct prompt *prompt, struct survey *survey)
+{
+    *survey = (struct survey){.state_dir = prompt->state_dir,
+                              .request = operate_request("approvals", prompt->sandbox),
+                              .timeout_ms = ANSWER_WITHIN_MS,
+                              .earlier = prompt->last};
+    survey_run(survey);
+    if (prompt->last)
+        survey_free(prompt->last);
+    prompt->last = survey;
+    json_t *requests = approvals_gather(survey);
+    say_silent(prompt, survey);
 
     if (prompt->shown && !still_waits(prompt->shown, requests)) {
-        puts("\nThat request has lapsed, or was decided elsewhere.");
+        puts(prompt->silent ? "\nThat request is no longer listed."
+                            : "\nThat request has lapsed, or was decided elsewhere.");
         forget(prompt);
     }
     if (!prompt->shown && json_array_size(requests) > 0)
@@ -89,7 +110,7 @@ static int follow(struct prompt *prompt)
         prompt->said_waiting = true;
     }
     json_decref(requests);
-    return 0;
+    return survey->count > 0;
 }
 
 /* Letter case and spaces do not matter. */
@@ -114,7 +135,8 @@ static void take_answer(struct prompt *prompt, char *line)
         ask(prompt);
         return;
     }
-    json_t *request = approvals_send_decision(prompt->state_dir, id, approve);
+    const char *dir = record_text(prompt->shown, "state_dir");
+    json_t *request = approvals_send_decision(*dir ? dir : prompt->state_dir, id, approve);
     if (request)
         approvals_print_decision(request, approve);
     json_decref(request);
@@ -138,14 +160,15 @@ static bool await_answer(struct prompt *prompt)
     return true;
 }
 
-int prompt_run(const char *state_dir, const char *sandbox)
+void prompt_run(const char *state_dir, const char *sandbox)
 {
     struct prompt prompt = {.state_dir = state_dir, .sandbox = sandbox};
-    int error = follow(&prompt);
-    while (!error && await_answer(&prompt))
-        error = follow(&prompt);
+    struct survey surveys[2];
+    size_t round = 0;
+    bool live = follow(&prompt, &surveys[round]);
+    while (live && await_answer(&prompt))
+        live = follow(&prompt, &surveys[++round % 2]);
+    survey_free(prompt.last);
     forget(&prompt);
-    bool ended = error == -ESRCH || error == -EPIPE || error == -ECONNRESET;
-    puts(ended ? "\npostern has ended." : "");
-    return error && !ended ? EXIT_FAILURE : EXIT_SUCCESS;
+    puts(live ? "" : "\npostern has ended.");
 }

@@ -7,6 +7,7 @@
 #include "cli/cli.h"
 #include "cli/printing.h"
 #include "control/client.h"
+#include "control/survey.h"
 #include "evidence/record.h"
 #include "nft/nft.h"
 
@@ -67,12 +68,30 @@ static void print_grant(const json_t *grant)
     size_t i;
     const json_t *each;
     json_array_foreach (json_object_get(grant, "suspended"), i, each)
-        printf("%s%s", i ? ", " : "; suspended in ", json_string_value(each));
+        printf("%s%s", i ? ", " : "; suspended in ",
+               json_is_string(each) ? json_string_value(each) : "");
     putchar('\n');
+}
+
+static void print_run(const json_t *status)
+{
+    const json_t *argv = json_object_get(status, "argv");
+    if (!argv)
+        return;
+    fputs("command   ", stdout);
+    for (size_t i = 0; i < json_array_size(argv); i++) {
+        putchar(' ');
+        print_string(json_array_get(argv, i));
+    }
+    printf("\ndirectory  %s\n", record_text(status, "directory"));
 }
 
 static void print_instance(const json_t *status)
 {
+    if (*record_text(status, "error")) {
+        printf("not ready: %s\n", record_text(status, "error"));
+        return;
+    }
     const char *state = "ready";
     if (!record_flag(status, "rules"))
         state = "not ready: rules are missing";
@@ -80,6 +99,8 @@ static void print_instance(const json_t *status)
         state = "not ready: the worker is restarting";
     printf("%s (postern %s, pid %" PRIu64 ")\n", state, record_text(status, "command"),
            record_number(status, "pid"));
+    print_run(status);
+    printf("state dir  %s\n", record_text(status, "state_dir"));
     printf("policy     %s\n", record_text(status, "policy"));
     if (*record_text(status, "reload_error"))
         printf("reload     failed, so the old policy is in force: %s\n",
@@ -96,28 +117,74 @@ static void print_instance(const json_t *status)
     json_array_foreach (json_object_get(status, "grants"), i, each)
         print_grant(each);
     json_array_foreach (json_object_get(status, "resolvers"), i, each)
-        printf("resolver   %s\n", json_string_value(each));
+        printf("resolver   %s\n", json_is_string(each) ? json_string_value(each) : "");
     print_log(json_object_get(status, "log"));
+}
+
+static json_t *describe(struct answer *answer)
+{
+    if (!answer->error)
+        return json_incref(answer->reply.body);
+    return json_pack("{sb sb si so ss}", "running", true, "ready", false, "pid", answer->peer.pid,
+                     "state_dir", message_string(buf_text(&answer->dir)), "error",
+                     buf_text(&answer->trouble));
+}
+
+/* One that did not answer may have the sandbox, and so is shown unless another has it. */
+static json_t *list_instances(const struct options *options)
+{
+    struct survey survey = {.state_dir = options->state_dir,
+                            .request = json_pack("{ss}", "op", "status")};
+    survey_run(&survey);
+    json_t *found = json_array(), *silent = json_array();
+    survey_each (answer, &survey) {
+        if (answer->error == -ENOENT)
+            continue;
+        if (!options->sandbox || answer_has_sandbox(answer, options->sandbox))
+            json_array_append_new(found, describe(answer));
+        else if (answer->error)
+            json_array_append_new(silent, describe(answer));
+    }
+    if (options->sandbox && json_array_size(found) == 0) {
+        client_say_absent(NULL, options->sandbox);
+        json_array_extend(found, silent);
+    }
+    survey_say_foreign(&survey);
+    json_decref(silent);
+    survey_free(&survey);
+    return found;
+}
+
+/* The first instance's fields, with the readiness of all. */
+static json_t *summarize(json_t *instances)
+{
+    json_t *first = json_array_get(instances, 0);
+    if (!first)
+        return describe_absence();
+    json_t *summary = json_copy(first);
+    bool ready = true;
+    for (size_t i = 0; i < json_array_size(instances); i++)
+        ready &= record_flag(json_array_get(instances, i), "ready");
+    json_object_update_new(summary, json_pack("{sb sO}", "ready", ready, "instances", instances));
+    return summary;
 }
 
 static int report(const struct options *options)
 {
-    struct message reply = {0};
-    int fd = client_connect(options->state_dir);
-    if (fd == -ESRCH)
-        reply.body = describe_absence();
-    else if (fd < 0 || client_call(fd, "status", &reply))
-        return EXIT_FAILURE;
-
-    if (options->json) {
-        print_json(reply.body);
-    } else if (record_flag(reply.body, "running")) {
-        print_instance(reply.body);
-    } else {
-        print_absence(reply.body);
+    json_t *instances = list_instances(options), *summary = summarize(instances);
+    if (options->json)
+        print_json(summary);
+    else if (json_array_size(instances) == 0 && !options->sandbox)
+        print_absence(summary);
+    make_printable(instances);
+    for (size_t i = 0; !options->json && i < json_array_size(instances); i++) {
+        if (i > 0)
+            putchar('\n');
+        print_instance(json_array_get(instances, i));
     }
-    bool ready = record_flag(reply.body, "ready");
-    message_free(&reply);
+    bool ready = record_flag(summary, "ready");
+    json_decref(summary);
+    json_decref(instances);
     return ready ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -1,6 +1,5 @@
 #include "control/client.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -8,80 +7,62 @@
 
 #include "control/proof.h"
 #include "control/socket.h"
-#include "control/state_dir.h"
+#include "control/survey.h"
+#include "evidence/record.h"
 #include "loop/say.h"
-
-enum {
-    CALL_TIMEOUT_MS = 30000
-};
-
-static int connect_sole_run(void)
-{
-    int runs_fd = runs_dir_open(false);
-    if (runs_fd < 0)
-        return -ESRCH;
-    DIR *runs = fdopendir(runs_fd);
-    if (!runs) {
-        close(runs_fd);
-        return -ESRCH;
-    }
-    char parent[RUNS_DIR_SIZE];
-    struct buf choices = {0};
-    int found = -ESRCH;
-    for (const struct dirent *entry; (entry = readdir(runs));) {
-        int fd = entry->d_name[0] == '.' ? -ESRCH : control_connect(runs_fd, entry->d_name);
-        if (fd < 0)
-            continue;
-        buf_printf(&choices, "\n  --state-dir %s/%s", runs_dir_path(parent), entry->d_name);
-        if (found == -ESRCH) {
-            found = fd;
-            continue;
-        }
-        close(fd);
-        if (found >= 0)
-            close(found);
-        found = -ENOTUNIQ;
-    }
-    if (found == -ENOTUNIQ)
-        say("several runs are live; choose one:%s", buf_text(&choices));
-    buf_free(&choices);
-    closedir(runs);
-    return found;
-}
 
 int client_connect(const char *state_dir)
 {
-    const char *path = state_dir ? state_dir : STATE_DIR_DAEMON;
-    int fd = control_connect(AT_FDCWD, path);
-    if (fd < 0 && !state_dir) {
-        int run = connect_sole_run();
-        if (run != -ESRCH)
-            return run;
-    }
+    int fd = control_connect(AT_FDCWD, state_dir);
     if (fd < 0 && fd != -ESRCH)
-        say("cannot reach the control socket in %s: %s", path, strerror(-fd));
+        say("cannot reach the control socket in %s: %s", state_dir, strerror(-fd));
     return fd;
 }
 
+int client_find(const char *state_dir, const char *sandbox)
+{
+    struct buf dir = {0};
+    int error = survey_choose(state_dir, sandbox, &dir);
+    int fd = error ? error : client_connect(buf_text(&dir));
+    buf_free(&dir);
+    return fd;
+}
+
+void client_say_absent(const char *state_dir, const char *sandbox)
+{
+    if (state_dir)
+        say("postern is not running with the state directory %s", state_dir);
+    else if (sandbox)
+        say("there is no sandbox named %s; `postern status` lists them", sandbox);
+    else
+        say("postern is not running%s", geteuid() ? " as this user; for a daemon, use sudo" : "");
+}
+
 /* Whether it succeeds is for the instance to see, and to say. */
-static int prove(int fd, struct message *reply)
+static int prove(int fd, struct message *reply, int timeout_ms)
 {
     (void)proof_give(reply->fds[0]);
     message_free(reply);
     struct message done = {.body = json_object()};
-    int error = channel_send(fd, &done, CALL_TIMEOUT_MS);
+    int error = channel_send(fd, &done, timeout_ms);
     message_free(&done);
-    return error ? error : channel_receive(fd, reply, CALL_TIMEOUT_MS);
+    return error ? error : channel_receive(fd, reply, timeout_ms);
+}
+
+int client_converse(int fd, const struct message *request, struct message *reply, int timeout_ms)
+{
+    int error = channel_send(fd, request, timeout_ms);
+    if (!error)
+        error = channel_receive(fd, reply, timeout_ms);
+    if (!error && reply->fd_count && json_is_true(json_object_get(reply->body, "prove")))
+        error = prove(fd, reply, timeout_ms);
+    return error;
 }
 
 int client_send(int fd, struct message *request, struct message *reply)
 {
-    int error = channel_send(fd, request, CALL_TIMEOUT_MS);
+    int error = client_converse(fd, request, reply, CLIENT_PATIENCE_MS);
     message_free(request);
-    if (!error)
-        error = channel_receive(fd, reply, CALL_TIMEOUT_MS);
-    if (!error && reply->fd_count && json_is_true(json_object_get(reply->body, "prove")))
-        error = prove(fd, reply);
     close(fd);
     if (error) {
         say("the running instance did not answer: %s", strerror(-error));
@@ -89,30 +70,28 @@ int client_send(int fd, struct message *request, struct message *reply)
     }
     if (!*message_text(reply, "refusal"))
         return 0;
-    say("%s", message_text(reply, "refusal"));
+    struct buf refusal = {0};
+    append_printable(&refusal, message_text(reply, "refusal"),
+                     strlen(message_text(reply, "refusal")));
+    say("%s", buf_text(&refusal));
+    buf_free(&refusal);
     error = json_is_true(json_object_get(reply->body, "invalid")) ? -EINVAL : -EPERM;
     message_free(reply);
     return error;
 }
 
-int client_exchange(int fd, json_t *body, struct message *reply)
-{
-    return client_send(fd, &(struct message){.body = body}, reply);
-}
-
 int client_call(int fd, const char *op, struct message *reply)
 {
-    return client_exchange(fd, json_pack("{ss}", "op", op), reply);
+    return client_send(fd, &(struct message){.body = json_pack("{ss}", "op", op)}, reply);
 }
 
-int client_request(const char *state_dir, json_t *body, struct message *reply)
+int client_request(const char *state_dir, const char *sandbox, json_t *body, struct message *reply)
 {
-    int fd = client_connect(state_dir);
+    int fd = client_find(state_dir, sandbox);
     if (fd >= 0)
-        return client_exchange(fd, body, reply);
+        return client_send(fd, &(struct message){.body = body}, reply);
     if (fd == -ESRCH)
-        say("postern is not running with the state directory %s",
-            state_dir ? state_dir : STATE_DIR_DAEMON);
+        client_say_absent(state_dir, sandbox);
     json_decref(body);
     return fd;
 }

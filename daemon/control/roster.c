@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "loop/file.h"
@@ -19,7 +20,8 @@ static int entry_path(char path[2 * RUNS_DIR_SIZE], const char *suffix, bool cre
     if (fd < 0)
         return fd;
     close(fd);
-    snprintf(path, (size_t)2 * RUNS_DIR_SIZE, "%s/live-%.6s", runs_dir_path(parent), suffix);
+    snprintf(path, (size_t)2 * RUNS_DIR_SIZE, "%s/" ROSTER_PREFIX "%.6s", runs_dir_path(parent),
+             suffix);
     return 0;
 }
 
@@ -33,6 +35,8 @@ int roster_join(struct roster_entry *entry, const char *state_dir, const char *l
         entry->path[0] = '\0';
         return -errno;
     }
+    /* systemd-tmpfiles spares a file with the sticky bit, however old. */
+    (void)fchmod(entry->fd, S_ISVTX | 0600);
     /* Locked before it is filled: an empty entry is never taken for a dead one. */
     if (flock(entry->fd, LOCK_EX) == 0 &&
         dprintf(entry->fd, "%s%c%s%c", state_dir, 0, log ? log : "", 0) > 0)
@@ -51,16 +55,22 @@ void roster_leave(struct roster_entry *entry)
     entry->path[0] = '\0';
 }
 
+bool roster_read(const char *path, struct buf *paths)
+{
+    return file_read_regular(path, (size_t)2 * PATH_MAX, paths) == 0 && buf_size(paths) > 0 &&
+           buf_data(paths)[buf_size(paths) - 1] == '\0';
+}
+
 static void list_entry(const char *path, struct buf *paths)
 {
     struct buf text = {0};
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return;
-    if (file_read(path, (size_t)2 * PATH_MAX, &text) == 0 && buf_size(&text) > 0) {
+    if (roster_read(path, &text)) {
         if (flock(fd, LOCK_SH | LOCK_NB) == 0)
             unlink(path);
-        else if (buf_data(&text)[buf_size(&text) - 1] == '\0')
+        else
             buf_append(paths, buf_data(&text), buf_size(&text));
     }
     buf_free(&text);

@@ -3,12 +3,32 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "control/state_dir.h"
+
+#define BEACON_PREFIX "postern/"
+
+static int open_address(const struct sockaddr_un *address, socklen_t size, bool server)
+{
+    const struct sockaddr *name = (const struct sockaddr *)address;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    /* bind() gives the file the socket's own mode. */
+    if (server ? fchmod(fd, 0600) == 0 && bind(fd, name, size) == 0 && listen(fd, SOMAXCONN) == 0
+               : connect(fd, name, size) == 0)
+        return fd;
+    int error = -errno;
+    close(fd);
+    return error;
+}
 
 /* Goes through the directory's descriptor, since its path may be too long for sun_path. */
 static int open_socket(int dir_fd, bool server)
@@ -16,19 +36,36 @@ static int open_socket(int dir_fd, bool server)
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" STATE_CONTROL_NAME,
              dir_fd);
-    const struct sockaddr *name = (const struct sockaddr *)&address;
+    return open_address(&address, sizeof address, server);
+}
 
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return -errno;
-    /* bind() gives the file the socket's own mode. */
-    if (server ? fchmod(fd, 0600) == 0 && bind(fd, name, sizeof address) == 0 &&
-                     listen(fd, SOMAXCONN) == 0
-               : connect(fd, name, sizeof address) == 0)
-        return fd;
-    int error = -errno;
-    close(fd);
-    return error;
+static int open_beacon(const char *name, bool server)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t size = strnlen(name, BEACON_NAME_SIZE);
+    memcpy(address.sun_path + 1, name, size);
+    return open_address(&address, (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + size),
+                        server);
+}
+
+/* Nobody can take a random name first. */
+int beacon_listen(void)
+{
+    char name[BEACON_NAME_SIZE];
+    snprintf(name, sizeof name, BEACON_PREFIX "%08x%08x", arc4random(), arc4random());
+    return open_beacon(name, true);
+}
+
+int beacon_connect(const char *name)
+{
+    return strncmp(name, BEACON_PREFIX, strlen(BEACON_PREFIX)) ? -ESRCH : open_beacon(name, false);
+}
+
+struct ucred control_peer(int fd)
+{
+    struct ucred peer = {.uid = (uid_t)-1};
+    (void)getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    return peer;
 }
 
 int control_listen(int dir_fd)
@@ -45,9 +82,8 @@ int control_accept(int listener, struct ucred *peer)
     int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0)
         return -errno;
-    socklen_t size = sizeof *peer;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &size) == 0 &&
-        (peer->uid == 0 || peer->uid == geteuid()))
+    *peer = control_peer(fd);
+    if (peer->uid == 0 || peer->uid == geteuid())
         return fd;
     close(fd);
     return -EACCES;

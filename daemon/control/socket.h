@@ -11,3 +11,17 @@ int control_accept(int listener, struct ucred *peer);
 
 /* `dir` is relative to `at_fd`, as for openat(). -ESRCH means that no instance is there. */
 int control_connect(int at_fd, const char *dir);
+
+/* Who is at the other end; nobody's uid if that cannot be told. */
+struct ucred control_peer(int fd);
+
+/*
+ * A beacon is a listener with an abstract name, which no cleaning of /tmp removes and which the
+ * kernel lists. Anything in the network namespace can reach it, so it takes no request: it only
+ * tells root or its own user where the control socket is.
+ */
+enum {
+    BEACON_NAME_SIZE = 32
+};
+int beacon_listen(void);
+int beacon_connect(const char *name); /* -ESRCH if that is no beacon's name */

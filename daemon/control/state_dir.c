@@ -29,7 +29,7 @@ int directory_make(const char *path)
 
 const char *runs_dir_path(char path[RUNS_DIR_SIZE])
 {
-    snprintf(path, RUNS_DIR_SIZE, "/tmp/postern-%u", geteuid());
+    snprintf(path, RUNS_DIR_SIZE, RUNS_DIR_PREFIX "%u", geteuid());
     return path;
 }
 
@@ -110,7 +110,7 @@ int state_dir_open(struct state_dir *dir, const char *path)
 int state_dir_open_temporary(struct state_dir *dir)
 {
     char parent[RUNS_DIR_SIZE], path[2 * RUNS_DIR_SIZE];
-    snprintf(path, sizeof path, "%s/run-XXXXXX", runs_dir_path(parent));
+    snprintf(path, sizeof path, "%s/" RUN_DIR_PREFIX "XXXXXX", runs_dir_path(parent));
     int error = runs_dir_open(true);
     if (error >= 0) {
         close(error);

@@ -5,6 +5,8 @@
 
 /* Not under /run, since the log's chain outlives a reboot. */
 #define STATE_DIR_DAEMON "/var/lib/postern"
+#define RUNS_DIR_PREFIX "/tmp/postern-"
+#define RUN_DIR_PREFIX "run-"
 #define STATE_CONTROL_NAME "control"
 #define STATE_KILLED_NAME "killed"
 #define STATE_HEAD_NAME "audit-head"

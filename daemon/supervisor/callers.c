@@ -5,6 +5,7 @@
  * Nobody is waited for: a request is read when it is there, and must have come in one piece.
  */
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -124,6 +125,21 @@ static void refuse(struct caller *caller, const struct supervised *sandbox)
                                     "use sudo, or run it in postern's container");
 }
 
+static bool wants_kill(const struct caller *caller)
+{
+    static const char mark[] = "\"op\":\"kill\"";
+    char start[KIB];
+    ssize_t size = recv(caller->fd, start, sizeof start, MSG_PEEK | MSG_DONTWAIT);
+    return strcmp(message_text(&caller->request, "op"), "kill") == 0 ||
+           (size > 0 && memmem(start, (size_t)size, mark, strlen(mark)));
+}
+
+/* One that gave up has reported a failure, which must stay true. Only a late kill does no harm. */
+static bool has_left(const struct caller *caller)
+{
+    return poll(&(struct pollfd){.fd = caller->fd}, 1, 0) > 0;
+}
+
 static void on_readable(uv_poll_t *poll, int status, int events)
 {
     (void)status, (void)events;
@@ -137,7 +153,7 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     bool allowed = public || (!sandbox && is_operator(caller));
     if (!error && !allowed && !sandbox && first && (error = ask_for_proof(caller)) == 0)
         return;
-    if (error || caller->supervisor->down_fd >= 0) {
+    if (error || caller->supervisor->down_fd >= 0 || (has_left(caller) && !wants_kill(caller))) {
         turn_away(caller);
         return;
     }
@@ -150,30 +166,24 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     message_free(&caller->request);
 }
 
-void callers_add(struct supervisor *supervisor, int fd, struct ucred peer)
+bool callers_add(struct supervisor *supervisor, int fd, struct ucred peer)
 {
-    if (supervisor->caller_count == CALLERS_MAX)
-        turn_away(CONTAINER_OF(supervisor->callers.next, struct caller, link));
-    struct caller *caller = malloc(sizeof *caller);
+    struct caller fresh = {.supervisor = supervisor, .fd = fd, .proof = -1, .peer = peer};
+    bool present = !has_left(&fresh);
+    struct caller *caller = present || wants_kill(&fresh) ? malloc(sizeof *caller) : NULL;
     if (caller)
-        *caller = (struct caller){.supervisor = supervisor, .fd = fd, .proof = -1, .peer = peer};
+        *caller = fresh;
     if (!caller || uv_poll_init(&supervisor->loop, &caller->poll, fd)) {
         free(caller);
         close(fd);
-        return;
+        return present;
     }
+    if (supervisor->caller_count == CALLERS_MAX)
+        turn_away(CONTAINER_OF(supervisor->callers.next, struct caller, link));
     list_append(&supervisor->callers, &caller->link);
     supervisor->caller_count++;
     uv_poll_start(&caller->poll, UV_READABLE, on_readable);
-}
-
-static bool wants_kill(const struct caller *caller)
-{
-    static const char mark[] = "\"op\":\"kill\"";
-    char start[KIB];
-    ssize_t size = recv(caller->fd, start, sizeof start, MSG_PEEK | MSG_DONTWAIT);
-    return strcmp(message_text(&caller->request, "op"), "kill") == 0 ||
-           (size > 0 && memmem(start, (size_t)size, mark, strlen(mark)));
+    return present;
 }
 
 bool callers_want_kill(struct supervisor *supervisor)

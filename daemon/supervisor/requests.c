@@ -35,6 +35,11 @@ void requests_refuse(int fd, const char *format, ...)
     requests_reply(fd, json_pack("{so}", "refusal", message_string(cause)));
 }
 
+void requests_refuse_unknown(int fd, json_t *cause)
+{
+    requests_reply(fd, json_pack("{so sb}", "refusal", cause, "unknown", true));
+}
+
 void requests_refuse_invalid(int fd, struct buf *cause)
 {
     const char *text = buf_size(cause) ? buf_text(cause) : "out of memory";
@@ -70,7 +75,9 @@ int requests_sandbox(struct supervisor *supervisor, const struct request *reques
     *sandbox = *name ? supervised_named(supervisor, name) : NULL;
     if (*sandbox || !*name)
         return 0;
-    requests_refuse(request->fd, "there is no sandbox named %s; `postern status` lists them", name);
+    requests_refuse_unknown(
+        request->fd,
+        json_sprintf("there is no sandbox named %s; `postern status` lists them", name));
     return -ENOENT;
 }
 

@@ -16,10 +16,12 @@ typedef void request_handler(struct supervisor *supervisor, const struct request
 int control_server_open(struct supervisor *supervisor);
 void control_server_accept(struct supervisor *supervisor); /* those who wait now */
 int control_server_socket(const struct supervisor *supervisor);
+const char *control_server_dir(const struct supervisor *supervisor);
 void control_server_close(struct supervisor *supervisor);
 
-/* callers.c decides who may ask for what is not public. It takes `fd`. */
-void callers_add(struct supervisor *supervisor, int fd, struct ucred peer);
+/* callers.c decides who may ask for what is not public. It takes `fd`, and returns whether
+ * the caller is still there. */
+bool callers_add(struct supervisor *supervisor, int fd, struct ucred peer);
 void callers_close(struct supervisor *supervisor);
 
 /* While the loop is held up: whether a kill waits. Its caller is judged only when it is read. */
@@ -32,6 +34,9 @@ void requests_answer(struct supervisor *supervisor, const struct request *reques
 void requests_send(int fd, struct message *reply);
 void requests_reply(int fd, json_t *body);
 void requests_refuse(int fd, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* For a sandbox or a held request that another instance may have. */
+void requests_refuse_unknown(int fd, json_t *cause); /* takes `cause` */
 
 /* For a usage or policy error. Frees `cause`. */
 void requests_refuse_invalid(int fd, struct buf *cause);

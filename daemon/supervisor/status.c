@@ -1,9 +1,14 @@
 /* The answer to `status`. */
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "policy/wide.h"
 #include "supervisor/requests.h"
+
+enum {
+    ARGV_MAX_BYTES = 4096 /* an agent's whole prompt may be an argument */
+};
 
 /* A run's rules are in a namespace in which nothing has the capability to change them. */
 static bool rules_in_place(struct supervisor *supervisor)
@@ -67,6 +72,21 @@ static json_t *describe_log(const struct supervisor *supervisor, const struct me
                      "error", error ? strerror(error) : NULL);
 }
 
+static json_t *describe_run(char *const *argv)
+{
+    json_t *words = json_array();
+    size_t room = ARGV_MAX_BYTES;
+    for (; *argv && strlen(*argv) < room; room -= strlen(*argv++) + 1)
+        json_array_append_new(words, message_string(*argv));
+    if (*argv)
+        json_array_append_new(words, json_string("..."));
+    char *directory = getcwd(NULL, 0);
+    json_t *run = json_pack("{so so?}", "argv", words, "directory",
+                            directory ? message_string(directory) : NULL);
+    free(directory);
+    return run;
+}
+
 void status_answer(struct supervisor *supervisor, const struct request *request)
 {
     struct message worker = {0};
@@ -88,7 +108,9 @@ void status_answer(struct supervisor *supervisor, const struct request *request)
                                            describe_width(supervisor->policy.parsed), "grants",
                                            grants_describe(supervisor), "reload_error",
                                            *failure ? message_string(failure) : NULL));
-    json_object_set_new(body, "state_dir", message_string(supervisor_state_dir(supervisor)));
+    json_object_set_new(body, "state_dir", message_string(control_server_dir(supervisor)));
+    if (!supervisor->config.daemon)
+        json_object_update_new(body, describe_run(supervisor->config.argv));
     message_free(&worker);
     requests_reply(request->fd, body);
 }

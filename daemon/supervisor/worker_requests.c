@@ -15,13 +15,9 @@ static void refuse(const struct request *request, int error)
         requests_refuse(request->fd, "the worker could not do it: %s", strerror(-error));
 }
 
-static void pass_on(struct supervisor *supervisor, const struct request *request,
-                    struct message *report)
+static void pass_on(const struct request *request, struct message *report)
 {
-    struct message reply = {
-        .body = json_pack("{so}", "state_dir", message_string(supervisor_state_dir(supervisor))),
-        .payload = report->payload,
-    };
+    struct message reply = {.body = json_object(), .payload = report->payload};
     report->payload = (struct buf){0};
     message_free(report);
     requests_send(request->fd, &reply);
@@ -43,7 +39,7 @@ void approvals_answer(struct supervisor *supervisor, const struct request *reque
     if (error)
         refuse(request, error);
     else
-        pass_on(supervisor, request, &report);
+        pass_on(request, &report);
 }
 
 void decide_answer(struct supervisor *supervisor, const struct request *request)
@@ -55,12 +51,13 @@ void decide_answer(struct supervisor *supervisor, const struct request *request)
     struct message report;
     int error = keeper_call(supervisor, body, &report);
     if (error == -ENOENT || error == -ESRCH)
-        requests_refuse(request->fd, "no request %s waits: it has lapsed, or was already decided",
-                        id);
+        requests_refuse_unknown(
+            request->fd,
+            json_sprintf("no request %s waits: it has lapsed, or was already decided", id));
     else if (error)
         refuse(request, error);
     else
-        pass_on(supervisor, request, &report);
+        pass_on(request, &report);
 }
 
 void budgets_answer(struct supervisor *supervisor, const struct request *request)
@@ -83,5 +80,5 @@ void budgets_answer(struct supervisor *supervisor, const struct request *request
     if (error)
         refuse(request, error);
     else
-        pass_on(supervisor, request, &report);
+        pass_on(request, &report);
 }

@@ -17,7 +17,7 @@ int instance_ask(const struct instance *instance, const char *op, struct message
     json_object_set_new(sent.body, "op", json_string(op));
     json_object_set_new(sent.body, "sandbox", json_string(instance->sandbox));
     *reply = (struct message){0};
-    int fd = client_connect(instance->state_dir);
+    int fd = client_find(instance->state_dir, instance->sandbox[0] ? instance->sandbox : NULL);
     if (fd >= 0)
         return client_send(fd, &sent, reply);
     message_free(&sent);
@@ -78,6 +78,7 @@ void instance_find(struct verifier *verifier, const char *state_dir)
           plan->rate.url.text || plan->duration.url.text || plan->kill || plan->audit))
         return;
 
+    snprintf(instance->sandbox, sizeof instance->sandbox, "%s", plan->sandbox ? plan->sandbox : "");
     struct message status;
     int error = instance_ask(instance, "status", NULL, &status);
     instance->trouble = error == -ESRCH ? "no postern is running there; see --state-dir"

@@ -4,11 +4,15 @@ import functools
 import hashlib
 import json
 import os
+import pty
+import re
+import select
 import subprocess
 
 import pytest
 
-from lab import MIRROR4, WEB4, wait_for
+from lab import MIRROR4, PATIENCE_S, WEB4, wait_for
+from lab.postern import binary
 
 SIZE = 32 << 20  # More than all the buffers on the way hold.
 CUT, KEPT = "example.com", "mirror.example.com"
@@ -89,3 +93,26 @@ class Download:
         status, data = self._finish()
         assert status != 0
         assert len(data) < SIZE
+
+
+class Prompt:
+    """`approvals --watch`, on a terminal."""
+
+    def __init__(self, box, *arguments):
+        self._terminal, line = pty.openpty()
+        box.cleanup.callback(os.close, self._terminal)
+        words = [binary(), "approvals", "--watch", *arguments]
+        self.process = box.popen(words, stdin=line, stdout=line, stderr=line)
+        os.close(line)
+        self._unread = ""
+        self.expect("Waiting")
+
+    def type(self, text):
+        os.write(self._terminal, text.encode())
+
+    def expect(self, pattern):
+        while not (found := re.search(pattern, self._unread, re.S)):
+            assert select.select([self._terminal], [], [], PATIENCE_S)[0], self._unread
+            self._unread += os.read(self._terminal, 1 << 16).decode("ascii")
+        self._unread = self._unread[found.end() :]
+        return found

@@ -3,12 +3,10 @@
 import hashlib
 import json
 import os
-import pty
 import re
-import select
 
 import pytest
-from controlling import ask, held, operate
+from controlling import Prompt, ask, held, operate
 from guests import Guest
 from http2_client import Http2Client
 from inspecting import (
@@ -26,7 +24,6 @@ from inspecting import (
 from streams import read_until, response
 
 from lab import PATIENCE_S, wait_for
-from lab.postern import binary
 from lab.topology import HTTP1_ONLY, HTTP2_ONLY, UIDS, USER
 
 pytestmark = pytest.mark.usefixtures("app")
@@ -308,38 +305,16 @@ def test_mistakes_are_named(box):
     assert (stopped.returncode, stopped.stdout) == (1, "")
 
 
-class Prompt:
-    """`approvals --watch`, on a terminal."""
-
-    def __init__(self, box, inside):
-        self._terminal, line = pty.openpty()
-        box.cleanup.callback(os.close, self._terminal)
-        words = [binary(), "approvals", "--watch", "--state-dir", inside.state_dir]
-        self.process = box.popen(words, stdin=line, stdout=line, stderr=line)
-        os.close(line)
-        self._unread = ""
-        self.expect("Waiting")
-
-    def type(self, text):
-        os.write(self._terminal, text.encode())
-
-    def expect(self, pattern):
-        while not (found := re.search(pattern, self._unread, re.S)):
-            assert select.select([self._terminal], [], [], PATIENCE_S)[0], self._unread
-            self._unread += os.read(self._terminal, 1 << 16).decode("ascii")
-        self._unread = self._unread[found.end() :]
-        return found
-
-    def question(self, path):
-        """Returns the number that an answer must have."""
-        return self.expect(rf"POST http://{H1}{path}\s.*?'y (\d+)'.*?> ")[1]
+def question(prompt, path):
+    """Returns the number that an answer must have."""
+    return prompt.expect(rf"POST http://{H1}{path}\s.*?'y (\d+)'.*?> ")[1]
 
 
 def test_the_prompt_decides_one_request_at_a_time(box, guard, app):
     inside = guard(policy=asking())
-    prompt = Prompt(box, inside)
+    prompt = Prompt(box, "--state-dir", inside.state_dir)
     first = post(inside, "/ask/first")
-    number = prompt.question("/ask/first")
+    number = question(prompt, "/ask/first")
     second = post(inside, "/ask/second")
     held(box, inside, 2)
     for careless in "", "y", "yes", f"y {number}0", "y" * 500:
@@ -348,7 +323,7 @@ def test_the_prompt_decides_one_request_at_a_time(box, guard, app):
     assert not box.witness.packets(HTTP1_ONLY)
     prompt.type(f"y {number}\n" * 3)
     assert verdict(first) == (200, "")
-    prompt.type(f"n {prompt.question('/ask/second')}\n")
+    prompt.type(f"n {question(prompt, '/ask/second')}\n")
     assert verdict(second) == NOT_APPROVED
     assert arrivals(app.log) == [("POST", "/ask/first")]
     prompt.expect("Waiting")
@@ -386,16 +361,16 @@ def test_an_address_rule_does_not_undo_ask(box):
 
 def test_an_answer_lands_only_on_the_request_that_it_was_for(box):
     inside = box.daemon(policy=asking())
-    prompt = Prompt(box, inside)
+    prompt = Prompt(box, "--state-dir", inside.state_dir)
     prompt.type("".join(f"y {guess}\n" for guess in range(100, 300)))
     prompt.expect("y 299")
     leaving = post(inside, "/ask/first")
-    stale = prompt.question("/ask/first")
+    stale = question(prompt, "/ask/first")
     post(inside, "/ask/second")
     held(box, inside, 2)
     leaving.close()
     prompt.expect("has lapsed")
-    prompt.question("/ask/second")
+    question(prompt, "/ask/second")
     for answer in "yn":
         prompt.type(f"{answer} {stale}\n")
         prompt.expect("Nothing was decided.*?> ")
