@@ -4,7 +4,7 @@ BUILD ?= build
 PKG_CONFIG ?= pkg-config
 
 LIBRARIES := libuv libmnl libnftnl ldns yaml-0.1 jansson libssl libcrypto libnghttp2 \
-	libseccomp libcap libidn2 libpsl
+	libseccomp libcap libidn2 libpsl zlib
 
 CFLAGS ?= -O2 -g
 FORTIFY := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2

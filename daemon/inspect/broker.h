@@ -2,6 +2,7 @@
 #pragma once
 
 #include "policy/policy.h"
+#include "wire/redact.h"
 
 /* Appends what its value is known by, which is fit to show: "the file PATH", "the variable NAME".
  */
@@ -14,12 +15,18 @@ void broker_format(struct buf *out, const struct credential *credential, const c
 int broker_set_values(const struct buf *pairs);
 
 /*
- * Removes the headers of the credentials for `host` from `fields`, and appends them with their
- * real values. Returns how many it appended, -ENOKEY if a value is missing, or -ENOMEM.
+ * Appends the headers of the credentials for `host` to `fields`. Returns how many it appended,
+ * -ENOKEY if a value is missing, or -ENOMEM.
  */
 int broker_apply(const struct policy *policy, const char *host, struct buf *fields);
 
-/* Removes those headers alone: from trailers, where they could pass for the real ones. */
+/* Removes those headers again. */
 void broker_strip(const struct policy *policy, const char *host, struct buf *fields);
+
+/* Adds each form in which `host` may know its credentials: their values, and the ones before. */
+void broker_teach(struct redactor *redactor, const struct policy *policy, const char *host);
+
+/* Changes whenever the values do. */
+unsigned broker_generation(void);
 
 void broker_close(void);

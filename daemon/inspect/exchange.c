@@ -6,6 +6,7 @@
 #include "inspect/approvals.h"
 #include "inspect/broker.h"
 #include "inspect/charge.h"
+#include "inspect/echo.h"
 #include "inspect/judge.h"
 #include "inspect/origins.h"
 #include "inspect/peer.h"
@@ -23,8 +24,15 @@ struct exchange *exchange_new(struct session *session)
     if (!exchange)
         return NULL;
     exchange->session = session;
+    exchange->reply = &exchange->response;
     list_append(&session->exchanges, &exchange->link);
     return exchange;
+}
+
+const char *exchange_host(const struct exchange *exchange)
+{
+    const struct session *session = exchange->session;
+    return session->name[0] ? session->name : exchange->request.head.host;
 }
 
 void exchange_leave_origin(struct exchange *exchange)
@@ -44,6 +52,7 @@ void exchange_free(struct exchange *exchange)
         approvals_lapse(exchange, "the client left");
     exchange_leave_origin(exchange);
     meter_release(&exchange->meter);
+    echo_free(exchange);
     http_message_free(&exchange->request);
     http_message_free(&exchange->response);
     http_head_free(&exchange->interim);
@@ -66,7 +75,8 @@ static size_t message_weight(const struct http_message *message)
 size_t exchange_weight(const struct exchange *exchange)
 {
     return sizeof *exchange + message_weight(&exchange->request) +
-           message_weight(&exchange->response) + head_weight(&exchange->interim);
+           message_weight(&exchange->response) + head_weight(&exchange->interim) +
+           (exchange->echo ? message_weight(exchange->reply) + echo_weight(exchange->echo) : 0);
 }
 
 /* The caller frees `*path`, which the record points to. */
@@ -117,11 +127,12 @@ static int log_request(struct exchange *exchange, unsigned status, const char *d
 static void answer(struct exchange *exchange, unsigned status, const char *detail)
 {
     exchange_leave_origin(exchange);
-    if (exchange->response.head_sent) {
+    if (exchange->reply->head_sent) {
         exchange->broken = detail ? detail : reason_explain(exchange->route.verdict.reason);
         return;
     }
     exchange->refused = true;
+    echo_free(exchange);
     refusal_write(exchange, status, detail);
 }
 
@@ -209,12 +220,17 @@ static void judge(struct exchange *exchange)
 }
 
 /* An origin with TLS takes no exchange until it has proved that it is the session's host. */
-static int add_credentials(struct exchange *exchange)
+static int add_credentials(struct exchange *exchange, struct buf *removed)
 {
-    const struct session *session = exchange->session;
-    if (!exchange->origin->stream.tls)
+    const char *host = exchange_host(exchange);
+    struct buf *fields = &exchange->request.head.fields;
+    if (!policy_has_credential(exchange->route.policy, host))
         return 0;
-    int count = broker_apply(exchange->route.policy, session->name, &exchange->request.head.fields);
+    policy_strip_client_auth(exchange->route.policy, host, fields, removed);
+    int error = echo_prepare(exchange);
+    if (error < 0 || !exchange->origin->stream.tls)
+        return error;
+    int count = broker_apply(exchange->route.policy, host, fields);
     exchange->credential_count = count < 0 ? 0 : (size_t)count;
     return count;
 }
@@ -223,13 +239,16 @@ static void let_out(struct exchange *exchange)
 {
     if (!charge_head(exchange) || !charge_body(exchange))
         return;
-    if (add_credentials(exchange) < 0) {
+    struct buf removed = {0};
+    if (add_credentials(exchange, &removed) < 0) {
+        buf_free(&removed);
         exchange_refuse(exchange, (struct verdict){.reason = REASON_CREDENTIAL_UNAVAILABLE}, 0,
                         NULL);
         return;
     }
     exchange->state = EXCHANGE_LOGGING;
-    int error = log_request(exchange, 0, NULL);
+    int error = log_request(exchange, 0, buf_size(&removed) > 0 ? buf_text(&removed) : NULL);
+    buf_free(&removed);
     if (error < 0)
         on_logged(&exchange->logged, error);
     else
@@ -248,7 +267,7 @@ static void screen_trailers(struct exchange *exchange)
     struct buf *trailers = &exchange->request.trailers;
     exchange->trailers_screened = true;
     http_fields_drop(trailers, is_override, NULL);
-    broker_strip(exchange->route.policy, exchange->session->name, trailers);
+    policy_strip_client_auth(exchange->route.policy, exchange_host(exchange), trailers, NULL);
 }
 
 void exchange_advance(struct exchange *exchange)

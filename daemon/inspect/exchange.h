@@ -6,6 +6,7 @@
 #include "proxy/route.h"
 #include "wire/http.h"
 
+struct echo;
 struct hold;
 struct peer;
 struct session;
@@ -28,15 +29,18 @@ struct exchange {
     struct session *session;
     enum exchange_state state;
     struct http_message request, response;
-    struct http_head interim; /* a 1xx response, until the client has been sent it */
+    struct http_message *reply; /* what the client is sent: `response`, or the echo's copy of it */
+    struct echo *echo;          /* if the host has a credential */
+    struct http_head interim;   /* a 1xx response, until the client has been sent it */
     struct route route;
     struct peer *origin;
     struct audit_wait logged;
-    const char *broken; /* why the response cannot be completed */
-    bool unprocessed;   /* with `broken`: the origin said that it did not act on the request */
-    bool refused;       /* the response is postern's own */
-    bool client_ended;  /* the client has half-closed, with nothing further to ask */
-    unsigned retry_s;   /* for a refusal: when to try again; zero if that will not help */
+    const char *broken;      /* why the response cannot be completed */
+    bool unprocessed;        /* with `broken`: the origin said that it did not act on the request */
+    bool refused;            /* the response is postern's own */
+    bool multiplexed_origin; /* the response comes in HTTP/2 */
+    bool client_ended;       /* the client has half-closed, with nothing further to ask */
+    unsigned retry_s;        /* for a refusal: when to try again; zero if that will not help */
     unsigned dial_count, retry_count;
     size_t credential_count; /* the last of the request's fields are this many credentials */
 
@@ -49,6 +53,9 @@ struct exchange {
 };
 
 struct exchange *exchange_new(struct session *session);
+
+/* The name that is judged: the one in the TLS handshake, or else the Host. May be empty. */
+const char *exchange_host(const struct exchange *exchange);
 
 /* Judges, routes and logs, as far as each is possible now. */
 void exchange_advance(struct exchange *exchange);

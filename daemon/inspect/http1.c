@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "inspect/session.h"
 
@@ -27,9 +28,10 @@ static enum wire_status receive_end(struct peer *peer, struct http_message *mess
         http1->parser.fault = stream_fault(&peer->stream);
         return WIRE_INVALID;
     }
-    if (!http1->tunnel)
-        return http1_parse_end(&http1->parser);
+    if (!http1->tunnel && http1_parse_end(&http1->parser) != WIRE_DONE)
+        return WIRE_INVALID;
     message->received = true;
+    message->truncated = peer->stream.truncated;
     return WIRE_DONE;
 }
 
@@ -55,6 +57,25 @@ enum wire_status http1_receive(struct peer *peer, struct http_message *message)
     return status;
 }
 
+/*
+ * HTTP/2 can still reset a message, or add trailers, after all of its Content-Length. Until it has
+ * ended, the byte that would complete it in HTTP/1 stays here.
+ */
+size_t http1_sendable(const struct http_message *message)
+{
+    size_t size = buf_size(&message->body);
+    bool is_last = message->head.has_length && message->body_total == message->head.length;
+    return size - (size > 0 && is_last && !message->received);
+}
+
+void http1_make_room_for_trailers(struct http_message *message, bool expected)
+{
+    struct http_head *head = &message->head;
+    if (head->has_body &&
+        (expected || buf_size(&message->trailers) > 0 || http_fields_get(&head->fields, "trailer")))
+        head->has_length = false;
+}
+
 void http1_send(struct peer *peer, struct http_message *message)
 {
     struct http1 *http1 = peer->state;
@@ -67,7 +88,7 @@ void http1_send(struct peer *peer, struct http_message *message)
     message->head_sent = true;
 
     out->failed |= message->body.failed;
-    size_t size = buf_size(&message->body) < STREAM_FULL ? buf_size(&message->body) : STREAM_FULL;
+    size_t size = MIN(http1_sendable(message), STREAM_FULL);
     http1_write_body(out, buf_data(&message->body), size, http1->chunked);
     buf_consume(&message->body, size);
     message->sent = message->received && buf_size(&message->body) == 0;

@@ -35,7 +35,7 @@ static void receive_request(struct peer *peer, struct exchange *exchange)
     if (http1_receive(peer, &exchange->request) == WIRE_INVALID) {
         /* A client that gives up an upload has sent nothing wrong. */
         if (exchange->state != EXCHANGE_READING && stream_is_spent(&peer->stream))
-            peer_finish(peer, exchange->response.sent ? NULL : http1->parser.fault);
+            peer_finish(peer, exchange->reply->sent ? NULL : http1->parser.fault);
         else
             exchange_refuse(exchange, (struct verdict){.reason = REASON_MALFORMED},
                             http1->parser.too_large ? 431 : 0, http1->parser.fault);
@@ -45,10 +45,26 @@ static void receive_request(struct peer *peer, struct exchange *exchange)
     }
 }
 
+static void choose_framing(struct peer *peer, struct exchange *exchange)
+{
+    struct http1 *http1 = peer->state;
+    struct http_message *response = exchange->reply;
+    const struct http_head *head = &response->head;
+    if (exchange->multiplexed_origin && !exchange->refused && !http1->parser.is_1_0)
+        http1_make_room_for_trailers(response,
+                                     http_fields_get(&exchange->request.head.fields, "te") != NULL);
+    /* Clients differ on whether such a body is whole without close_notify, so each judges it. */
+    bool unframed = http1->parser.is_1_0 || (head->ends_at_close && peer->stream.tls);
+    http1->tunnel = head->status == 101;
+    http1->closing = http1->tunnel || exchange->refused || unframed || !http1->parser.keeps_alive;
+    http1->chunked = head->has_body && !head->has_length && !unframed;
+    peer->session->conn->status = head->status;
+}
+
 static void send_response(struct peer *peer, struct exchange *exchange)
 {
     struct http1 *http1 = peer->state;
-    struct http_message *response = &exchange->response;
+    struct http_message *response = exchange->reply;
     if (exchange->interim.status && stream_has_room(&peer->stream)) {
         if (!http1->parser.is_1_0)
             http1_write_head(&peer->stream.out, &exchange->interim, false, false);
@@ -56,22 +72,17 @@ static void send_response(struct peer *peer, struct exchange *exchange)
         peer->session->moved = true;
     }
     /* Even with no room to say so yet: after a 101, nothing more is for the parser. */
-    if (response->head_received && !response->head_sent) {
-        http1->tunnel = response->head.status == 101;
-        http1->closing = http1->tunnel || exchange->refused || http1->parser.is_1_0 ||
-                         !http1->parser.keeps_alive;
-        http1->chunked =
-            response->head.has_body && !response->head.has_length && !http1->parser.is_1_0;
-        peer->session->conn->status = response->head.status;
-    }
+    if (response->head_received && !response->head_sent)
+        choose_framing(peer, exchange);
     http1_send(peer, response);
+    peer->stream.truncates = response->truncated;
     if (http1->tunnel && response->sent)
         stream_shut(&peer->stream);
 }
 
 static bool is_over(const struct exchange *exchange)
 {
-    if (!exchange->response.sent)
+    if (!exchange->reply->sent)
         return false;
     /* After an early answer the rest of the request is still read, and sent if the origin takes it.
      */
@@ -89,9 +100,9 @@ static void advance(struct peer *peer)
     send_response(peer, exchange);
     receive_request(peer, exchange);
 
-    if (exchange->broken && buf_size(&exchange->response.body) == 0) {
+    if (exchange->broken && http1_sendable(exchange->reply) == 0) {
         peer_finish(peer, exchange->broken);
-    } else if (is_over(exchange) || (http1->closing && !http1->tunnel && exchange->response.sent &&
+    } else if (is_over(exchange) || (http1->closing && !http1->tunnel && exchange->reply->sent &&
                                      exchange->state == EXCHANGE_OVER)) {
         exchange_free(exchange);
         http1->exchange = NULL;

@@ -4,6 +4,9 @@
 #include "inspect/http1.h"
 #include "inspect/session.h"
 
+/* It fits in the first window of an HTTP/2 stream, so its sender never waits. */
+#define SMALL_BODY_MAX (32 * KIB)
+
 static void expect_response(struct http1 *http1)
 {
     struct exchange *exchange = http1->exchange;
@@ -22,7 +25,6 @@ static int attach(struct peer *peer, struct exchange *exchange)
 {
     struct http1 *http1 = peer->state;
     http1->exchange = exchange;
-    http1->chunked = exchange->request.head.has_body && !exchange->request.head.has_length;
     expect_response(http1);
     return 0;
 }
@@ -61,6 +63,10 @@ static const char *receive_response(struct peer *peer, struct exchange *exchange
     enum wire_status status = http1_receive(peer, response);
     if (status == WIRE_INVALID)
         return http1->parser.fault;
+    if (response->truncated && peer->session->client->codec->multiplexes) {
+        response->received = false;
+        return "the origin ended TLS without close_notify, in a body that has no length";
+    }
     if (status != WIRE_DONE || http1->tunnel || response->head.status >= 200)
         return NULL;
     if (response->head.status == 101)
@@ -95,6 +101,48 @@ static void fail(struct peer *peer, struct exchange *exchange, const char *fault
         exchange_break(exchange, fault);
 }
 
+/* Returns false while a small HTTP/2 request is yet to show whether it has trailers. */
+static bool choose_framing(struct peer *peer, struct http_message *request)
+{
+    struct http1 *http1 = peer->state;
+    const struct http_head *head = &request->head;
+    if (peer->session->client->codec->multiplexes) {
+        http1_make_room_for_trailers(request, false);
+        if (!request->received && head->has_length && head->length <= SMALL_BODY_MAX &&
+            !http_fields_get(&head->fields, "expect"))
+            return false;
+    }
+    http1->chunked = head->has_body && !head->has_length;
+    return true;
+}
+
+/* Returns NULL, or why the request cannot arrive whole. */
+static const char *send_request(struct peer *peer, struct exchange *exchange)
+{
+    const struct http1 *http1 = peer->state;
+    struct http_message *request = &exchange->request;
+    if (!http1->chunked && request->received && buf_size(&request->trailers) > 0)
+        return "HTTP/1.1 cannot carry the request's trailers: announce them in a Trailer header";
+    if (http1->tunnel && peer->stream.write_error < 0 && exchange->response.received &&
+        buf_size(&request->body) > 0)
+        return stream_fault(&peer->stream);
+    http1_send(peer, request);
+    if (request->sent && (http1->tunnel || exchange->client_ended)) {
+        peer->stream.truncates = peer->session->client->stream.truncated;
+        stream_shut(&peer->stream);
+    }
+    return NULL;
+}
+
+/* Whether the origin has all of the request, or will take no more of it. */
+static bool is_request_over(const struct peer *peer, const struct exchange *exchange)
+{
+    const struct http1 *http1 = peer->state;
+    if (exchange->request.sent && stream_unsent(&peer->stream) == 0)
+        return true;
+    return !http1->tunnel && (peer->stream.write_error < 0 || peer->stream.ended);
+}
+
 static void advance(struct peer *peer)
 {
     struct http1 *http1 = peer->state;
@@ -106,20 +154,20 @@ static void advance(struct peer *peer)
             fail(peer, exchange, "the origin closed the connection");
         else if (heard)
             peer_finish(peer, NULL);
-        if (heard || !exchange || exchange->state != EXCHANGE_FORWARDING)
+        if (heard || !exchange || exchange->state != EXCHANGE_FORWARDING ||
+            !choose_framing(peer, &exchange->request))
             return;
     }
 
-    http1_send(peer, &exchange->request);
-    if (exchange->request.sent && (http1->tunnel || exchange->client_ended))
-        stream_shut(&peer->stream);
-
-    const char *fault = receive_response(peer, exchange);
+    const char *fault = send_request(peer, exchange);
+    if (fault) {
+        exchange_fail(exchange, fault);
+        return;
+    }
+    fault = receive_response(peer, exchange);
     if (fault)
         fail(peer, exchange, fault);
-    else if (exchange->response.received &&
-             (exchange->request.sent || peer->stream.write_error < 0 ||
-              (peer->stream.ended && !http1->tunnel)))
+    else if (exchange->response.received && is_request_over(peer, exchange))
         exchange_leave_origin(exchange);
 }
 

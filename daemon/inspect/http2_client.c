@@ -66,7 +66,7 @@ static void on_closed(struct peer *peer, struct http2_stream *stream)
     if (exchange->state == EXCHANGE_READING && !exchange->request.head_received)
         refuse(exchange, 0, "the stream was reset before it held a valid request");
     /* Otherwise an origin that answered early may still be taking the request. */
-    if (!exchange->request.received || !exchange->response.sent)
+    if (!exchange->request.received || !exchange->reply->sent)
         end_exchange(peer, stream);
 }
 
@@ -83,7 +83,7 @@ static void decide_body(struct exchange *exchange)
 static void send_response(struct peer *peer, struct http2_stream *stream)
 {
     struct exchange *exchange = stream->exchange;
-    struct http_message *response = &exchange->response;
+    struct http_message *response = stream->outgoing = exchange->reply;
     if (!stream_has_room(&peer->stream))
         return;
     if (exchange->interim.status) {

@@ -18,7 +18,7 @@ const char *judge_request(struct exchange *exchange)
     const struct http_head *head = &exchange->request.head;
     struct route *route = &exchange->route;
     uint16_t port = session->conn->destination.port;
-    const char *host = session->name[0] ? session->name : head->host;
+    const char *host = exchange_host(exchange);
     enum protocol protocol = session_protocol(session);
 
     route_choose(route, sandbox, &session->bare, host, port, protocol, session->ech);
@@ -35,6 +35,13 @@ const char *judge_request(struct exchange *exchange)
     }
     if (!host[0])
         return NULL;
+    struct buf key = {0};
+    bool has_key = policy_find_client_key(sandbox->policy, host, head, &key);
+    buf_free(&key);
+    if (has_key) {
+        route->verdict = (struct verdict){.reason = REASON_KEY_IN_QUERY};
+        return NULL;
+    }
 
     struct verdict verdict =
         policy_judge_request(sandbox->policy, host, port, protocol, head, &detail);

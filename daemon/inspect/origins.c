@@ -58,8 +58,10 @@ void origins_close(struct peer *origin)
     }
     session->conn->up.bytes += origin->stream.bytes_out;
     session->conn->down.bytes += origin->stream.bytes_in;
-    if (origin->fault)
+    if (origin->fault || stream_unsent(&origin->stream) > 0)
         socket_reset(&origin->stream.watch);
+    else
+        socket_finish(&origin->stream.watch);
     if (origin->borrowed)
         proxy_give_back(session->conn->sandbox);
     session->moved = true;
@@ -136,6 +138,7 @@ static bool attach(struct exchange *exchange, struct peer *origin)
         exchange_fail(exchange, strerror(-error));
     else
         exchange->origin = origin;
+    exchange->multiplexed_origin = origin->codec->multiplexes;
     origin->used = true;
     return error == 0;
 }

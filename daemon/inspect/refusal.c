@@ -26,6 +26,7 @@ unsigned refusal_status(enum reason reason)
     case REASON_CONNECT_FAILED:
     case REASON_UPSTREAM_CERTIFICATE:
     case REASON_CREDENTIAL_UNAVAILABLE:
+    case REASON_RESPONSE_UNREADABLE:
         return 502;
     default:
         return 403;
@@ -51,6 +52,18 @@ static void write_permitted(struct buf *body, const struct exchange *exchange)
     buf_free(&permitted);
 }
 
+static void write_key_advice(struct buf *body, const struct exchange *exchange)
+{
+    struct buf name = {0};
+    policy_find_client_key(exchange->route.policy, exchange_host(exchange), &exchange->request.head,
+                           &name);
+    buf_append_text(body, "\nSend it without the parameter `");
+    text_escape(body, buf_data(&name), buf_size(&name));
+    buf_append_text(body, "`: postern adds the host's credential. If the parameter is needed, the "
+                          "sandbox's operator can list it under the credential's `keep`.\n");
+    buf_free(&name);
+}
+
 static void write_advice(struct buf *body, const struct exchange *exchange)
 {
     const struct route *route = &exchange->route;
@@ -61,7 +74,9 @@ static void write_advice(struct buf *body, const struct exchange *exchange)
     if (by_request && route->verdict.rule)
         write_permitted(body, exchange);
 
-    if (exchange->retry_s) {
+    if (reason == REASON_KEY_IN_QUERY) {
+        write_key_advice(body, exchange);
+    } else if (exchange->retry_s) {
         buf_printf(body, "\nTry again in %u s.\n", exchange->retry_s);
     } else if (unlisted && !policy_has_request_rules(route->policy, route->host)) {
         buf_append_text(
@@ -83,7 +98,7 @@ static void write_body(struct buf *body, const struct exchange *exchange, const 
     enum reason reason = route->verdict.reason;
     bool failed = reason == REASON_CONNECT_FAILED;
     buf_printf(body, "postern, this sandbox's firewall, %s this request: %s.\n\n",
-               failed ? "could not complete" : "denied",
+               failed || reason == REASON_RESPONSE_UNREADABLE ? "could not complete" : "denied",
                failed ? "the origin did not answer it" : reason_explain(reason));
     if (exchange->request.head_received) {
         char *path = http_path(request);

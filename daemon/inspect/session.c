@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "inspect/echo.h"
 #include "inspect/exchange.h"
 #include "inspect/origins.h"
 #include "inspect/peer.h"
@@ -36,7 +37,9 @@ static void on_head_timeout(struct timeout *timeout)
 
 static void on_unused(struct timeout *timeout)
 {
-    conn_close(CONTAINER_OF(timeout, struct session, timeout)->conn, REASON_NONE, NULL);
+    const struct session *session = CONTAINER_OF(timeout, struct session, timeout);
+    conn_close(session->conn, REASON_NONE,
+               stream_unsent(&session->client->stream) > 0 ? "the client read nothing" : NULL);
 }
 
 static void on_forsaken(struct timeout *timeout)
@@ -49,7 +52,14 @@ static void on_forsaken(struct timeout *timeout)
 static bool is_forsaken(const struct exchange *exchange)
 {
     return exchange->client_ended && exchange->origin && exchange->origin->codec->multiplexes &&
-           exchange->response.head_sent && stream_unsent(&exchange->session->client->stream) == 0;
+           exchange->reply->head_sent && stream_unsent(&exchange->session->client->stream) == 0;
+}
+
+/* A client may take as long as it likes to read what an origin sent before it left. */
+static bool holds_response(const struct session *session)
+{
+    const struct peer *client = session->client;
+    return session->conn->let_out && !client->fault && stream_unsent(&client->stream) > 0;
 }
 
 /* A stream may be silent for as long as its origin allows. A head, or no origin at all, may not. */
@@ -67,7 +77,7 @@ static void keep_time(struct session *session)
         timeout_start(&session->timeout, CONN_NAMING_MS, on_head_timeout);
     else if (forsaken)
         timeout_start(&session->timeout, FORSAKEN_MS, on_forsaken);
-    else if (!reading && list_empty(&session->origins) &&
+    else if (!reading && list_empty(&session->origins) && !holds_response(session) &&
              (all_refused || session->client->finished))
         timeout_start(&session->timeout, UNUSED_MS, on_unused);
     else if (!reading)
@@ -113,6 +123,8 @@ static void on_pump(struct task *task)
     for (int round = 0; session->moved && round < ROUNDS_PER_TURN; round++) {
         session->moved = false;
         advance_origins(session);
+        list_each (node, &session->exchanges)
+            echo_advance(CONTAINER_OF(node, struct exchange, link));
         peer_advance(client);
         list_each (node, &session->exchanges)
             exchange_advance(CONTAINER_OF(node, struct exchange, link));
@@ -170,6 +182,35 @@ int session_start(struct conn *conn, const struct route *bare, const struct hell
     stream_take(&client->stream, buf_data(received), buf_size(received));
     session_wake(session);
     return 0;
+}
+
+bool session_is_uploading(struct session *session, uint64_t *bytes)
+{
+    bool uploading =
+        list_empty(&session->exchanges) && session->client->codec && !session->client->stream.ended;
+    list_each (node, &session->exchanges) {
+        const struct exchange *exchange = CONTAINER_OF(node, struct exchange, link);
+        uploading |= exchange->state != EXCHANGE_OVER && !exchange->hold && !exchange->request.sent;
+    }
+    list_each (node, &session->origins) {
+        const struct peer *origin = CONTAINER_OF(node, struct peer, link);
+        uploading |= stream_unsent(&origin->stream) > 0;
+        *bytes += origin->stream.bytes_out;
+    }
+    return uploading;
+}
+
+void session_finish_uploads(struct session *session)
+{
+    const struct stream *client = &session->client->stream;
+    if (!client->ended && !client->watch.hung_up)
+        return;
+    list_each (node, &session->exchanges) {
+        const struct exchange *exchange = CONTAINER_OF(node, struct exchange, link);
+        struct peer *origin = exchange->origin;
+        if (origin && exchange->request.sent && stream_unsent(&origin->stream) == 0)
+            socket_finish(&origin->stream.watch);
+    }
 }
 
 void session_free(struct conn *conn, bool cut)

@@ -50,6 +50,10 @@ void session_log_denial(struct session *session, enum reason reason, const char 
 /* Has the pump run later in this turn. */
 void session_wake(struct session *session);
 
+/* The parts of conn_is_uploading() and conn_abandon() for a session. */
+bool session_is_uploading(struct session *session, uint64_t *bytes);
+void session_finish_uploads(struct session *session);
+
 /*
  * Gives the client's watch back. `cut` resets the origins, so that the kernel drops what it has yet
  * to send them. Does nothing if the connection has no session.

@@ -20,7 +20,6 @@ void stream_take(struct stream *stream, const uint8_t *data, size_t size)
         buf_free(&stream->in);
 }
 
-/* So many servers end TLS without a close_notify that its lack is no error. */
 bool stream_fill(struct stream *stream)
 {
     if (stream->ended || buf_size(&stream->in) > 0)
@@ -33,6 +32,7 @@ bool stream_fill(struct stream *stream)
         stream_take(stream, data, (size_t)size);
     } else {
         stream->read_error = (int)size;
+        stream->truncated = size == 0 && stream->tls;
         stream->ended = true;
     }
     return true;
@@ -68,9 +68,9 @@ bool stream_flush(struct stream *stream)
 
 void stream_shut(struct stream *stream)
 {
-    if (stream->shut || buf_size(&stream->out) > 0)
+    if (stream->shut || (stream->truncates ? stream_unsent(stream) : buf_size(&stream->out)) > 0)
         return;
-    if (stream->tls)
+    if (stream->tls && !stream->truncates)
         tls_end(stream->tls);
     else
         shutdown(stream->watch.fd, SHUT_WR);

@@ -18,7 +18,9 @@ struct stream {
     struct buf in, out;
     uint64_t bytes_in, bytes_out; /* on the socket */
     int read_error, write_error;
-    bool ended; /* nothing more will be added to `in`; with `read_error`, not cleanly */
+    bool ended;     /* nothing more will be added to `in`; with `read_error`, not cleanly */
+    bool truncated; /* with `ended`: by a FIN in place of TLS's close_notify */
+    bool truncates; /* stream_shut() is to end it in that way too */
     bool shut;
 };
 

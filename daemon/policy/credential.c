@@ -70,6 +70,9 @@ void credentials_free(struct credentials *set)
         free(credential->username);
         free(credential->file);
         free(credential->env);
+        for (size_t at = 0; at < credential->keep_count; at++)
+            free(credential->keep[at]);
+        free(credential->keep);
         free(set->entries[i].written_file);
     }
     free(set->entries);

@@ -9,8 +9,12 @@
 
 #define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 #define KEYS_HINT                                                                             \
-    "a credential takes host, header, prefix, username, and file or env; its value is never " \
-    "written in the policy"
+    "a credential takes host, header, prefix, username, keep, and file or env; its value is " \
+    "never written in the policy"
+
+enum {
+    KEEP_MAX = 64
+};
 
 enum key {
     KEY_HOST,
@@ -23,6 +27,7 @@ enum key {
 };
 
 struct entry_reader {
+    struct credential *credential;
     char **values[KEY_COUNT];
     unsigned seen_keys;
     bool prefix_quoted;
@@ -106,10 +111,42 @@ static int read_value(struct document *document, struct entry_reader *reader, en
     return *reader->values[key] ? 0 : -ENOMEM;
 }
 
+static int on_kept_name(struct document *document, void *context)
+{
+    struct credential *credential = context;
+    char *name = document_scalar(document);
+    if (!name || !http_is_token(name) || strchr(name, '*'))
+        return document_fail(document, document_line(document),
+                             "a credential's `keep` lists whole names of headers or query "
+                             "parameters, as in [Cookie, key], with no value or wildcard");
+    if (credential->keep_count == KEEP_MAX)
+        return document_fail(document, document_line(document),
+                             "a credential's `keep` lists at most %d names", KEEP_MAX);
+    for (char *c = name; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    size_t at = 0;
+    while (at < credential->keep_count && strcmp(credential->keep[at], name) < 0)
+        at++;
+    if (at < credential->keep_count && strcmp(credential->keep[at], name) == 0)
+        return 0;
+
+    char **keep = grow(credential->keep, credential->keep_count, sizeof *keep);
+    if (!keep)
+        return -ENOMEM;
+    credential->keep = keep;
+    memmove(keep + at + 1, keep + at, (credential->keep_count++ - at) * sizeof *keep);
+    keep[at] = strdup(name);
+    return keep[at] ? 0 : -ENOMEM;
+}
+
 static int on_key(struct document *document, void *context)
 {
     struct entry_reader *reader = context;
     const char *name = document_scalar(document);
+    if (name && strcasecmp(name, "keep") == 0) {
+        int result = document_enter(document, "keep", &reader->seen_keys, KEY_COUNT);
+        return result < 0 ? result : document_each_item(document, on_kept_name, reader->credential);
+    }
     for (enum key key = 0; name && key < KEY_COUNT; key++) {
         if (strcasecmp(name, keys[key].name) == 0) {
             int result = document_enter(document, keys[key].name, &reader->seen_keys, key);
@@ -161,7 +198,13 @@ static int finish(struct credential_entry *entry, const char *policy_path, bool 
         return refuse(cause, "%s", fault);
     if (!credential->header)
         credential->header = strdup("Authorization");
-    return credential->header ? finish_prefix(credential, prefix_quoted, cause) : -ENOMEM;
+    if (!credential->header)
+        return -ENOMEM;
+    for (size_t i = 0; i < credential->keep_count; i++) {
+        if (http_names_alike(credential->keep[i], credential->header))
+            return refuse(cause, "`keep` cannot list the header that the credential sets");
+    }
+    return finish_prefix(credential, prefix_quoted, cause);
 }
 
 int credentials_read(struct credentials *set, struct document *document)
@@ -177,7 +220,8 @@ int credentials_read(struct credentials *set, struct document *document)
     *entry = (struct credential_entry){.number = set->count++};
 
     struct credential *credential = &entry->credential;
-    struct entry_reader reader = {.values = {[KEY_HOST] = &credential->host,
+    struct entry_reader reader = {.credential = credential,
+                                  .values = {[KEY_HOST] = &credential->host,
                                              [KEY_HEADER] = &credential->header,
                                              [KEY_PREFIX] = &credential->prefix,
                                              [KEY_USERNAME] = &credential->username,

@@ -87,6 +87,8 @@ static void describe_credential(struct buf *out, const struct credential_entry *
         if (parts[i])
             buf_printf(out, " %zu:%zu:%s", i, strlen(parts[i]), parts[i]);
     }
+    for (size_t i = 0; i < credential->keep_count; i++)
+        buf_printf(out, " keep:%s", credential->keep[i]);
     buf_append(out, "", 1);
 }
 

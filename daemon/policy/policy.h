@@ -139,12 +139,27 @@ struct credential {
     char *prefix;     /* may be empty */
     char *username;   /* NULL unless it is sent as Basic */
     char *file, *env; /* one of them; a relative `file` is already joined to its policy's folder */
+    char **keep;      /* the client's own headers and parameters that pass; lower case, sorted */
+    size_t keep_count;
 };
 
 /* Those for `host`, or all if it is NULL: one for each call, then NULL. `*cursor` starts at zero.
  */
 const struct credential *policy_next_credential(const struct policy *policy, const char *host,
                                                 size_t *cursor);
+
+bool policy_has_credential(const struct policy *policy, const char *host);
+
+/* Whether the host has a credential, and the request's URL a key. `name` gets the parameter's. */
+bool policy_find_client_key(const struct policy *policy, const char *host,
+                            const struct http_head *request, struct buf *name);
+
+/*
+ * If the host has credentials, removes their headers from a head or trailers, and all others that
+ * authenticate and are not kept. A clause that names the others goes to `removed`, unless NULL.
+ */
+void policy_strip_client_auth(const struct policy *policy, const char *host, struct buf *fields,
+                              struct buf *removed);
 
 /* Whether a rule about a name on this port must be applied even where an address is allowed. */
 bool policy_port_needs_name(const struct policy *policy, uint16_t port);

@@ -26,6 +26,10 @@ static const struct {
                                      "the origin's certificate is not valid for the name"},
     [REASON_CREDENTIAL_UNAVAILABLE] = {"credential-unavailable",
                                        "the host's credential cannot be read"},
+    [REASON_KEY_IN_QUERY] =
+        {"key-in-query", "its URL holds a key, and only postern's credential may reach the host"},
+    [REASON_RESPONSE_UNREADABLE] = {"response-unreadable",
+                                    "its response cannot be searched for the host's credential"},
     [REASON_NOT_APPROVED] = {"not-approved", "it needs an approval, and did not get one"},
     [REASON_LIMIT] = {"limit", "it is over a limit"},
     [REASON_KILLED] = {"killed", "all egress is closed"},

@@ -28,6 +28,8 @@ enum reason {
     REASON_HANDSHAKE_FAILED, /* the client's, with postern */
     REASON_UPSTREAM_CERTIFICATE,
     REASON_CREDENTIAL_UNAVAILABLE,
+    REASON_KEY_IN_QUERY,
+    REASON_RESPONSE_UNREADABLE,
     REASON_NOT_APPROVED,
     REASON_LIMIT,
     REASON_KILLED, /* the kill switch, or mode: closed */

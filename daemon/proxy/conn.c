@@ -80,7 +80,8 @@ static void release_origin(struct conn *conn, enum reason reason, const char *de
     claims_free(&conn->claims);
     if (cut)
         socket_reset(&conn->origin);
-    watch_close(&conn->origin);
+    else
+        socket_finish(&conn->origin);
     task_cancel(&conn->task);
     timeout_stop(&conn->timeout);
     if (conn->let_out)
@@ -93,7 +94,8 @@ void conn_close(struct conn *conn, enum reason reason, const char *detail)
     release_origin(conn, reason, detail);
     if (reason != REASON_NONE || detail)
         socket_reset(&conn->client);
-    watch_close(&conn->client);
+    else
+        socket_finish(&conn->client);
     half_free(&conn->up);
     half_free(&conn->down);
     route_clear(&conn->route);
@@ -150,6 +152,26 @@ void conn_linger(struct conn *conn)
     conn->client.on_ready = on_lingering;
     timeout_start(&conn->timeout, LINGER_MS, on_linger_over);
     on_lingering(&conn->client);
+}
+
+bool conn_is_uploading(const struct conn *conn, uint64_t *bytes)
+{
+    if (conn->session)
+        return session_is_uploading(conn->session, bytes);
+    *bytes += conn->up.bytes;
+    /* Before its origin has answered, a TLS client has sent nothing but a hello. */
+    bool only_hello = conn->route.protocol == PROTOCOL_TLS && conn->down.bytes == 0;
+    return !conn->up.shut && !only_hello && conn->client.on_ready != on_lingering;
+}
+
+void conn_abandon(struct conn *conn)
+{
+    if (conn->up.shut)
+        socket_finish(&conn->origin);
+    if (conn->session)
+        session_finish_uploads(conn->session);
+    bool answered = conn->client.on_ready == on_lingering;
+    conn_close(conn, REASON_NONE, answered ? NULL : "the sandbox ended");
 }
 
 static void log_denial(const struct conn *conn, const char *detail)

@@ -70,6 +70,12 @@ void conn_close(struct conn *conn, enum reason reason, const char *detail);
 /* Sends the client what is in `down.pending` and a FIN, and closes once it has had them. */
 void conn_linger(struct conn *conn);
 
+/* Whether an origin may be yet to get some of what the client sent. Adds what it got to `bytes`. */
+bool conn_is_uploading(const struct conn *conn, uint64_t *bytes);
+
+/* As its sandbox ends. The kernel still delivers what had ended in good order; the rest is cut. */
+void conn_abandon(struct conn *conn);
+
 /* Logs the denial in `conn->route`, and resets both peers. */
 void conn_cut(struct conn *conn, const char *detail);
 

@@ -42,6 +42,7 @@ struct proxy {
     struct listener listeners[2];
     struct list conns;
     size_t conn_count, borrowed;
+    size_t arrival_count;
 };
 
 static struct proxy_totals totals;
@@ -122,13 +123,16 @@ static void on_sender(struct sender *sender, void *context)
 {
     const struct arrival *arrival = context;
     struct sandbox *sandbox = arrival->sandbox;
-    if (arrival->destination.port == DNS_PORT)
+    sandbox->proxy->arrival_count--;
+    if (arrival->destination.port == DNS_PORT) {
+        socket_reset_on_close(arrival->fd, false); /* each DNS message says how long it is */
         dns_service_accept(sandbox, arrival->fd, &arrival->destination, sender);
-    else if (!has_room(sandbox->proxy))
+    } else if (!has_room(sandbox->proxy)) {
         turn_away(sandbox, arrival->fd, sender, REASON_LIMIT,
                   "the sandbox holds its share of all connections");
-    else
+    } else {
         conn_open(sandbox, &sandbox->proxy->conns, arrival->fd, &arrival->destination, sender);
+    }
 }
 
 static void take_connection(struct listener *listener, int fd, const union socket_address *peer)
@@ -144,6 +148,7 @@ static void take_connection(struct listener *listener, int fd, const union socke
         socket_delay_ack(fd, false);
     endpoint_from_socket(&flow.source, peer);
     struct arrival arrival = {listener->sandbox, fd, flow.destination};
+    listener->sandbox->proxy->arrival_count++;
     attribution_find(listener->sandbox, &flow, on_sender, &arrival, sizeof arrival);
 }
 
@@ -191,7 +196,7 @@ static int open_listener(struct listener *listener, struct sandbox *sandbox, int
         return error;
     socket_delay_ack(fd, true);
     socket_stop_pacing(fd);
-    return socket_tune(fd);
+    return 0;
 }
 
 int proxy_open(struct sandbox *sandbox, const int *listeners, size_t count)
@@ -213,13 +218,18 @@ int proxy_open(struct sandbox *sandbox, const int *listeners, size_t count)
     return error;
 }
 
+void proxy_cut(struct sandbox *sandbox)
+{
+    list_each (node, &sandbox->proxy->conns)
+        conn_abandon(CONTAINER_OF(node, struct conn, link));
+}
+
 void proxy_close(struct sandbox *sandbox)
 {
     struct proxy *proxy = sandbox->proxy;
     if (!proxy)
         return;
-    list_each (node, &proxy->conns)
-        conn_close(CONTAINER_OF(node, struct conn, link), REASON_NONE, "the sandbox ended");
+    proxy_cut(sandbox);
     for (size_t i = 0; i < COUNT_OF(proxy->listeners); i++) {
         watch_close(&proxy->listeners[i].watch);
         task_cancel(&proxy->listeners[i].task);
@@ -241,6 +251,20 @@ void proxy_expire(struct sandbox *sandbox)
 {
     list_each (node, &sandbox->proxy->conns)
         review_conn(CONTAINER_OF(node, struct conn, link), false);
+}
+
+void proxy_uploads(struct sandbox *sandbox, struct uploads *uploads)
+{
+    struct proxy *proxy = sandbox->proxy;
+    for (size_t i = 0; i < COUNT_OF(proxy->listeners); i++) {
+        struct listener *listener = &proxy->listeners[i];
+        if (listener->watch.on_ready)
+            on_listener(&listener->watch);
+        uploads->count += list_linked(&listener->task.link);
+    }
+    uploads->count += proxy->arrival_count;
+    list_each (node, &proxy->conns)
+        uploads->count += conn_is_uploading(CONTAINER_OF(node, struct conn, link), &uploads->bytes);
 }
 
 size_t proxy_connection_count(const struct sandbox *sandbox)

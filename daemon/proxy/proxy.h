@@ -5,10 +5,13 @@
 
 #include "sandbox/sandbox.h"
 
-/* Sets sandbox->proxy. Takes the descriptors: listening, non-blocking, at most one a family. */
+/* Sets sandbox->proxy. Takes the listeners: non-blocking, tuned, and at most one a family. */
 int proxy_open(struct sandbox *sandbox, const int *listeners, size_t count);
 
-/* Cuts and logs every connection. Does nothing if the sandbox has no proxy. */
+/* Cuts and logs every connection. */
+void proxy_cut(struct sandbox *sandbox);
+
+/* Cuts them too. Does nothing if the sandbox has no proxy. */
 void proxy_close(struct sandbox *sandbox);
 
 /*
@@ -19,6 +22,14 @@ void proxy_review(struct sandbox *sandbox);
 
 /* Cuts what is past its `duration`. */
 void proxy_expire(struct sandbox *sandbox);
+
+struct uploads {
+    size_t count;   /* connections that may hold bytes which an origin is yet to get */
+    uint64_t bytes; /* changes while any of them makes progress */
+};
+
+/* Adds the sandbox's. It first accepts the connections that wait, so that they count too. */
+void proxy_uploads(struct sandbox *sandbox, struct uploads *uploads);
 
 size_t proxy_connection_count(const struct sandbox *sandbox);
 

@@ -9,6 +9,12 @@ enum {
     KEEPALIVE_IDLE_S = 60
 };
 
+int socket_reset_on_close(int fd, bool reset)
+{
+    const struct linger linger = {.l_onoff = reset, .l_linger = 0};
+    return setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof linger) < 0 ? -errno : 0;
+}
+
 int socket_tune(int fd)
 {
     const int on = 1, idle_s = KEEPALIVE_IDLE_S;
@@ -16,7 +22,7 @@ int socket_tune(int fd)
         setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle_s, sizeof idle_s) < 0 ||
         setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on) < 0)
         return -errno;
-    return 0;
+    return socket_reset_on_close(fd, true);
 }
 
 void socket_stop_pacing(int fd)
@@ -74,10 +80,14 @@ ssize_t socket_flush(struct watch *watch, struct buf *pending)
     return sent;
 }
 
+void socket_finish(struct watch *watch)
+{
+    if (watch->on_ready)
+        socket_reset_on_close(watch->fd, false);
+    watch_close(watch);
+}
+
 void socket_reset(struct watch *watch)
 {
-    const struct linger at_once = {.l_onoff = 1, .l_linger = 0};
-    if (watch->on_ready)
-        setsockopt(watch->fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
     watch_close(watch);
 }

@@ -8,8 +8,13 @@
 
 #define SOCKET_READ_MAX (64 * KIB)
 
-/* No delay, and keepalive. An accepted socket inherits both from its listener. */
+/*
+ * No delay, keepalive, and a reset on close. An accepted socket inherits them from its listener.
+ * Only socket_finish() then ends the stream in good order, so that the death of this process cannot
+ * make a cut stream look whole.
+ */
 int socket_tune(int fd);
+int socket_reset_on_close(int fd, bool reset);
 
 /*
  * For a listener, whose clients are all on this machine. Where BBR is the default, it would pace a
@@ -35,5 +40,6 @@ ssize_t socket_write(struct watch *watch, const void *data, size_t size);
 /* As socket_write(), and consumes what was taken. A buffer that failed is an error. */
 ssize_t socket_flush(struct watch *watch, struct buf *pending);
 
-/* Closes with a reset, so that the peer cannot take a cut stream for a whole one. */
+/* Each closes a tuned socket. The kernel delivers what is queued and a FIN, or sends a reset. */
+void socket_finish(struct watch *watch);
 void socket_reset(struct watch *watch);

@@ -125,6 +125,10 @@ static void append_remedy(struct buf *out, const struct policy *policy,
             text_escape(out, rule, strlen(rule));
         }
         break;
+    case REASON_KEY_IN_QUERY:
+        buf_append_text(out, "leave the parameter out, or list it under the credential's `keep`");
+        break;
+    case REASON_RESPONSE_UNREADABLE:
     case REASON_LIMIT:
     case REASON_NOT_APPROVED:
         buf_append_text(out, record->detail ? record->detail : "");

@@ -13,7 +13,7 @@ enum {
     PAIRS_MAX = 512, /* further clients wait in the listener's queue */
     FULL_PAUSE_MS = 50,
     READS_PER_TURN = 4,
-    FAREWELL_MS = 2000,
+    FAREWELL_MS = 10000, /* of silence */
 };
 
 struct door {
@@ -82,13 +82,18 @@ static int pump(struct way *way, struct watch *source, struct watch *sink)
     return 0;
 }
 
+static void on_farewell_over(struct timeout *timeout);
+
 static void on_turn(struct task *task)
 {
     struct pair *pair = CONTAINER_OF(task, struct pair, turn);
+    bool can_take_more = pair->client.writable && buf_size(&pair->out.pending) > 0;
+    if (can_take_more && timeout_active(&inbound.farewell))
+        timeout_start(&inbound.farewell, FAREWELL_MS, on_farewell_over);
     int out = pump(&pair->out, &pair->server, &pair->client);
     int in = pump(&pair->in, &pair->client, &pair->server);
     if (pair->out.ended && (pair->in.ended || timeout_active(&inbound.farewell)))
-        pair_close(pair, watch_close);
+        pair_close(pair, socket_finish);
     else if (in == 0 || out == 0) /* what a peer sent before its reset is passed on first */
         task_post(task, on_turn);
     else if (in != -EAGAIN || out != -EAGAIN || pair->client.broken || pair->server.broken)
@@ -156,7 +161,7 @@ static void pair_open(const struct door *door, int client)
     list_append(&inbound.pairs, &pair->link);
     inbound.pair_count++;
     if (watch_start(&pair->client, client, on_client) < 0)
-        pair_close(pair, watch_close);
+        pair_close(pair, socket_reset);
     else if (dial(pair) < 0)
         dial_failed(pair);
 }

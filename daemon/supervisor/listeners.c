@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "nft/nft.h"
+#include "proxy/socket.h"
 #include "wire/addr.h"
 
 enum {
@@ -50,7 +51,7 @@ static int open_one(int family, int type, uint32_t ifindex, uint16_t *port)
         return -errno;
     if (narrow(fd, family, type, ifindex) < 0 || bind(fd, &address.any, size) < 0 ||
         getsockname(fd, &address.any, &size) < 0 ||
-        (type == SOCK_STREAM && listen(fd, BACKLOG) < 0)) {
+        (type == SOCK_STREAM && (socket_tune(fd) < 0 || listen(fd, BACKLOG) < 0))) {
         int error = -errno;
         close(fd);
         return error;

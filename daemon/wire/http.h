@@ -58,7 +58,8 @@ struct http_head {
     char upgrade[HTTP_UPGRADE_SIZE]; /* the protocol to switch to, if any */
     bool has_length;
     uint64_t length;
-    bool has_body; /* one may follow, though it may prove empty */
+    bool has_body;      /* one may follow, though it may prove empty */
+    bool ends_at_close; /* it has neither a length nor chunks (RFC 9112, 6.3) */
 };
 
 struct http_message {
@@ -67,6 +68,7 @@ struct http_message {
     uint64_t body_total; /* all that was ever received */
     struct buf trailers;
     bool head_received, received;
+    bool truncated; /* with `received`: all that ended it was TLS closing without close_notify */
     bool head_sent, sent;
 };
 

@@ -163,11 +163,11 @@ static int on_head_complete(llhttp_t *llhttp)
     }
     if (check(parser, is_request ? http_finish_request(head) : http_finish_response(head)) < 0)
         return -1;
-    bool ends_at_close =
+    head->ends_at_close =
         !is_request && head->has_body && !head->has_length && !(llhttp->flags & F_CHUNKED);
     bool asks_to_keep = parser->is_1_0 ? llhttp->flags & F_CONNECTION_KEEP_ALIVE
                                        : !(llhttp->flags & F_CONNECTION_CLOSE);
-    parser->keeps_alive = asks_to_keep && !ends_at_close;
+    parser->keeps_alive = asks_to_keep && !head->ends_at_close;
     parser->message->head_received = true;
 
     /* Whether protocols are switched is the caller's decision, so llhttp is not told. */

@@ -262,7 +262,7 @@ def test_a_trailer_cannot_bring_another_credential(lab, box, token):
     client = Http2Client(inside, SCRIPTED)
     number = client.request("POST", "/", end=False)
     client.send(number, b"hello")
-    client.send_trailers(number, ("x-key", "theirs"), ("x-sent", "5"))
+    client.send_trailers(number, ("x-key", "theirs"), ("cookie", "theirs"), ("x-sent", "5"))
     arrived = read_until(scripted.accept(), b": 5\r\n\r\n")
     assert VALUE.encode() in arrived and b"theirs" not in arrived
 
@@ -284,3 +284,81 @@ def test_a_request_that_is_sent_again_has_no_credential_that_a_reload_removed(la
     again = read_until(scripted.accept(), b"\r\n\r\n")
     assert again.startswith(b"GET /second ")
     assert VALUE.encode() not in again
+
+
+OWN_HEADERS = [
+    "Authorization", "Proxy-Authorization", "Cookie", "api-key", "x-goog-api-key", "X_Auth.Token",
+    "PRIVATE-TOKEN", "Ocp-Apim-Subscription-Key", "X-Amz-Security-Token", "DD-APPLICATION-KEY",
+    "CF-Access-Client-Secret", "X-JFrog-Art-Api", "apikey",
+]  # fmt: skip
+PLAIN_HEADERS = [
+    "Idempotency-Key", "Mcp-Session-Id", "anthropic-version", "X-CSRF-Token", "X-Author",
+    "x-amz-server-side-encryption-customer-key", "npm-auth-type",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_the_clients_own_authentication_is_removed(box, received, token, version):
+    inside = box.daemon(policy=policy_with(f"header: X-Api-Key, file: {token}"))
+    sent = [f"-H{name}: mine" for name in OWN_HEADERS + PLAIN_HEADERS]
+    for url in API, "http://api.example.com/", "https://www.example.com/":
+        assert get(inside, url, *sent, version) == "204"
+    arrived = [[name for name, value in request if value == "mine"] for request in received]
+    assert arrived[0] == arrived[1] == [name.lower() for name in PLAIN_HEADERS]
+    assert len(arrived[2]) == len(sent)
+    detail = inside.audit.wait(event="request", credential=True)["detail"].lower()
+    assert detail.startswith("removed the client's authorization, proxy-authorization, ")
+
+
+def test_keep_lets_the_listed_headers_and_parameters_through(box, received, token):
+    inside = box.daemon(policy=policy_with(f"{BEARER}, keep: [COOKIE, key], file: {token}"))
+    assert get(inside, API + "?key=a", "-HCookie: a=b", "-HX-Api-Key: mine") == "204"
+    assert get(inside, API + "?key=a&token=b").endswith("403")
+    [request] = received
+    assert (values(request, "cookie"), values(request, "x-api-key")) == (["a=b"], [])
+
+
+def test_a_key_in_the_url_is_refused_and_a_page_token_is_not(box, guard, received, token):
+    inside = guard(policy=policy_with(f"{BEARER}, file: {token}"))
+    for query in [
+        "?key=mine", "?a=1&API_KEY=mine", "?a=1;access_token=mine", "?%24k%65y=mine",
+        "?k%2565y[]=mine", "?private_token=mine", "?X-Amz-Signature=mine", "?sig=mine",
+        "?$httpHeaders=Authorization:mine", "?subscription-key=mine", "a;jsessionid=1",
+    ]:  # fmt: skip
+        assert get(inside, API + query, "-g").endswith("403"), query
+    answer = get(inside, "http://api.example.com/?key=mine")
+    assert "without the parameter `key`" in answer and "`keep`" in answer
+    userinfo = ["--http1.1", "--request-target", "https://me:mine@api.example.com/"]
+    assert get(inside, API, *userinfo).endswith("400")
+    assert get(inside, API, "--http2", "-HHost: me:mine@api.example.com").endswith("400")
+    assert not received
+    inside.audit.wait(event="request", reason="key-in-query")
+    assert "mine" not in inside.audit.path.read_text()
+
+    query = "?pageToken=a&continuation-token=b&projectKey=c&max_tokens=5&q=key=1&author=d"
+    assert get(inside, "https://me:mine@api.example.com/" + query) == "204"
+    assert values(received[0]) == [f"Bearer {VALUE}"]
+    assert get(inside, "https://www.example.com/?key=mine") == "204"
+
+
+def test_a_key_among_websocket_subprotocols_is_removed(box, received, token):
+    inside = box.daemon(policy=policy_with(f"{BEARER}, file: {token}"))
+    for offered in [
+        "realtime, openai-insecure-api-key.mine, v1.chat",
+        "base64url.bearer.authorization.k8s.io.mine,realtime,v1.chat",
+        "realtime, token, mine, v1.chat",
+    ]:
+        assert get(inside, API, f"-HSec-WebSocket-Protocol: {offered}") == "204"
+        assert values(received[-1], "sec-websocket-protocol") == ["realtime, v1.chat"]
+
+
+def test_keep_is_checked_and_changes_the_policys_hash(box, token):
+    def check(keep):
+        (box.dir / "p.yaml").write_text(policy_with(f"{BEARER}, file: {token}{keep}"))
+        return box.postern("surface", "--json", "--policy", box.dir / "p.yaml")
+
+    assert "cannot list the header that" in check(", keep: authorization").stderr
+    assert "with no value or wildcard" in check(", keep: ['Cookie: a=b']").stderr
+    forms = ["", ", keep: []", ", keep: [a, Cookie]", ", keep: [cookie, a, A]"]
+    plain, empty, one, same = (json.loads(check(form).stdout)["policy"] for form in forms)
+    assert plain == empty != one == same

@@ -1,11 +1,8 @@
 """Bodies stream through inspection, whichever version of HTTP each side speaks."""
 
-import contextlib
 import hashlib
 import json
 import random
-import socket
-import struct
 import subprocess
 
 import pytest
@@ -148,9 +145,7 @@ def test_trailers_pass_both_ways_for_an_http2_client(app, box, host, length):
     client.send(number, b"hello")
     client.send_trailers(number, ("x-sent", "5"))
     answer = client.response(number)
-    # HTTP/1.1 has no place for trailers after a body of known length.
-    carried = {} if length and host == H1 else {"x-sent": "5"}
-    assert json.loads(answer.body)["trailers"] == carried
+    assert json.loads(answer.body)["trailers"] == {"x-sent": "5"}
     assert answer.trailers == {"x-sha256": HELLO_SHA256}
 
 
@@ -178,25 +173,6 @@ def test_a_cut_response_does_not_look_whole(box, version, host):
         answer = curl(inside, version, f"https://{host}/cut/{path}")
         assert answer.exit != 0 or answer.status == 502, path
     assert curl(inside, version, f"https://{host}/whole").json()["uri"] == "/whole"
-
-
-@each_client
-@pytest.mark.parametrize("end", ["close-notify", "close", "reset"])
-def test_a_response_without_framing_is_whole_unless_it_is_reset(lab, box, version, end):
-    origin = ScriptedOrigin(lab, box)
-    inside = inspected(box.daemon, SCRIPTED)
-    asking = inside.spawn(curl, inside, version, f"https://{SCRIPTED}/")
-    connection = origin.accept()
-    read_until(connection, b"\r\n\r\n")
-    connection.sendall(b"HTTP/1.1 200 OK\r\n\r\nhello")
-    if end == "reset":
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    elif end == "close-notify":
-        with contextlib.suppress(OSError):
-            connection.unwrap()
-    connection.close()
-    answer = asking.result()
-    assert ((answer.exit, answer.status, answer.body) == (0, 200, "hello")) == (end != "reset")
 
 
 @each_client

@@ -1,0 +1,152 @@
+#include "wire/http_auth.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+/* Each list is of endings, in small letters and digits alone. */
+// clang-format off
+static const char *const secrets[] = {
+    "accesskey", "accesskeyid", "apikey", "appkey", "applicationkey", "assertion", "auth",
+    "authentication", "authkey", "authorization", "bearer", "consumerkey", "cookie", "credential",
+    "credentials", "jwt", "licensekey", "passwd", "password", "privatekey", "secret", "secretkey",
+    "signature", "subscriptionkey", "token", "userkey", NULL,
+};
+
+/* Most headers that end in "key" authenticate. Most such parameters name a record. */
+static const char *const header_secrets[] = {
+    "apisessionid", "artapi", "authemail", "authuser", "cookie2", "dpop", "key", "session", "wsse",
+    NULL,
+};
+
+/* Google's APIs take any header in $httpHeaders. */
+static const char *const parameter_secrets[] = {"httpheaders", "jsessionid", "phpsessid", NULL};
+
+static const char *const harmless[] = {
+    /* A place in a list. */
+    "continuationtoken", "cursortoken", "deltatoken", "forwardtoken", "nexttoken", "pagetoken",
+    "paginationtoken", "pagingtoken", "resumetoken", "skiptoken", "starttoken", "synctoken",
+    /* A guard against a repeated, a conflicting or a forged request. */
+    "atlassiantoken", "clienttoken", "csrftoken", "idempotencykey", "idempotencytoken", "locktoken",
+    "requesttoken", "xsrftoken",
+    /* How data is stored or routed. */
+    "cachekey", "customerkey", "encryptionkey", "mssessiontoken", "npmsession", "partitionkey",
+    "routingkey", "secwebsocketkey", NULL,
+};
+// clang-format on
+
+/* The last letters and digits of a name: more than any ending above has. */
+struct tail {
+    char text[24];
+    size_t size;
+};
+
+static void tail_add(struct tail *tail, char c)
+{
+    if (!isalnum((unsigned char)c))
+        return;
+    if (tail->size == sizeof tail->text)
+        memmove(tail->text, tail->text + 1, --tail->size);
+    tail->text[tail->size++] = (char)tolower((unsigned char)c);
+}
+
+static struct tail tail_of(const char *name)
+{
+    struct tail tail = {0};
+    while (*name)
+        tail_add(&tail, *name++);
+    return tail;
+}
+
+static bool ends_in(const struct tail *tail, const char *const *endings)
+{
+    for (; *endings; endings++) {
+        size_t size = strlen(*endings);
+        if (size <= tail->size && memcmp(tail->text + tail->size - size, *endings, size) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_secret(const struct tail *tail, const char *const *more)
+{
+    return (ends_in(tail, secrets) || ends_in(tail, more)) && !ends_in(tail, harmless);
+}
+
+bool http_is_auth_header(const char *name)
+{
+    struct tail tail = tail_of(name);
+    return is_secret(&tail, header_secrets);
+}
+
+static bool is_auth_parameter(const char *name)
+{
+    struct tail tail = tail_of(name);
+    if (tail.size == 3 && (memcmp(tail.text, "key", 3) == 0 || memcmp(tail.text, "sig", 3) == 0))
+        return true;
+    return is_secret(&tail, parameter_secrets);
+}
+
+/* A gateway may decode once and its application again. PHP ends a name at a bracket or a NUL. */
+static void read_name(struct buf *name, const char *text, size_t size)
+{
+    buf_clear(name);
+    for (size_t at = 0; at < size && !name->failed; at++) {
+        buf_append(name, text + at, 1);
+        while (buf_size(name) >= 3) {
+            uint8_t *end = name->memory + name->end;
+            if (end[-3] != '%' || !isxdigit(end[-2]) || !isxdigit(end[-1]))
+                break;
+            end[-3] = (uint8_t)strtoul((char[]){(char)end[-2], (char)end[-1], '\0'}, NULL, 16);
+            name->end -= 2;
+        }
+    }
+    name->end = name->start + strcspn(buf_text(name), "[=");
+}
+
+bool http_find_auth_parameter(const struct buf *target,
+                              bool (*kept)(const char *name, const void *context),
+                              const void *context, struct buf *name)
+{
+    const char *text = (const char *)buf_data(target);
+    size_t size = buf_size(target), start = 0;
+    while (start < size && text[start] != '?' && text[start] != ';')
+        start++;
+    for (size_t at = ++start; at <= size; at++) {
+        if (at < size && !strchr("?&;", text[at]))
+            continue;
+        const char *equals = memchr(text + start, '=', at - start);
+        if (equals && equals + 1 < text + at) {
+            read_name(name, text + start, (size_t)(equals - text) - start);
+            const char *read = buf_text(name);
+            if (name->failed || (is_auth_parameter(read) && !kept(read, context)))
+                return true;
+        }
+        start = at + 1;
+    }
+    return false;
+}
+
+/* A key follows its name in one entry, as in "api-key.VALUE", or in the next: "token, VALUE". */
+bool http_filter_subprotocols(struct buf *out, const char *list)
+{
+    bool all = true;
+    for (bool is_value = false; *(list += strspn(list, ", \t"));) {
+        size_t size = strcspn(list, ",");
+        struct tail tail = {0};
+        bool holds_key = false;
+        for (size_t at = 0; at < size; at++) {
+            holds_key |= !isalnum((unsigned char)list[at]) && is_secret(&tail, header_secrets);
+            tail_add(&tail, list[at]);
+        }
+        bool is_name = is_secret(&tail, header_secrets);
+        if (holds_key || is_name || is_value) {
+            all = false;
+        } else {
+            buf_append(out, ", ", buf_size(out) > 0 ? 2 : 0);
+            buf_append(out, list, size);
+        }
+        is_value = is_name;
+        list += size;
+    }
+    return all;
+}
