@@ -94,6 +94,13 @@ bool charge_body(struct exchange *exchange)
     return cost == 0 || pay(exchange, cost);
 }
 
+bool charge_chunks(struct exchange *exchange)
+{
+    uint64_t chunks = exchange->body_paid / PIECE_MAX + 1;
+    return pay(exchange,
+               strlen("Transfer-Encoding: chunked") + chunks * CHUNK_COST + LAST_CHUNK_COST);
+}
+
 bool charge_renew(struct exchange *exchange)
 {
     struct payer payer = payer_of(exchange);

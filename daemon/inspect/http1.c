@@ -68,12 +68,14 @@ size_t http1_sendable(const struct http_message *message)
     return size - (size > 0 && is_last && !message->received);
 }
 
-void http1_make_room_for_trailers(struct http_message *message, bool expected)
+bool http1_make_room_for_trailers(struct http_message *message, bool expected)
 {
     struct http_head *head = &message->head;
-    if (head->has_body &&
-        (expected || buf_size(&message->trailers) > 0 || http_fields_get(&head->fields, "trailer")))
-        head->has_length = false;
+    expected |= buf_size(&message->trailers) > 0 || http_fields_get(&head->fields, "trailer");
+    if (!expected || !head->has_body || !head->has_length)
+        return false;
+    head->has_length = false;
+    return true;
 }
 
 void http1_send(struct peer *peer, struct http_message *message)

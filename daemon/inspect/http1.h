@@ -20,8 +20,11 @@ void http1_free(struct peer *peer);
 /* Parses what has arrived into `message`, while that has room. */
 enum wire_status http1_receive(struct peer *peer, struct http_message *message);
 
-/* Before the head of an HTTP/2 message is sent: only chunks can be followed by trailers. */
-void http1_make_room_for_trailers(struct http_message *message, bool expected);
+/*
+ * Only chunks can be followed by trailers. Before the head of an HTTP/2 message is sent, this drops
+ * its length if trailers are likely, and returns whether it did.
+ */
+bool http1_make_room_for_trailers(struct http_message *message, bool expected);
 
 /* How much of the body may be written now. */
 size_t http1_sendable(const struct http_message *message);

@@ -1,6 +1,7 @@
 /* HTTP/1.1 towards an origin. The connection is reused only after a whole, well-framed exchange. */
 #include <string.h>
 
+#include "inspect/charge.h"
 #include "inspect/http1.h"
 #include "inspect/session.h"
 
@@ -101,13 +102,15 @@ static void fail(struct peer *peer, struct exchange *exchange, const char *fault
         exchange_break(exchange, fault);
 }
 
-/* Returns false while a small HTTP/2 request is yet to show whether it has trailers. */
-static bool choose_framing(struct peer *peer, struct http_message *request)
+/* Returns false if the request is refused, or is small and yet to show whether it has trailers. */
+static bool choose_framing(struct peer *peer, struct exchange *exchange)
 {
     struct http1 *http1 = peer->state;
+    struct http_message *request = &exchange->request;
     const struct http_head *head = &request->head;
     if (peer->session->client->codec->multiplexes) {
-        http1_make_room_for_trailers(request, false);
+        if (http1_make_room_for_trailers(request, false) && !charge_chunks(exchange))
+            return false;
         if (!request->received && head->has_length && head->length <= SMALL_BODY_MAX &&
             !http_fields_get(&head->fields, "expect"))
             return false;
@@ -155,7 +158,7 @@ static void advance(struct peer *peer)
         else if (heard)
             peer_finish(peer, NULL);
         if (heard || !exchange || exchange->state != EXCHANGE_FORWARDING ||
-            !choose_framing(peer, &exchange->request))
+            !choose_framing(peer, exchange))
             return;
     }
 
