@@ -30,6 +30,13 @@ def inspected(start, host, **rule):
     return start(policy=policy({"host": host, **(rule or {"inspect": True})}))
 
 
+def with_credential(start, host, **rule):
+    """The same, and postern adds a credential, so that responses are searched for it."""
+    allow = [{"host": host, **rule}]
+    text = json.dumps({"version": 1, "allow": allow, "credentials": [{"host": host, "env": "KEY"}]})
+    return start(policy=text, env={"KEY": "ONE-and-TWO"})
+
+
 def arrivals(log):
     return [(record["method"], record["uri"]) for record in log.records() if "method" in record]
 

@@ -24,6 +24,7 @@ from inspecting import (
 from streams import read_until
 
 from lab import PATIENCE_S
+from lab.verdaccio import Verdaccio
 
 VALUE = "s3cret/4f9a+7c1e=="
 STARS = "*" * len(VALUE)
@@ -224,3 +225,17 @@ def test_git_clones(lab, box):
     inside = brokering(box, "git.example.com", username="git")
     inside.run(["git", "clone", lab.git.HTTPS, "clone"], check=True)
     inside.audit.wait(event="request", method="POST", credential=True)
+
+
+def test_npm_publishes_and_installs(lab, box):
+    host = Verdaccio(lab, box).HOST
+    inside = brokering(box, host, header="X-Api-Key")
+    (box.dir / "npmrc").write_text(
+        f"registry=https://{host}/\n//{host}/:_authToken=any\nupdate-notifier=false\n"
+    )
+    env = {"NPM_CONFIG_USERCONFIG": str(box.dir / "npmrc"), "NPM_CONFIG_GLOBALCONFIG": "/dev/null"}
+    script = """set -e; mkdir widget user; cd widget
+        echo '{"name": "@acme/widget", "version": "1.0.0"}' > package.json; npm publish
+        cd ../user; echo {} > package.json; npm install @acme/widget"""
+    inside.run(script, env=env, check=True)
+    assert (inside.dir / "user/node_modules/@acme/widget/package.json").exists()

@@ -21,6 +21,7 @@ from inspecting import (
     arrivals,
     inspected,
     server_context,
+    with_credential,
 )
 from streams import read, read_until
 
@@ -94,14 +95,18 @@ def test_a_declined_upgrade_opens_no_tunnel(lab, box):
     assert [(r["uri"], r["protocol"]) for r in lab.web.log.wait_many(1)] == [("/chat", "HTTP/1.1")]
 
 
-@pytest.mark.parametrize("port", [443, 80], ids=["tls", "cleartext"])
-def test_grpc_calls_streams_and_statuses_pass(lab, box, guard, port):
+@pytest.mark.parametrize(
+    ("port", "start"),
+    [(443, inspected), (80, inspected), (443, with_credential)],
+    ids=["tls", "cleartext", "credential"],
+)
+def test_grpc_calls_streams_and_statuses_pass(lab, box, guard, port, start):
     lab.dns.set(SCRIPTED, SCRIPTED_ADDRESS)
     program = ["/usr/bin/python3", shutil.copy(Path(__file__).with_name("grpc_peer.py"), box.dir)]
     serving = [*program, "serve", SCRIPTED_ADDRESS, lab.web.key, lab.web.certificate]
     server = box.internet.popen(serving, stdout=subprocess.PIPE)
     assert server.stdout.readline() == "ready\n"
-    inside = inspected(guard, SCRIPTED, methods=["POST"], paths=["/lab.Shouter/*"])
+    inside = start(guard, SCRIPTED, methods=["POST"], paths=["/lab.Shouter/*"])
 
     assert json.loads(inside.run([*program, "call", SCRIPTED, port], check=True).stdout) == {
         "denied": "PERMISSION_DENIED",
@@ -137,7 +142,7 @@ CHROMIUM = [
 
 
 def test_chromium_reads_and_cannot_write(lab, app, box):
-    inside = inspected(box.daemon, H2, **READ_ONLY)
+    inside = with_credential(box.daemon, H2, **READ_ONLY)
     show = "outcome.then((o) => document.body.textContent = JSON.stringify(o))"
     (lab.web.files / "page.html").write_text(f"<body><script>{FETCHES}{show}</script>")
     trust = f"""set -e; store=$HOME/.pki/nssdb; mkdir -p $store

@@ -1,6 +1,6 @@
 """Each target's first inputs, by name, and the words that the fuzzer may insert."""
 
-from . import documents, session, wire
+from . import documents, redact, session, wire
 
-SEEDS = {**wire.SEEDS, **documents.SEEDS, "session": session.SEEDS}
-WORDS = {**wire.WORDS, **documents.WORDS, "session": session.WORDS}
+SEEDS = {**wire.SEEDS, **documents.SEEDS, "redact": redact.SEEDS, "session": session.SEEDS}
+WORDS = {**wire.WORDS, **documents.WORDS, "redact": redact.WORDS, "session": session.WORDS}
