@@ -229,7 +229,8 @@ static struct hold *find(const char *id)
 int approvals_decide(const char *id, bool approve, const json_t *actor, json_t **described)
 {
     struct hold *hold = find(id);
-    if (!hold || client_left(hold->exchange))
+    /* After a suspend, a time-out may be due and not yet have run. */
+    if (!hold || client_left(hold->exchange) || hold->timeout.due_ms <= loop_now_ms())
         return -ENOENT;
     int error = log_decision(hold, approve, actor);
     if (error < 0 && approve)

@@ -5,7 +5,7 @@
 
 #include "sandbox/sandbox.h"
 
-/* The wall clock may be set, or run on while the machine sleeps. */
+/* The wall clock may be set forward, and the ledger must know how far a `duration` had got. */
 enum {
     LOOK_AGAIN_MS = 10000
 };
@@ -72,6 +72,7 @@ static void on_due(struct timeout *timeout)
 void budget_follow(struct sandbox *sandbox)
 {
     uint64_t now_ms = ledger_now_ms(), wait_ms = UINT64_MAX;
+    ledger_write_time();
     for (struct position at = {0}; next_limits(sandbox->policy, &at);) {
         if (!at.limits->duration_ms)
             continue;
@@ -132,7 +133,7 @@ static void describe(json_t *object, const char *name, uint64_t limit, uint64_t 
 
 static void describe_rate(json_t *object, const char *name, struct rate rate, struct window window)
 {
-    bool current = ledger_now_ms() < window.start_ms + rate.period_ms;
+    bool current = ledger_steady_ms() < window.start_ms + rate.period_ms;
     describe(object, name, rate.count, current ? window.count : 0);
     json_object_set_new(json_object_get(object, name), "period_ms",
                         json_integer((json_int_t)rate.period_ms));

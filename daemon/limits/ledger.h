@@ -2,7 +2,14 @@
  * What has been spent, kept in a file so that it outlives the worker. A process has one ledger.
  *
  * The file is a header and then entries of one size, each rewritten in place. Whoever spends writes
- * first, so that a crash can lose allowance but never gain it. Times are of the wall clock.
+ * first, so that a crash can lose allowance but never gain it.
+ *
+ * The header holds two clocks. Both start from the wall clock, and neither ever goes back:
+ *
+ *     steady   for rates. It counts only time that is known to have passed, which is that of the
+ *              kernel's boot clock, so that setting the wall clock refills nothing.
+ *     now      for durations. It also follows the wall clock forward, which alone tells how long the
+ *              machine was off, or paused by a hypervisor.
  */
 #pragma once
 
@@ -45,8 +52,8 @@ struct account {
     struct limits limits; /* as of the last time that it was asked for */
 };
 
-/* Takes `fd`. -EPROTO means that the file is not a ledger of this version. */
-int ledger_open(int fd);
+/* Takes `fd`. `boot_id` is the kernel's, or empty. -EPROTO means that the file is not a ledger. */
+int ledger_open(int fd, const char *boot_id);
 
 /* Writes the exact figures. */
 void ledger_close(void);
@@ -60,4 +67,8 @@ int ledger_write(const struct account *account);
 struct account *ledger_next(const char *sandbox, const struct account *account);
 void ledger_remove(struct account *account);
 
+uint64_t ledger_steady_ms(void);
 uint64_t ledger_now_ms(void);
+
+/* Stores the present time, from which the clocks go on after a reboot. */
+void ledger_write_time(void);

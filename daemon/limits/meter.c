@@ -61,7 +61,7 @@ bool meter_applies(const struct payer *payer)
 
 /* An account that is NULL has no limits. */
 static bool find_accounts(struct account *accounts[SCOPE_COUNT], const struct payer *payer,
-                          uint64_t now_ms, struct excess *excess)
+                          struct excess *excess)
 {
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
         const struct limits *limits = limits_of(payer, scope);
@@ -69,7 +69,7 @@ static bool find_accounts(struct account *accounts[SCOPE_COUNT], const struct pa
         accounts[scope] = limits ? budget_account(payer->sandbox, rule, limits) : NULL;
         if (limits && !accounts[scope])
             return exceed(excess, scope, UNRECORDED, 0);
-        if (limits && account_expired(accounts[scope], now_ms))
+        if (limits && account_expired(accounts[scope], ledger_now_ms()))
             return exceed(excess, scope, DURATION, 0);
     }
     return true;
@@ -209,9 +209,9 @@ bool meter_admit(struct meter *meter, const struct payer *payer, struct demand d
     meter_release(meter);
     if (!meter_applies(payer))
         return true;
-    uint64_t now_ms = ledger_now_ms();
+    uint64_t now_ms = ledger_steady_ms();
     struct account *accounts[SCOPE_COUNT];
-    if (!find_accounts(accounts, payer, now_ms, excess))
+    if (!find_accounts(accounts, payer, excess))
         return false;
     /* What one limit refuses is not counted against the other. */
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
@@ -235,7 +235,7 @@ bool meter_renew(struct meter *meter, const struct payer *payer, struct excess *
 {
     meter_release(meter);
     struct account *accounts[SCOPE_COUNT];
-    return find_accounts(accounts, payer, ledger_now_ms(), excess) &&
+    return find_accounts(accounts, payer, excess) &&
            take_places(meter, payer, accounts, excess);
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/macros.h"
@@ -29,7 +30,6 @@ struct lane {
 };
 
 static struct {
-    uv_loop_t *uv;
     int epoll;
     uv_poll_t poll;
     uv_check_t turn_end;
@@ -42,9 +42,14 @@ static struct {
     struct lane lanes[LANE_COUNT];
 } loop;
 
+static void on_timer(uv_timer_t *timer);
+
 static void on_events(uv_poll_t *poll, int status, int ready)
 {
     (void)poll, (void)status, (void)ready;
+    /* libuv's timers stand still in a suspend. What fell due meanwhile comes before any traffic. */
+    if (loop.timer_due_ms <= loop_now_ms())
+        on_timer(&loop.timer);
     struct epoll_event events[EVENTS_PER_TURN];
     int count = epoll_wait(loop.epoll, events, EVENTS_PER_TURN, 0);
     for (int i = 0; i < count; i++) {
@@ -82,7 +87,6 @@ static void on_turn_end(uv_check_t *check)
 
 int loop_open(uv_loop_t *uv)
 {
-    loop.uv = uv;
     loop.timer_due_ms = UINT64_MAX;
     list_init(&loop.tasks);
     for (size_t i = 0; i < LANE_COUNT; i++)
@@ -122,7 +126,9 @@ void loop_close(void)
 
 uint64_t loop_now_ms(void)
 {
-    return uv_now(loop.uv);
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
 static int register_descriptor(int fd)
@@ -208,27 +214,26 @@ static struct timeout *earliest_timeout(void)
     return earliest;
 }
 
-static void on_timer(uv_timer_t *timer);
-
-static void wake_by(uint64_t due_ms)
+static void wake_by(uint64_t due_ms, uint64_t now_ms)
 {
     if (due_ms >= loop.timer_due_ms)
         return;
     loop.timer_due_ms = due_ms;
-    uv_timer_start(&loop.timer, on_timer, due_ms - loop_now_ms(), 0);
+    uv_timer_start(&loop.timer, on_timer, due_ms - now_ms, 0);
 }
 
 static void on_timer(uv_timer_t *timer)
 {
     (void)timer;
+    uint64_t now_ms = loop_now_ms();
     struct timeout *timeout;
-    while ((timeout = earliest_timeout()) && timeout->due_ms <= loop_now_ms()) {
+    while ((timeout = earliest_timeout()) && timeout->due_ms <= now_ms) {
         timeout_stop(timeout);
         timeout->on_due(timeout);
     }
     loop.timer_due_ms = UINT64_MAX;
     if (timeout)
-        wake_by(timeout->due_ms);
+        wake_by(timeout->due_ms, now_ms);
 }
 
 static struct lane *lane_for(uint64_t delay_ms)
@@ -251,15 +256,16 @@ void timeout_start(struct timeout *timeout, uint64_t delay_ms,
 {
     timeout_stop(timeout);
     timeout->on_due = on_due;
+    uint64_t now_ms = loop_now_ms();
     /* At least a millisecond, so that a callback which restarts itself cannot hold the loop. */
-    timeout->due_ms = loop_now_ms() + (delay_ms ? delay_ms : 1);
+    timeout->due_ms = now_ms + (delay_ms ? delay_ms : 1);
 
     struct list *head = &lane_for(delay_ms)->timeouts;
     struct list *successor = head;
     while (successor->prev != head && timeout_of(successor->prev)->due_ms > timeout->due_ms)
         successor = successor->prev;
     list_append(successor, &timeout->link);
-    wake_by(timeout->due_ms);
+    wake_by(timeout->due_ms, now_ms);
 }
 
 void timeout_stop(struct timeout *timeout)

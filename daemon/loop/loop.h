@@ -20,7 +20,7 @@ int loop_open(uv_loop_t *uv);
 /* Closes the libuv handles; the caller runs `uv` once more to finish that. */
 void loop_close(void);
 
-/* Milliseconds on a monotonic clock, as of this turn of the loop. */
+/* Milliseconds on a clock that cannot be set, and that runs on while the machine is suspended. */
 uint64_t loop_now_ms(void);
 
 /*

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "loop/file.h"
 #include "loop/say.h"
 #include "supervisor/state.h"
 
@@ -82,11 +83,20 @@ static int send_sandbox(struct supervisor *supervisor, const struct supervised *
     return error ? error : send_relay(&supervisor->keeper, sandbox);
 }
 
+static int send_ledger_file(struct keeper *keeper, int fd)
+{
+    struct buf boot_id = {0};
+    (void)file_read("/proc/sys/kernel/random/boot_id", KIB, &boot_id);
+    json_t *body = json_pack("{ss ss}", "op", "ledger", "boot_id", buf_text(&boot_id));
+    buf_free(&boot_id);
+    return keeper_exchange(keeper, (struct message){.body = body, .fds = {fd}, .fd_count = 1}, NULL);
+}
+
 static int send_ledger(struct supervisor *supervisor)
 {
     const struct state_dir *dir = &supervisor->state_dir;
     int fd = openat(dir->fd, STATE_LEDGER_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    int error = fd < 0 ? -errno : send_descriptor(&supervisor->keeper, "ledger", fd);
+    int error = fd < 0 ? -errno : send_ledger_file(&supervisor->keeper, fd);
     if (fd >= 0)
         close(fd);
     if (error && error != -EPIPE)

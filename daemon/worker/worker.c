@@ -155,7 +155,7 @@ static int open_ledger(struct message *request, struct message *reply)
 {
     (void)reply;
     int fd = take_descriptor(request);
-    return fd < 0 ? -EBADF : ledger_open(fd);
+    return fd < 0 ? -EBADF : ledger_open(fd, message_text(request, "boot_id"));
 }
 
 /* For a report that may be too large for a body. Takes `report`. */

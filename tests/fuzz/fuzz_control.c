@@ -108,7 +108,7 @@ static void check_ledger(struct reader input)
 {
     static const struct ledger_key spender = {"agent", "rule"}, other = {"other", ""};
     int fd = memory_file(input.data, input.size);
-    int error = ledger_open(dup(fd));
+    int error = ledger_open(dup(fd), "boot");
     assert(error == 0 || error == -EPROTO);
     if (error == 0) {
         const struct account *before = ledger_find(&other);
@@ -119,7 +119,7 @@ static void check_ledger(struct reader input)
         uint64_t uploaded = ++account->uploaded;
         ledger_close();
 
-        error = ledger_open(dup(fd));
+        error = ledger_open(dup(fd), "next boot");
         account = ledger_find(&spender);
         assert(error == 0 && account && account->uploaded == uploaded);
         const struct account *after = ledger_find(&other);

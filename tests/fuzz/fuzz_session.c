@@ -191,7 +191,7 @@ static void begin(void)
     script = (struct script){0};
     sandbox = (struct sandbox){
         .name = "agent", .policy = policies[0], .own = &own, .approval_ms = APPROVAL_MS};
-    int error = ledger_open(memory_file("", 0));
+    int error = ledger_open(memory_file("", 0), "");
     error = error ? error : budget_open(&sandbox, 0, on_expiry);
     assert(error == 0);
     const struct endpoint destination = {{AF_INET, {203, 0, 113, SITE_OPEN}}, 80};

@@ -1,0 +1,42 @@
+/*
+ * Preloaded into postern. SHIFTED_CLOCK names a file of two 64-bit numbers, which a test may change
+ * at any time: the seconds to add to the wall clock, and to the boot clock. The monotonic clock is
+ * left alone, as a suspend leaves it.
+ */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+static const volatile int64_t *shifts;
+static int (*real)(clockid_t clock, struct timespec *now);
+
+static void set_up(void)
+{
+    *(void **)&real = dlsym(RTLD_NEXT, "clock_gettime");
+    const char *path = getenv("SHIFTED_CLOCK");
+    int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    shifts = mmap(NULL, 2 * sizeof *shifts, PROT_READ, MAP_SHARED, fd, 0);
+    if (shifts == MAP_FAILED)
+        abort();
+    close(fd);
+}
+
+/* Before postern forks its worker, which can open no file. */
+__attribute__((constructor)) static void on_load(void)
+{
+    if (!real)
+        set_up();
+}
+
+int clock_gettime(clockid_t clock, struct timespec *now)
+{
+    on_load();
+    int result = real(clock, now);
+    if (clock == CLOCK_REALTIME || clock == CLOCK_BOOTTIME)
+        now->tv_sec += shifts[clock == CLOCK_BOOTTIME];
+    return result;
+}
