@@ -3,13 +3,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ifaddrs.h>
+#include <limits.h>
 #include <linux/rtnetlink.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "loop/file.h"
 #include "loop/say.h"
+#include "nft/nft.h"
+#include "supervisor/user.h"
 #include "wire/resolv_conf.h"
 
 #define RESOLV_CONF "/etc/resolv.conf"
@@ -51,14 +55,17 @@ static int read_addresses(struct host *host)
     return replace(&host->addresses, &fresh);
 }
 
-static size_t read_servers(const char *path, struct endpoint servers[MAX_UPSTREAMS])
+/* Returns an array of struct endpoint. */
+static struct buf read_servers(const char *path)
 {
-    struct buf text = {0};
+    struct buf text = {0}, list = {0};
+    struct endpoint servers[MAX_UPSTREAMS];
     size_t count = 0;
-    if (file_read(path, RESOLV_CONF_MAX_BYTES, &text) == 0)
+    if (file_read_regular(path, RESOLV_CONF_MAX_BYTES, &text) == 0)
         count = resolv_conf_parse(buf_text(&text), buf_size(&text), servers, MAX_UPSTREAMS);
+    buf_append(&list, servers, count * sizeof *servers);
     buf_free(&text);
-    return count;
+    return list;
 }
 
 static bool is_resolved_stub(const struct addr *server)
@@ -68,17 +75,20 @@ static bool is_resolved_stub(const struct addr *server)
 }
 
 /* The stub's own questions would be redirected back into postern, so its servers are asked. */
+static struct buf system_servers(void)
+{
+    struct buf listed = read_servers(RESOLV_CONF), behind = {0};
+    if (buf_size(&listed) &&
+        is_resolved_stub(&((const struct endpoint *)(void *)listed.memory)->addr))
+        behind = read_servers(RESOLVED_UPSTREAMS);
+    bool has_behind = buf_size(&behind) > 0;
+    buf_free(has_behind ? &listed : &behind);
+    return has_behind ? behind : listed;
+}
+
 static int read_upstreams(struct host *host)
 {
-    struct endpoint listed[MAX_UPSTREAMS], behind[MAX_UPSTREAMS];
-    size_t count = read_servers(RESOLV_CONF, listed), behind_count = 0;
-    if (count && is_resolved_stub(&listed[0].addr))
-        behind_count = read_servers(RESOLVED_UPSTREAMS, behind);
-    struct buf fresh = {0};
-    if (behind_count)
-        buf_append(&fresh, behind, behind_count * sizeof *behind);
-    else
-        buf_append(&fresh, listed, count * sizeof *listed);
+    struct buf fresh = system_servers();
     return replace(&host->upstreams, &fresh);
 }
 
@@ -113,25 +123,13 @@ static int subscribe(struct host *host)
     return bind(fd, (const struct sockaddr *)&groups, sizeof groups) < 0 ? -errno : 0;
 }
 
-/*
- * Whoever writes the file chooses what allowed names resolve to. A runtime mounts the same one into
- * every container of a network namespace, and a run's command has this user's rights.
- */
-static bool workload_may_choose_upstreams(const struct supervisor_config *config)
-{
-    if (!config->daemon)
-        return geteuid() == 0 || access(RESOLV_CONF, W_OK) == 0;
-    struct statx status;
-    return config->all && statx(AT_FDCWD, RESOLV_CONF, 0, 0, &status) == 0 &&
-           (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
-}
-
 int host_open(struct host *host, const struct supervisor_config *config)
 {
     if (config->resolver_count && fix_upstreams(host, config))
         return -EINVAL;
     int result = host->upstreams_fixed ? 0 : read_upstreams(host);
-    host->upstreams_fixed |= workload_may_choose_upstreams(config);
+    /* A run's command has this user's rights, wherever it is let write. */
+    host->upstreams_fixed |= !config->daemon && (geteuid() == 0 || access(RESOLV_CONF, W_OK) == 0);
     /* Subscribing before reading leaves no change unseen. */
     if (result >= 0)
         result = subscribe(host);
@@ -141,6 +139,80 @@ int host_open(struct host *host, const struct supervisor_config *config)
         return 0;
     say("cannot read this machine's addresses and DNS servers: %s", strerror(-result));
     return result;
+}
+
+static bool is_matched(const struct supervisor_config *config, uid_t uid)
+{
+    for (size_t i = 0; i < config->users.count; i++) {
+        struct buf ranges = {0};
+        bool found = user_list_uids(&ranges, "--match-user", config->users.items[i]) != 0;
+        const struct uid_range *range = (const void *)ranges.memory;
+        for (size_t left = buf_size(&ranges) / sizeof *range; left > 0; left--, range++)
+            found |= range->first <= uid && uid <= range->last;
+        buf_free(&ranges);
+        if (found)
+            return true;
+    }
+    return false;
+}
+
+/* A runtime mounts the same file into every container of a network namespace, writable by root. */
+static bool workload_may_write(const struct supervisor_config *config)
+{
+    struct statx file;
+    if (statx(AT_FDCWD, RESOLV_CONF, 0, STATX_MODE | STATX_UID, &file) < 0)
+        return false;
+    if (file.stx_mode & (S_IWGRP | S_IWOTH))
+        return true;
+    bool shared = file.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+    if (!config->daemon)
+        return file.stx_uid == geteuid() && (shared || file.stx_uid != 0);
+    return (shared && (config->all || config->cgroups.count || is_matched(config, 0))) ||
+           is_matched(config, file.stx_uid);
+}
+
+static int keep_servers(const char *path)
+{
+    struct buf servers = system_servers(), text = {0};
+    buf_append_text(&text,
+                    "# postern's DNS servers, since a workload could change " RESOLV_CONF ".\n");
+    const struct endpoint *items = (const void *)buf_data(&servers);
+    for (size_t i = 0; i < buf_size(&servers) / sizeof *items; i++) {
+        char address[ADDR_TEXT_SIZE];
+        buf_printf(&text, "nameserver %s\n", addr_format(&items[i].addr, address));
+    }
+    int error = servers.failed ? -ENOMEM : file_replace(path, &text, 0600);
+    buf_free(&servers);
+    buf_free(&text);
+    return error;
+}
+
+/* The copy is made under --resolver too, since a later start may be without that option. */
+int host_keep_upstreams(struct host *host, const struct supervisor_config *config,
+                        const struct state_dir *dir)
+{
+    bool only_guests =
+        config->daemon && !config->all && !config->users.count && !config->cgroups.count;
+    if (dir->temporary || only_guests)
+        return 0;
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/resolv.conf", dir->path);
+    bool kept = access(path, F_OK) == 0;
+    if (!kept && !workload_may_write(config))
+        return 0;
+    host->upstreams_fixed = true;
+    int error = kept ? 0 : keep_servers(path);
+    if (error)
+        say("cannot keep the DNS servers in %s: %s", path, strerror(-error));
+    if (error || config->resolver_count)
+        return error;
+    struct buf servers = read_servers(path);
+    int changed = replace(&host->upstreams, &servers);
+    if (changed > 0)
+        say("warning: a workload could have changed " RESOLV_CONF ", so the servers in %s are used "
+            "instead; edit or remove that file, or give --resolver",
+            path);
+    return changed < 0 ? changed : 0;
 }
 
 static void refresh_addresses(struct host *host)

@@ -4,6 +4,7 @@
 #include <uv.h>
 
 #include "base/buf.h"
+#include "control/state_dir.h"
 #include "supervisor/supervisor.h"
 
 struct host {
@@ -21,6 +22,14 @@ struct host {
 
 /* `host` starts zeroed. Says why it failed; -EINVAL is a bad --resolver. Close it either way. */
 int host_open(struct host *host, const struct supervisor_config *config);
+
+/*
+ * Whoever writes resolv.conf chooses what allowed names resolve to. If a workload could, the
+ * servers of the first start are kept in the state directory, and used from then on. Says why it
+ * failed.
+ */
+int host_keep_upstreams(struct host *host, const struct supervisor_config *config,
+                        const struct state_dir *dir);
 
 /* From now on the callbacks report each change. */
 int host_follow(struct host *host, uv_loop_t *loop);

@@ -90,6 +90,8 @@ int supervisor_open_files(struct supervisor *supervisor)
         error = state_dir_open_temporary(dir);
     if (!error)
         error = log_file_open(&supervisor->log, config, dir->fd);
+    if (!error)
+        error = host_keep_upstreams(&supervisor->host, config, dir);
     if (!error && config->daemon)
         error = authority_keep(&supervisor->secrets.authority, dir);
     /* Without a usable /tmp, as in a read-only container, there is no run to hide from. */
