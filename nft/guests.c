@@ -136,30 +136,45 @@ void guests_write_bridge(struct batch *b, const struct nft_ruleset *ruleset)
         RULE(b, iifname(b, ruleset->patterns[i]), then_drop(b));
 }
 
-void guests_write_shut(struct batch *b, const char *const *names, size_t count)
+/* A rule, unlike a chain's policy, is in force before the chain that it replaces is unhooked. */
+static void drop_at(struct batch *b, const char *device, uint32_t hook, size_t index)
+{
+    char chain[CHAIN_NAME_SIZE];
+    (void)snprintf(chain, sizeof(chain), "%s_%zu", hook == NF_NETDEV_INGRESS ? "in" : "out", index);
+    batch_hook(b, chain, (struct hook){"filter", hook, 0, NF_ACCEPT, device});
+    RULE(b, then_drop(b));
+}
+
+/*
+ * Only by name. The newest kernels can hook a pattern, which would close a link from its first
+ * moment, but an older nft(8) then hangs when it lists the ruleset.
+ */
+void guests_write_shut(struct batch *b, const struct nft_link *links, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        char chain[CHAIN_NAME_SIZE];
-        (void)snprintf(chain, sizeof(chain), "shut_%zu", i);
-        batch_hook(b, chain, (struct hook){"filter", NF_NETDEV_INGRESS, 0, NF_DROP, names[i]});
+        drop_at(b, links[i].name, NF_NETDEV_INGRESS, i);
+        if (links[i].direct)
+            drop_at(b, links[i].name, NF_NETDEV_EGRESS, i);
     }
 }
 
 void guests_add(struct batch *b, const struct nft_sandbox *guest, uint32_t denials_per_s)
 {
     write_report(b, guest, denials_per_s);
-    write_allow(b, guest);
-    batch_chain(b, chain_of(guest, "udp").text);
-    pass_udp(b, guest);
+    write_udp(b, guest);
 
     batch_chain(b, chain_of(guest, "divert").text);
     divert_dns(b, guest);
     divert_tcp(b, guest);
+    divert_udp(b, guest);
 
     batch_chain(b, chain_of(guest, "filter").text);
     RULE(b, l4proto(b, IPPROTO_TCP), dport(b, guest->tcp_port), then_jump(b, "guest_served"));
     RULE(b, l4proto(b, IPPROTO_UDP), dport(b, guest->dns_port), then_jump(b, "guest_served"));
-    RULE(b, l4proto(b, IPPROTO_UDP), then_jump(b, chain_of(guest, "udp").text));
+    number_relayed(b, guest);
+    if (guest->relay_port)
+        RULE(b, l4proto(b, IPPROTO_UDP), dport(b, guest->relay_port), then_jump(b, "guest_served"));
+    filter_udp(b, guest);
     RULE(b, then_jump(b, chain_of(guest, "report").text));
     RULE(b, then_goto(b, "guest_refuse"));
 

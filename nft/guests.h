@@ -14,9 +14,9 @@ void guests_write_rules(struct batch *b, const struct nft_ruleset *ruleset);
 void guests_input(struct batch *b, const struct nft_ruleset *ruleset);
 void guests_forward(struct batch *b, const struct nft_ruleset *ruleset);
 
-/* The whole of the guard's table in the bridge family, and of the table in the netdev family. */
+/* The whole of the guard's table in the bridge family, and of a table in the netdev family. */
 void guests_write_bridge(struct batch *b, const struct nft_ruleset *ruleset);
-void guests_write_shut(struct batch *b, const char *const *names, size_t count);
+void guests_write_shut(struct batch *b, const struct nft_link *links, size_t count);
 
 /* One guest's chains and map entries. Adding one that is there replaces its rules. */
 void guests_add(struct batch *b, const struct nft_sandbox *guest, uint32_t denials_per_s);

@@ -24,12 +24,11 @@ struct nft {
     struct old_flows old;
     uint32_t denials_per_s;
     bool guarded; /* the guard has been in place during this handle's life */
-    bool applied,
-        shutting; /* the rules table, and the one in the netdev family, are this handle's */
+    bool applied; /* the rules table is this handle's */
 };
 
 struct tables {
-    struct table_state rules, guard, bridge;
+    struct table_state rules, guard, bridge, shut, shut_guard;
 };
 
 static const char *cause_of(int result)
@@ -69,6 +68,10 @@ static int get_tables(struct nft *nft, struct tables *tables)
         result = channel_get_table(nft->channel, NFPROTO_INET, GUARD_TABLE, &tables->guard);
     if (result == 0)
         result = channel_get_table(nft->channel, NFPROTO_BRIDGE, GUARD_TABLE, &tables->bridge);
+    if (result == 0)
+        result = channel_get_table(nft->channel, NFPROTO_NETDEV, RULES_TABLE, &tables->shut);
+    if (result == 0)
+        result = channel_get_table(nft->channel, NFPROTO_NETDEV, GUARD_TABLE, &tables->shut_guard);
     return result;
 }
 
@@ -228,22 +231,35 @@ int nft_drop_guest(struct nft *nft, const struct nft_sandbox *guest, struct buf 
     return explain(commit(nft, &batch), "remove a guest's rules", error);
 }
 
-int nft_shut(struct nft *nft, const char *const *names, size_t count, struct buf *error)
+/* Leaves the batch in the netdev family. */
+static void delete_netdev_tables(struct batch *batch, const struct tables *tables)
 {
-    if (!count && !nft->shutting)
-        return 0;
+    batch->family = NFPROTO_NETDEV;
+    batch->table = RULES_TABLE;
+    if (tables->shut.present)
+        batch_delete_table(batch);
+    batch->table = GUARD_TABLE;
+    if (tables->shut_guard.present)
+        batch_delete_table(batch);
+}
+
+/* In two tables, like the other rules: one that outlives the daemon, and one that no flush takes.
+ */
+int nft_shut(struct nft *nft, const struct nft_link *links, size_t count, struct buf *error)
+{
+    struct tables tables;
+    int result = get_tables_to_change(nft, &tables);
+    if (result < 0 || (!count && !tables.shut.present && !tables.shut_guard.present))
+        return explain(result, "close an interface", error);
     struct batch batch;
-    batch_begin(&batch, RULES_TABLE);
-    batch.family = NFPROTO_NETDEV;
-    delete_table(&batch, &(struct table_state){.present = nft->shutting});
-    if (count) {
-        batch_table(&batch, NFT_TABLE_F_OWNER);
-        guests_write_shut(&batch, names, count);
+    batch_begin(&batch, GUARD_TABLE);
+    delete_netdev_tables(&batch, &tables);
+    for (int owned = 0; count && owned <= 1; owned++) {
+        batch.table = owned ? RULES_TABLE : GUARD_TABLE;
+        batch_table(&batch, owned ? NFT_TABLE_F_OWNER : 0);
+        guests_write_shut(&batch, links, count);
     }
-    int result = commit(nft, &batch);
-    if (result == 0)
-        nft->shutting = count > 0;
-    return explain(result, "close an interface", error);
+    return explain(commit(nft, &batch), "close an interface", error);
 }
 
 int nft_remove(struct nft *nft, struct buf *error)
@@ -259,6 +275,7 @@ int nft_remove(struct nft *nft, struct buf *error)
         batch.family = NFPROTO_BRIDGE;
         if (tables.bridge.present)
             batch_delete_table(&batch);
+        delete_netdev_tables(&batch, &tables);
         result = commit(nft, &batch);
     }
     if (result == 0)

@@ -133,8 +133,13 @@ int nft_apply(struct nft *nft, const struct nft_ruleset *ruleset, struct buf *er
 int nft_put_guest(struct nft *nft, const struct nft_sandbox *guest, struct buf *error);
 int nft_drop_guest(struct nft *nft, const struct nft_sandbox *guest, struct buf *error);
 
-/* Drops all that arrives on just these interfaces, before a switch or a bond can take it. */
-int nft_shut(struct nft *nft, const char *const *names, size_t count, struct buf *error);
+struct nft_link {
+    const char *name;
+    bool direct; /* its guest sends on it, as on a macvtap; closing that needs Linux 5.16 */
+};
+
+/* Closes just these interfaces, before a switch or a bond can take a frame, until nft_remove(). */
+int nft_shut(struct nft *nft, const struct nft_link *links, size_t count, struct buf *error);
 
 /* Removes the tables, if they are there. Fails with -EBUSY while another daemon holds the rules.
  */

@@ -14,11 +14,17 @@ enum {
     TICKS_TO_GET_AN_ADDRESS = 3,
 };
 
-static const char ENSLAVED[] =
-    "closed: it is enslaved to a bridge or the like, where it cannot be told from other ports; "
-    "give it an address and a route instead, or name the bridge with --interface";
+static const char *const FAULTS[] = {
+    [LINK_ENSLAVED] =
+        "closed: it is enslaved to a bridge or the like, where it cannot be told from other ports; "
+        "give it an address and a route instead, or name the bridge with --interface",
+    [LINK_DIRECT] = "closed: a macvtap, macvlan, ipvtap or ipvlan sends straight to the wire, "
+                    "where nothing can filter it; use a routed tap",
+    [LINK_PARENT] = "closed: a macvlan or the like is stacked on it, and would take its packets "
+                    "past the rules; remove that",
+};
 static const char BYPASSES[] =
-    "NOT FILTERED: a macvtap or ipvtap sends straight to the wire; use a routed tap";
+    "NOT FILTERED: its packets go round the rules, and it could not be closed; use a routed tap";
 static const char UNADDRESSED[] = "closed: the interface has no address for postern to answer at";
 
 static void record(struct supervisor *supervisor, const struct supervised *guest,
@@ -62,8 +68,10 @@ static int open_guest(struct supervisor *supervisor, struct supervised *guest, s
 
 static void serve(struct supervisor *supervisor, struct supervised *guest)
 {
-    if (guest->interface.bypasses || guest->interface.enslaved) {
-        set_problem(supervisor, guest, guest->interface.bypasses ? BYPASSES : ENSLAVED);
+    struct link *link = &guest->interface;
+    if (link->fault) {
+        link->bypasses = supervisor->guests.shut_stale;
+        set_problem(supervisor, guest, link->bypasses ? BYPASSES : FAULTS[link->fault]);
         return;
     }
     struct buf cause = {0};
@@ -95,20 +103,11 @@ static void dismiss(struct supervisor *supervisor, struct supervised *guest)
     supervised_free(guest);
 }
 
-static bool is_selected(const struct supervisor *supervisor, const struct link *link)
-{
-    struct text_list patterns = supervisor->config.interfaces;
-    for (size_t i = 0; i < patterns.count; i++)
-        if (link_matches(patterns.items[i], link->name))
-            return true;
-    return false;
-}
-
 /* Zeroes the index of the link that is this guest's, so that those left over are new. */
 static bool claim(struct link *links, size_t count, const struct link *own)
 {
     for (struct link *link = links; link < links + count; link++) {
-        if (link->index == own->index && link->enslaved == own->enslaved &&
+        if (link->index == own->index && link->fault == own->fault &&
             strcmp(link->name, own->name) == 0) {
             link->index = 0;
             return true;
@@ -117,23 +116,14 @@ static bool claim(struct link *links, size_t count, const struct link *own)
     return false;
 }
 
-static int shut_enslaved(struct supervisor *supervisor)
+static void shut(struct supervisor *supervisor)
 {
-    struct buf names = {0}, cause = {0};
-    list_each (node, &supervisor->sandboxes) {
-        const struct link *link = &CONTAINER_OF(node, struct supervised, link)->interface;
-        const char *name = link->name;
-        if (link->enslaved)
-            buf_append(&names, (const void *)&name, sizeof name);
-    }
-    int error = names.failed ? -ENOMEM
-                             : nft_shut(supervisor->rules.nft, (const char *const *)names.memory,
-                                        buf_size(&names) / sizeof(char *), &cause);
+    struct buf cause = {0};
+    int error = links_shut(supervisor->rules.nft, supervisor->config.interfaces, &cause);
     if (error && !supervisor->guests.shut_stale)
-        say("warning: %s", buf_text(&cause));
-    buf_free(&names);
+        say("warning: %s", buf_size(&cause) ? buf_text(&cause) : strerror(-error));
+    supervisor->guests.shut_stale = error != 0;
     buf_free(&cause);
-    return error;
 }
 
 static int reconcile(struct supervisor *supervisor, struct link *links, size_t count)
@@ -143,37 +133,31 @@ static int reconcile(struct supervisor *supervisor, struct link *links, size_t c
         struct supervised *guest = CONTAINER_OF(node, struct supervised, link);
         if (guest->selector != NFT_SELECT_INTERFACE || claim(links, count, &guest->interface))
             continue;
-        reshut |= guest->interface.enslaved;
+        reshut |= guest->interface.fault != LINK_ROUTED;
         dismiss(supervisor, guest);
     }
-    int error = 0;
+    for (const struct link *link = links; link < links + count; link++)
+        reshut |= link->index && link->fault;
+    if (reshut)
+        shut(supervisor);
     for (const struct link *link = links; link < links + count; link++) {
-        if (!link->index || !is_selected(supervisor, link))
+        if (!link->index)
             continue;
         struct supervised *guest = supervised_add(supervisor, link->name);
-        if (!guest) {
-            error = -ENOMEM;
-            break;
-        }
+        if (!guest)
+            return -ENOMEM;
         guest->selector = NFT_SELECT_INTERFACE;
         guest->interface = *link;
         kills_restore(supervisor, guest);
-        reshut |= link->enslaved;
         serve(supervisor, guest);
     }
-    if (reshut)
-        supervisor->guests.shut_stale = shut_enslaved(supervisor) != 0;
-    return error;
+    return 0;
 }
 
 void guests_refresh(struct supervisor *supervisor)
 {
     struct buf links = {0};
-    int error;
-    do {
-        buf_clear(&links);
-        error = links_read(&links);
-    } while (error == -EAGAIN);
+    int error = links_read(&links, supervisor->config.interfaces);
     if (!error)
         error = reconcile(supervisor, (void *)links.memory, buf_size(&links) / sizeof(struct link));
     if (error && !supervisor->guests.stale)
@@ -211,5 +195,6 @@ void guests_start(struct supervisor *supervisor)
 {
     uv_timer_init(&supervisor->loop, &supervisor->guests.tick);
     uv_timer_start(&supervisor->guests.tick, on_tick, TICK_MS, TICK_MS);
+    shut(supervisor); /* one that was closed at the start may have been mended since */
     guests_refresh(supervisor);
 }

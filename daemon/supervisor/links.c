@@ -17,6 +17,15 @@ static const struct rtattr *find(const struct rtattr *attribute, long left, unsi
     return NULL;
 }
 
+static bool is_direct(const struct rtattr *kind)
+{
+    static const char *const kinds[] = {"macvlan", "macvtap", "ipvlan", "ipvtap"};
+    for (size_t i = 0; kind && i < COUNT_OF(kinds); i++)
+        if (strcmp(RTA_DATA(kind), kinds[i]) == 0)
+            return true;
+    return false;
+}
+
 static void add_link(struct buf *links, const struct nlmsghdr *message)
 {
     const struct ifinfomsg *info = NLMSG_DATA(message);
@@ -26,12 +35,14 @@ static void add_link(struct buf *links, const struct nlmsghdr *message)
     const struct rtattr *more = find(first, size, IFLA_LINKINFO);
     const struct rtattr *kind =
         more ? find(RTA_DATA(more), (long)RTA_PAYLOAD(more), IFLA_INFO_KIND) : NULL;
-    struct link link = {
-        .index = (uint32_t)info->ifi_index,
-        .enslaved = find(first, size, IFLA_MASTER) != NULL,
-        .bypasses = kind && (strcmp(RTA_DATA(kind), "macvtap") == 0 ||
-                             strcmp(RTA_DATA(kind), "ipvtap") == 0),
-    };
+    const struct rtattr *parent = find(first, size, IFLA_LINK);
+    struct link link = {.index = (uint32_t)info->ifi_index};
+    if (is_direct(kind))
+        link.fault = LINK_DIRECT;
+    else if (find(first, size, IFLA_MASTER))
+        link.fault = LINK_ENSLAVED;
+    if (link.fault == LINK_DIRECT && parent && !find(first, size, IFLA_LINK_NETNSID))
+        memcpy(&link.parent, RTA_DATA(parent), sizeof link.parent);
     (void)snprintf(link.name, sizeof link.name, "%s", name ? (const char *)RTA_DATA(name) : "");
     buf_append(links, &link, sizeof link);
 }
@@ -56,8 +67,10 @@ static int read_dump(int fd, struct buf *links)
     }
 }
 
-int links_read(struct buf *links)
+/* -EAGAIN means that they changed meanwhile. */
+static int read_all(struct buf *links)
 {
+    buf_clear(links);
     int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
     if (fd < 0)
         return -errno;
@@ -67,6 +80,51 @@ int links_read(struct buf *links)
     } request = {.header = {sizeof request, RTM_GETLINK, NLM_F_REQUEST | NLM_F_DUMP, 0, 0}};
     int error = send(fd, &request, sizeof request, 0) < 0 ? -errno : read_dump(fd, links);
     close(fd);
+    return error;
+}
+
+static bool is_selected(const struct link *link, struct text_list patterns)
+{
+    for (size_t i = 0; i < patterns.count; i++)
+        if (link_matches(patterns.items[i], link->name))
+            return true;
+    return false;
+}
+
+int links_read(struct buf *links, struct text_list patterns)
+{
+    struct buf all = {0};
+    int error;
+    while ((error = read_all(&all)) == -EAGAIN)
+        continue;
+    struct link *items = (void *)all.memory;
+    size_t count = buf_size(&all) / sizeof *items;
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = 0; items[i].parent && j < count; j++)
+            if (items[j].index == items[i].parent && !items[j].fault)
+                items[j].fault = LINK_PARENT;
+    for (size_t i = 0; i < count; i++)
+        if (is_selected(&items[i], patterns))
+            buf_append(links, &items[i], sizeof *items);
+    buf_free(&all);
+    return links->failed ? -ENOMEM : error;
+}
+
+int links_shut(struct nft *nft, struct text_list patterns, struct buf *cause)
+{
+    struct buf links = {0}, shut = {0};
+    int error = patterns.count ? links_read(&links, patterns) : 0;
+    const struct link *items = (const void *)links.memory;
+    for (size_t i = 0; i < buf_size(&links) / sizeof *items; i++)
+        if (items[i].fault)
+            buf_append(&shut, &(struct nft_link){items[i].name, items[i].fault == LINK_DIRECT},
+                       sizeof(struct nft_link));
+    if (!error)
+        error = shut.failed ? -ENOMEM
+                            : nft_shut(nft, (const void *)shut.memory,
+                                       buf_size(&shut) / sizeof(struct nft_link), cause);
+    buf_free(&shut);
+    buf_free(&links);
     return error;
 }
 

@@ -6,16 +6,29 @@
 #include <stdint.h>
 
 #include "base/buf.h"
+#include "nft/nft.h"
+#include "supervisor/supervisor.h"
 
-struct link {
-    uint32_t index;
-    char name[IF_NAMESIZE];
-    bool enslaved; /* to a bridge, a bond, a switch or a VRF */
-    bool bypasses; /* its guest's packets go straight to the wire, as a macvtap's do */
+/* How a guest's packets would go round the rules. */
+enum link_fault {
+    LINK_ROUTED,   /* they would not */
+    LINK_ENSLAVED, /* to a bridge, a bond, a switch or a VRF */
+    LINK_DIRECT,   /* straight to the wire, as a macvtap's do */
+    LINK_PARENT,   /* of a direct one, at which they can arrive under that one's name */
 };
 
-/* Appends an array of struct link. -EAGAIN means that they changed meanwhile. */
-int links_read(struct buf *links);
+struct link {
+    uint32_t index, parent;
+    char name[IF_NAMESIZE];
+    enum link_fault fault;
+    bool bypasses; /* set by guests.c: it has a fault, and could not be closed */
+};
+
+/* Fills `links` with an array of struct link: those that fit one of the patterns. */
+int links_read(struct buf *links, struct text_list patterns);
+
+/* Closes each of those that has a fault, and no other. */
+int links_shut(struct nft *nft, struct text_list patterns, struct buf *cause);
 
 /* Whether it has an IPv4 address, or an IPv6 address that is not link-local. */
 bool link_has_address(const char *name);

@@ -77,13 +77,20 @@ static int install(struct supervisor *supervisor, install_function *how, struct 
 int rules_guard(struct supervisor *supervisor, struct buf *cause)
 {
     int error = nft_open(&supervisor->rules.nft, cause);
-    return error ? error : install(supervisor, nft_guard, cause);
+    if (!error)
+        error = install(supervisor, nft_guard, cause);
+    /* A daemon tries that again, and meanwhile serves the other guests. */
+    struct buf warning = {0};
+    if (!error)
+        report(links_shut(supervisor->rules.nft, supervisor->config.interfaces, &warning),
+               &warning);
+    return error;
 }
 
 int rules_put_guest(struct supervisor *supervisor, struct supervised *guest, struct buf *cause)
 {
     struct nft_sandbox rules;
-    int error = describe(supervisor, guest, &rules);
+    int error = describe(supervisor, guest, &rules, cause);
     if (!error)
         error = nft_put_guest(supervisor->rules.nft, &rules, cause);
     if (!error)
@@ -168,7 +175,10 @@ static void on_retry(uv_timer_t *timer);
 static bool repair(struct supervisor *supervisor)
 {
     struct buf cause = {0};
-    if (report(install(supervisor, nft_repair, &cause), &cause) == 0)
+    int error = install(supervisor, nft_repair, &cause);
+    if (!error)
+        error = links_shut(supervisor->rules.nft, supervisor->config.interfaces, &cause);
+    if (report(error, &cause) == 0)
         return true;
     uv_timer_start(&supervisor->rules.retry, on_retry, REPAIR_RETRY_MS, 0);
     return false;

@@ -305,14 +305,6 @@ def test_guests_work_beside_dockers_rules_routed_or_behind_a_bridge(box, through
     assert not box.witness.packets(EVIL4)
 
 
-def test_a_macvtap_is_reported_as_unfiltered(box):
-    daemon = box.daemon(*TAPS)
-    box.ip("link add link eth0 name tap1 type macvtap")
-    daemon.audit.wait(event="policy", action="problem")
-    status = box.postern("status", "--state-dir", daemon.state_dir)
-    assert (status.returncode, "NOT FILTERED" in status.stdout) == (1, True)
-
-
 def get(guest: Namespace, host):
     with guest.connect(WEB4, 80) as client:
         client.sendall(f"GET / HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
