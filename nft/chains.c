@@ -6,7 +6,8 @@
 #include "wire/packet.h"
 
 enum {
-    MLD2_LISTENER_REPORT = 143
+    MLD2_LISTENER_REPORT = 143,
+    ANNOUNCEMENTS_PER_S = 100,
 };
 
 const struct cidr LOOPBACKS[2] = {
@@ -44,10 +45,10 @@ void in_range(struct batch *b, uint8_t protocol, const struct address_range *ran
     dports(b, range->first_port, range->last_port);
 }
 
-static void report(struct batch *b, const struct nft_sandbox *sandbox, bool allowed)
+static void report(struct batch *b, const struct nft_sandbox *sandbox, enum packet_verdict verdict)
 {
     char prefix[PACKET_PREFIX_SIZE];
-    packet_prefix(prefix, sandbox->id, allowed);
+    packet_prefix(prefix, sandbox->id, verdict);
     nflog(b, LOG_GROUP, prefix);
 }
 
@@ -145,14 +146,59 @@ void write_doubt(struct batch *b)
 void write_report(struct batch *b, const struct nft_sandbox *sandbox, uint32_t per_s)
 {
     batch_chain(b, chain_of(sandbox, "report").text);
-    RULE(b, limit_rate(b, per_s), report(b, sandbox, false));
+    RULE(b, limit_rate(b, per_s), report(b, sandbox, PACKET_DENIED));
 }
 
-void write_allow(struct batch *b, const struct nft_sandbox *sandbox)
+/* Other firewalls have yet to see the packet, and must not take the number for their marks. */
+static void announce(struct batch *b, const struct nft_sandbox *sandbox)
 {
+    mark_set_flow(b, PASS_MARK);
+    report(b, sandbox, PACKET_RELAYED);
+    mark_clear(b, UINT32_MAX);
+}
+
+static void is_relayed(struct batch *b, const struct nft_sandbox *sandbox)
+{
+    l4proto(b, IPPROTO_UDP);
+    ct_dnat(b);
+    ct_original(b);
+    ct_reply_sport(b, sandbox->relay_port);
+}
+
+void write_udp(struct batch *b, const struct nft_sandbox *sandbox)
+{
+    batch_chain(b, chain_of(sandbox, "announce").text);
+    if (sandbox->relay_port)
+        RULE(b, is_relayed(b, sandbox), limit_rate(b, ANNOUNCEMENTS_PER_S), announce(b, sandbox));
+
     batch_chain(b, chain_of(sandbox, "allow").text);
-    RULE(b, ct_unconfirmed(b), report(b, sandbox, true));
-    RULE(b, then_pass(b));
+    if (sandbox->relay_port) {
+        RULE(b, announce(b, sandbox));
+        RULE(b, l4proto(b, IPPROTO_UDP), then_redirect(b, sandbox->relay_port));
+    } else {
+        RULE(b, ct_unconfirmed(b), report(b, sandbox, PACKET_ALLOWED));
+        RULE(b, then_pass(b));
+    }
+    batch_chain(b, chain_of(sandbox, "udp").text);
+    pass_udp(b, sandbox);
+}
+
+void divert_udp(struct batch *b, const struct nft_sandbox *sandbox)
+{
+    if (sandbox->relay_port)
+        RULE(b, l4proto(b, IPPROTO_UDP), then_jump(b, chain_of(sandbox, "udp").text));
+}
+
+void filter_udp(struct batch *b, const struct nft_sandbox *sandbox)
+{
+    if (!sandbox->relay_port)
+        RULE(b, l4proto(b, IPPROTO_UDP), then_jump(b, chain_of(sandbox, "udp").text));
+}
+
+void number_relayed(struct batch *b, const struct nft_sandbox *sandbox)
+{
+    if (sandbox->relay_port)
+        RULE(b, is_relayed(b, sandbox), mark_set_flow(b, PASS_MARK));
 }
 
 void deny(struct batch *b, const struct nft_sandbox *sandbox)

@@ -23,6 +23,7 @@ enum {
 enum {
     PRIORITY_ARRIVING = -291, /* these two come before conntrack */
     PRIORITY_ZONE = -290,
+    PRIORITY_ANNOUNCE = -191,
     PRIORITY_DIVERT = -190, /* before Docker's and kube-proxy's NAT: the first to translate wins */
     PRIORITY_PREPARE = 290, /* from here on, addresses are the ones that the packet will go to */
     PRIORITY_RULES = 291,
@@ -66,8 +67,19 @@ void write_doubt(struct batch *b);  /* "doubt" sets MIDSTREAM_MARK, and returns 
 /* "report" logs a denial, at most `per_s` times a second, and returns. */
 void write_report(struct batch *b, const struct nft_sandbox *sandbox, uint32_t per_s);
 
-/* "allow" is where pass_udp() sends a packet. */
-void write_allow(struct batch *b, const struct nft_sandbox *sandbox);
+/*
+ * The daemon's UDP. "udp" passes what is allowed or, with a `relay_port`, redirects it, and is then
+ * only for a NAT hook. A redirect hides the destination, so that is reported first, with the flow's
+ * number in the mark. "announce" repeats the report now and then, for a worker that has lost it.
+ */
+void write_udp(struct batch *b, const struct nft_sandbox *sandbox);
+
+/* Rules for the open chain: the jump to "udp" from a NAT hook, and that from a filter hook. */
+void divert_udp(struct batch *b, const struct nft_sandbox *sandbox);
+void filter_udp(struct batch *b, const struct nft_sandbox *sandbox);
+
+/* Gives a redirected datagram the number by which the worker knows its flow. */
+void number_relayed(struct batch *b, const struct nft_sandbox *sandbox);
 
 /* Rules that end the open chain: log, and reject. */
 void deny(struct batch *b, const struct nft_sandbox *sandbox);

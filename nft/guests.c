@@ -2,7 +2,7 @@
  * A guest's packet meets, in this order:
  *
  *     both     arriving         a source that is not routed to this interface is dropped
- *     postern  guest_divert     TCP and DNS are redirected to the guest's listeners
+ *     postern  guest_divert     TCP, DNS and limited UDP are redirected to the guest's listeners
  *     both     input, forward   replies, DHCP and neighbour discovery are accepted; postern's table
  *                               passes the listeners and udp:// rules; the rest is rejected
  *
@@ -20,7 +20,7 @@ enum {
 };
 
 /* Each is a map, from the interface to the guest's chain of the same name. */
-static const char *const MAPS[] = {"divert", "filter", "report"};
+static const char *const MAPS[] = {"announce", "divert", "filter", "report"};
 
 static void from_guests(struct batch *b, const struct nft_ruleset *ruleset, const char *chain)
 {
@@ -110,6 +110,8 @@ void guests_write_rules(struct batch *b, const struct nft_ruleset *ruleset)
 
     filter_hook(b, "arriving", NF_INET_PRE_ROUTING, PRIORITY_ARRIVING, NF_ACCEPT);
     from_guests(b, ruleset, "guest_arriving");
+    filter_hook(b, "guest_announce", NF_INET_PRE_ROUTING, PRIORITY_ANNOUNCE, NF_ACCEPT);
+    RULE(b, l4proto(b, IPPROTO_UDP), iif_jump(b, "announce"));
     nat_hook(b, "guest_divert", NF_INET_PRE_ROUTING);
     RULE(b, iif_jump(b, "divert"));
 }
@@ -186,7 +188,7 @@ void guests_add(struct batch *b, const struct nft_sandbox *guest, uint32_t denia
 void guests_delete(struct batch *b, const struct nft_sandbox *guest)
 {
     /* Each goes before those that it jumps to. */
-    static const char *const chains[] = {"divert", "filter", "udp", "allow", "report"};
+    static const char *const chains[] = {"announce", "divert", "filter", "udp", "allow", "report"};
     for (size_t i = 0; i < COUNT_OF(MAPS); i++)
         batch_delete_element(b, MAPS[i], &guest->ifindex, sizeof(guest->ifindex));
     for (size_t i = 0; i < COUNT_OF(chains); i++)

@@ -252,6 +252,13 @@ void ct_zone(struct batch *b, uint16_t zone)
     COMPARE(b, NFT_CMP_EQ, uint16_t, zone);
 }
 
+void ct_reply_sport(struct batch *b, uint16_t port)
+{
+    EXPRESSION(b, "ct", U32(NFTNL_EXPR_CT_KEY, NFT_CT_PROTO_SRC), U32(NFTNL_EXPR_CT_DREG, REGISTER),
+               NUMBER(uint8_t, NFTNL_EXPR_CT_DIR, IP_CT_DIR_REPLY));
+    COMPARE(b, NFT_CMP_EQ, uint16_t, htons(port));
+}
+
 void limit_rate(struct batch *b, uint32_t per_s)
 {
     EXPRESSION(b, "limit", NUMBER(uint64_t, NFTNL_EXPR_LIMIT_RATE, per_s),

@@ -56,6 +56,7 @@ void ct_unconfirmed(struct batch *b);                        /* ct status ! conf
 void ct_mark_has(struct batch *b, uint32_t bit);             /* ct mark & BIT != 0 */
 void ct_mark_lacks(struct batch *b, uint32_t bit);           /* ct mark & BIT == 0 */
 void ct_zone(struct batch *b, uint16_t zone);                /* ct original zone ZONE */
+void ct_reply_sport(struct batch *b, uint16_t port);         /* ct reply proto-src PORT */
 void limit_rate(struct batch *b, uint32_t per_s);            /* limit rate N/second burst N */
 
 /* saddr . sport . daddr . dport @NAME4, or @NAME6 */
@@ -75,6 +76,7 @@ void interface_map(struct batch *b, const char *map);
 
 void mark_add(struct batch *b, uint32_t bit);      /* meta mark set meta mark | BIT */
 void mark_clear(struct batch *b, uint32_t bit);    /* meta mark set meta mark & ~BIT */
+void mark_set_flow(struct batch *b, uint32_t bit); /* meta mark set ct id | BIT */
 void ct_mark_add(struct batch *b, uint32_t bit);   /* ct mark set ct mark | BIT */
 void ct_mark_clear(struct batch *b, uint32_t bit); /* ct mark set ct mark & ~BIT */
 void ct_zone_set(struct batch *b, uint16_t zone);  /* ct original zone set ZONE */

@@ -2,7 +2,7 @@
  * An outgoing packet meets, in this order:
  *
  *     postern        zone      the worker's packets get a conntrack zone of their own
- *     postern        divert    TCP and DNS are redirected to the sandbox's listeners
+ *     postern        divert    TCP, DNS and limited UDP are redirected to the sandbox's listeners
  *     postern_guard  prepare   the mark is cleared; flows older than the rules are told apart
  *     postern        output    what may leave only while postern runs gets the mark; the rest is
  *                              exempt, or is logged and rejected
@@ -243,15 +243,14 @@ static void write_sandbox(struct batch *b, const struct nft_sandbox *sandbox, ui
 {
     bool everyone = sandbox->selector == NFT_SELECT_ALL;
     write_report(b, sandbox, per_s);
-    write_allow(b, sandbox);
-    batch_chain(b, chain_of(sandbox, "udp").text);
-    pass_udp(b, sandbox);
+    write_udp(b, sandbox);
 
     batch_chain(b, chain_of(sandbox, "divert").text);
     divert_dns(b, sandbox);
     if (everyone)
         RULE(b, oif_lo(b), then_accept(b));
     divert_tcp(b, sandbox);
+    divert_udp(b, sandbox);
 
     batch_chain(b, chain_of(sandbox, "filter").text);
     if (everyone) {
@@ -264,7 +263,10 @@ static void write_sandbox(struct batch *b, const struct nft_sandbox *sandbox, ui
         RULE(b, then_jump(b, "confined"));
         pass_listeners(b, sandbox);
     }
-    RULE(b, l4proto(b, IPPROTO_UDP), then_jump(b, chain_of(sandbox, "udp").text));
+    for (size_t i = 0; sandbox->relay_port && i < COUNT_OF(LISTENERS); i++)
+        RULE(b, daddr(b, &LISTENERS[i]), l4proto(b, IPPROTO_UDP), dport(b, sandbox->relay_port),
+             ct_dnat(b), then_pass(b));
+    filter_udp(b, sandbox);
     deny(b, sandbox);
 }
 
@@ -297,6 +299,25 @@ static void write_closing(struct batch *b)
         RULE(b, daddr(b, &LISTENERS[i]), l4proto(b, IPPROTO_TCP), ct_dnat(b), then_pass(b));
 }
 
+/* Hooks cost every packet, so these come only with the first sandbox whose UDP is relayed. */
+static void write_relays(struct batch *b, const struct nft_ruleset *ruleset)
+{
+    bool needed = false;
+    for (size_t i = 0; i < ruleset->sandbox_count; i++)
+        needed |= ruleset->sandboxes[i].relay_port != 0;
+    if (!needed)
+        return;
+    filter_hook(b, "announce", NF_INET_LOCAL_OUT, PRIORITY_ANNOUNCE, NF_ACCEPT);
+    for (size_t i = 0; i < ruleset->sandbox_count; i++)
+        RULE(b, l4proto(b, IPPROTO_UDP),
+             then_jump(b, chain_of(&ruleset->sandboxes[i], "announce").text));
+
+    filter_hook(b, "relayed", NF_INET_LOCAL_IN, PRIORITY_GUARD, NF_ACCEPT);
+    RULE(b, iif_not_lo(b), then_accept(b));
+    for (size_t i = 0; i < ruleset->sandbox_count; i++)
+        number_relayed(b, &ruleset->sandboxes[i]);
+}
+
 void senders_write_rules(struct batch *b, const struct nft_ruleset *ruleset)
 {
     write_shared(b, ruleset);
@@ -304,6 +325,7 @@ void senders_write_rules(struct batch *b, const struct nft_ruleset *ruleset)
     write_closing(b);
     for (size_t i = 0; i < ruleset->sandbox_count; i++)
         write_sandbox(b, &ruleset->sandboxes[i], ruleset->denials_per_s);
+    write_relays(b, ruleset);
 
     nat_hook(b, "divert", NF_INET_LOCAL_OUT);
     RULE(b, ct_zone(b, WORKER_ZONE), then_accept(b));

@@ -5,9 +5,8 @@
 
 #include "nft/expression.h"
 
-static void change_mark(struct batch *b, uint32_t keep, uint32_t flip)
+static void store_mark(struct batch *b, uint32_t keep, uint32_t flip)
 {
-    load_meta(b, NFT_META_MARK);
     bitwise_u32(b, keep, flip);
     EXPRESSION(b, "meta", U32(NFTNL_EXPR_META_KEY, NFT_META_MARK),
                U32(NFTNL_EXPR_META_SREG, REGISTER));
@@ -15,12 +14,20 @@ static void change_mark(struct batch *b, uint32_t keep, uint32_t flip)
 
 void mark_add(struct batch *b, uint32_t bit)
 {
-    change_mark(b, ~bit, bit);
+    load_meta(b, NFT_META_MARK);
+    store_mark(b, ~bit, bit);
 }
 
 void mark_clear(struct batch *b, uint32_t bit)
 {
-    change_mark(b, ~bit, 0);
+    load_meta(b, NFT_META_MARK);
+    store_mark(b, ~bit, 0);
+}
+
+void mark_set_flow(struct batch *b, uint32_t bit)
+{
+    load_ct(b, NFT_CT_ID);
+    store_mark(b, ~bit, bit);
 }
 
 static void change_ct_mark(struct batch *b, uint32_t keep, uint32_t flip)

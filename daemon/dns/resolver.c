@@ -19,8 +19,9 @@
 
 enum {
     FLIGHTS_PER_SANDBOX = 512,
-    DEADLINE_MS = 4000, /* clients give up after 5 s, and should hear SERVFAIL before that */
-    LOOP_TTL_S = 5,     /* so that a looping stub's own retries do not start the loop again */
+    DEADLINE_MS = 4000,     /* clients give up after 5 s, and should hear SERVFAIL before that */
+    QUESTION_OVERHEAD = 18, /* a message's bytes beyond the text of its name (RFC 1035, 4.1) */
+    LOOP_TTL_S = 5,         /* so that a looping stub's own retries do not start the loop again */
 };
 
 /* A sandbox that has flights. */
@@ -177,8 +178,26 @@ static void log_and_ask(struct flight *flight)
         timeout_start(&flight->deadline, 0, on_deadline);
 }
 
+/*
+ * A name that the policy spells out holds no byte of the workload's, and costs no upload. Where
+ * several rules cover a name, one that is spent must not take the name away from the others.
+ */
+static bool pay_for_question(struct sandbox *sandbox, const char *host, struct excess *excess)
+{
+    struct payer payer = {sandbox, policy_judge_lookup(sandbox->policy, host).rule, NULL};
+    uint64_t size = rule_names_one_host(payer.rule) ? 0 : QUESTION_OVERHEAD + strlen(host);
+    struct rule_cursor cursor = {0};
+    do {
+        if (meter_pay(&payer, size, excess))
+            return true;
+    } while (excess->scope == SCOPE_RULE &&
+             (payer.rule = policy_next_host_rule(sandbox->policy, host, &cursor)));
+    return false;
+}
+
 static int start_flight(struct flight **started, const struct cache_key *key,
-                        struct sandbox *sandbox, const struct audit_record *record, int family)
+                        struct sandbox *sandbox, const struct audit_record *record, int family,
+                        struct excess *excess)
 {
     struct asker *asker = need_asker(sandbox);
     if (!asker)
@@ -186,6 +205,10 @@ static int start_flight(struct flight **started, const struct cache_key *key,
     if (asker->flight_count >= FLIGHTS_PER_SANDBOX)
         return -EBUSY;
     asker->flight_count++;
+    if (!pay_for_question(sandbox, record->host, excess)) {
+        release_asker(asker);
+        return -EDQUOT;
+    }
 
     struct flight *flight = malloc(sizeof *flight);
     if (flight)
@@ -229,7 +252,7 @@ int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *
         audit_fold(&record);
         inquiry_suspect_loop(&flight->inquiry, *sandbox->own, &flight->record);
     } else {
-        int error = start_flight(&flight, &key, sandbox, &record, family);
+        int error = start_flight(&flight, &key, sandbox, &record, family, &lookup->excess);
         if (error < 0)
             return error;
         flight->sender = sender_ref(lookup->sender);

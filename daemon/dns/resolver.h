@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/list.h"
+#include "limits/meter.h"
 #include "sandbox/sandbox.h"
 #include "sender/sender.h"
 #include "wire/addr.h"
@@ -36,6 +37,7 @@ struct lookup {
     struct list link;
     struct sender *sender; /* set by the caller, for the log; may be NULL */
     const struct sandbox *sandbox;
+    struct excess excess; /* after -EDQUOT */
     void (*on_answer)(struct lookup *lookup, const struct answer *answer);
 };
 
@@ -45,7 +47,7 @@ bool resolver_cached(const char *host, int family, struct answer *answer);
 /*
  * Asks upstream for a host that the sandbox's policy allows, after logging the question in the
  * sandbox's name. On success `on_answer` is called once, and never before this returns. Fails
- * with -EBUSY when the sandbox has too many questions upstream.
+ * with -EBUSY when the sandbox has too many questions upstream, and with -EDQUOT past a budget.
  */
 int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *host, int family,
                     void (*on_answer)(struct lookup *lookup, const struct answer *answer));

@@ -200,6 +200,10 @@ int responder_wait(struct responder *responder, struct sender *sender,
     if (waiting && responder->waiting_count < WAITING_MAX)
         error = resolver_lookup(&waiting->lookup, responder->sandbox, query->host, query->family,
                                 on_answer);
+    if (error == -EDQUOT) {
+        *response = fail(responder, query, REASON_LIMIT, waiting->lookup.excess.detail);
+        return error;
+    }
     if (error < 0) {
         *response = fail(responder, query, REASON_LIMIT,
                          error == -EBUSY ? "too many questions in flight" : "out of memory");

@@ -17,7 +17,8 @@ enum {
     STEP_MS = 1000 /* the wall clock is followed in steps of this size or more */
 };
 
-/* It takes the place of the first entry. In a ledger that has no clocks, all but `magic` is zero. */
+/* It takes the place of the first entry. In a ledger that has no clocks, all but `magic` is zero.
+ */
 struct header {
     char magic[32];
     char boot_id[64];

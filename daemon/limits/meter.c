@@ -235,8 +235,7 @@ bool meter_renew(struct meter *meter, const struct payer *payer, struct excess *
 {
     meter_release(meter);
     struct account *accounts[SCOPE_COUNT];
-    return find_accounts(accounts, payer, excess) &&
-           take_places(meter, payer, accounts, excess);
+    return find_accounts(accounts, payer, excess) && take_places(meter, payer, accounts, excess);
 }
 
 bool meter_limits_upload(const struct meter *meter)
@@ -277,4 +276,39 @@ uint64_t meter_spend(struct meter *meter, uint64_t size, struct excess *excess)
             account->uploaded += size;
     }
     return size;
+}
+
+/* Leaves only the accounts that limit uploads. */
+static bool find_upload(struct account *accounts[SCOPE_COUNT], const struct payer *payer,
+                        uint64_t size, struct excess *excess)
+{
+    if (!find_accounts(accounts, payer, excess))
+        return false;
+    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
+        if (!accounts[scope] || !accounts[scope]->limits.upload_bytes)
+            accounts[scope] = NULL;
+        else if (size > upload_left(accounts[scope]))
+            return exceed(excess, scope, UPLOAD, 0);
+    }
+    return true;
+}
+
+bool meter_covers(const struct payer *payer, uint64_t size, struct excess *excess)
+{
+    struct account *accounts[SCOPE_COUNT];
+    return find_upload(accounts, payer, size, excess);
+}
+
+bool meter_pay(const struct payer *payer, uint64_t size, struct excess *excess)
+{
+    struct account *accounts[SCOPE_COUNT];
+    if (!find_upload(accounts, payer, size, excess))
+        return false;
+    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++)
+        if (accounts[scope] && !write_ahead(accounts[scope], size))
+            return exceed(excess, scope, UNRECORDED, 0);
+    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++)
+        if (accounts[scope])
+            accounts[scope]->uploaded += size;
+    return true;
 }

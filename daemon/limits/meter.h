@@ -65,6 +65,14 @@ bool meter_limits_upload(const struct meter *meter);
 /* Spends as much of `size` as is left, and returns that. `excess` is set if it is not all. */
 uint64_t meter_spend(struct meter *meter, uint64_t size, struct excess *excess);
 
+/*
+ * For a DNS question or a datagram, which belongs to no connection and is sent whole or not at all.
+ * Only `upload` and `duration` apply, and the payer's `claims` are not used. The first spends
+ * nothing.
+ */
+bool meter_covers(const struct payer *payer, uint64_t size, struct excess *excess);
+bool meter_pay(const struct payer *payer, uint64_t size, struct excess *excess);
+
 void meter_release(struct meter *meter);
 
 /* When the connection closes, after its meters are released. */

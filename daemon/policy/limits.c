@@ -137,8 +137,11 @@ int rule_finish_limits(struct rule *rule, struct buf *cause)
 {
     if (rule->deny)
         return refuse(cause, "`limits` belongs only in an allow rule");
-    if (rule->protocols & PROTOCOL_BIT(PROTOCOL_UDP))
-        return refuse(cause, "the kernel passes UDP, so `limits` cannot apply to it");
+    if ((rule->protocols & PROTOCOL_BIT(PROTOCOL_UDP)) &&
+        (limits_need_requests(rule->limits) || rule->limits->connections.count ||
+         rule->limits->concurrent))
+        return refuse(cause, "UDP has no connections or requests, so its `limits` can be only "
+                             "`upload` and `duration`");
     if (limits_need_requests(rule->limits) && (rule->protocols & PROTOCOL_BIT(PROTOCOL_TCP)))
         return refuse(cause,
                       "%s is not read, so the limits `requests` and `url` cannot apply: use "
@@ -176,6 +179,36 @@ const struct rule *policy_next_limited_rule(const struct policy *policy, const s
     while (rule && !(rule->limits && rule->in_force))
         rule = rule->next;
     return rule;
+}
+
+bool policy_limits_udp(const struct policy *policy)
+{
+    for (const struct rule *rule = NULL; (rule = policy_next_limited_rule(policy, rule));)
+        if (rule->protocols & PROTOCOL_BIT(PROTOCOL_UDP))
+            return true;
+    return policy->limits.upload_bytes || policy->limits.duration_ms;
+}
+
+bool rule_names_one_host(const struct rule *rule)
+{
+    return rule && rule->host && rule->host[0] != '*';
+}
+
+const struct rule *policy_next_host_rule(const struct policy *policy, const char *host,
+                                         struct rule_cursor *cursor)
+{
+    const struct target *target = index_next_name(&policy->allow, host, &(size_t){0});
+    for (; target && cursor->span < target->span_count; cursor->span++, cursor->rule = 0) {
+        const struct span *span = &target->spans[cursor->span];
+        while (cursor->rule < span->rule_count) {
+            const struct rule *rule = span->rules[cursor->rule++];
+            enum protocol protocol =
+                rule->protocols & PROTOCOL_BIT(PROTOCOL_TLS) ? PROTOCOL_TLS : PROTOCOL_HTTP;
+            if (policy_judge_name(policy, host, span->first, protocol, false).allow)
+                return rule;
+        }
+    }
+    return NULL;
 }
 
 const char *rule_identity(const struct rule *rule)

@@ -1,6 +1,8 @@
 /* What a rule, or a whole policy, lets one sandbox spend. Zero means no limit. */
 #pragma once
 
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 struct buf;
@@ -28,6 +30,21 @@ void limits_describe(struct buf *out, const struct limits *limits);
  * Rules that were replaced, or that repeat another, are left out.
  */
 const struct rule *policy_next_limited_rule(const struct policy *policy, const struct rule *rule);
+
+/* Whether the sandbox or a `udp` rule has an `upload` or a `duration`. */
+bool policy_limits_udp(const struct policy *policy);
+
+/* False for a wildcard, an address and NULL. */
+bool rule_names_one_host(const struct rule *rule);
+
+struct rule_cursor {
+    size_t span, rule;
+};
+
+/* The rules that let something reach `host`, one for each call and then NULL. `*cursor` is zeroed.
+ */
+const struct rule *policy_next_host_rule(const struct policy *policy, const char *host,
+                                         struct rule_cursor *cursor);
 
 /*
  * For a rule with limits: a SHA-256, in hex, of what it matches. It stays the same when the rule

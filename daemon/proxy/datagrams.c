@@ -7,8 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "limits/meter.h"
 #include "loop/egress.h"
 #include "loop/loop.h"
+#include "proxy/proxy.h"
 #include "sender/attribution.h"
 
 #define HELD_MAX (64 * KIB)
@@ -17,19 +19,22 @@ enum {
     FLOWS_MAX = 256,  /* a further one ends the longest idle */
     IDLE_MS = 120000, /* RFC 4787, REQ-5 */
     READS_PER_TURN = 32,
+    EMPTY_COST = sizeof(struct udphdr), /* a datagram with no payload tells something too */
 };
 
 struct port {
     struct sandbox *sandbox;
     struct watch listener;
     struct task turn;
-    int raw;
+    int replies;
 };
 
 struct udp_flow {
     struct list link;
-    struct port *port;
+    struct sandbox *sandbox;
     struct endpoint client, destination;
+    uint32_t number;             /* of a redirected flow */
+    struct endpoint peer, local; /* the ends that the listener sees, which NAT may have changed */
     struct audit_wait logged;
     struct buf held;     /* until the record is written: datagrams, each after its size_t */
     struct watch origin; /* started once it is */
@@ -42,6 +47,7 @@ struct datagrams {
     size_t port_count;
     struct list flows; /* the last one used comes first */
     size_t flow_count;
+    void (*read_reports)(void); /* NULL unless flows are redirected */
 };
 
 /* A flow's first datagram, or a denied one, whose record waits to learn its sender. */
@@ -51,7 +57,8 @@ struct arrival {
 };
 
 struct control {
-    alignas(struct cmsghdr) uint8_t bytes[CMSG_SPACE(sizeof(union socket_address))];
+    alignas(struct cmsghdr)
+        uint8_t bytes[CMSG_SPACE(sizeof(union socket_address)) + CMSG_SPACE(sizeof(uint32_t))];
 };
 
 static uint8_t payload[UINT16_MAX];
@@ -63,7 +70,8 @@ static struct udp_flow *flow_of(struct list *node)
 
 static void flow_close(struct udp_flow *flow)
 {
-    flow->port->sandbox->datagrams->flow_count--;
+    flow->sandbox->datagrams->flow_count--;
+    proxy_give_back(flow->sandbox);
     list_remove(&flow->link);
     audit_cancel(&flow->logged);
     buf_free(&flow->held);
@@ -81,13 +89,27 @@ static void on_idle(struct timeout *timeout)
 static void flow_touch(struct udp_flow *flow)
 {
     list_remove(&flow->link);
-    list_append(flow->port->sandbox->datagrams->flows.next, &flow->link);
+    list_append(flow->sandbox->datagrams->flows.next, &flow->link);
     timeout_start(&flow->idle, IDLE_MS, on_idle);
 }
 
-static struct verdict judge(const struct sandbox *sandbox, const struct endpoint *destination)
+/* Applies the policy, and then `meter` (limits/meter.h) to `size` bytes. */
+static struct verdict judge(struct sandbox *sandbox, const struct endpoint *destination,
+                            __typeof__(meter_pay) *meter, uint64_t size, struct excess *excess)
 {
-    return policy_judge_address(sandbox->policy, PROTOCOL_UDP, destination, *sandbox->own);
+    struct verdict verdict =
+        policy_judge_address(sandbox->policy, PROTOCOL_UDP, destination, *sandbox->own);
+    *excess = (struct excess){0};
+    if (!verdict.allow || meter(&(struct payer){sandbox, verdict.rule, NULL}, size, excess))
+        return verdict;
+    return (struct verdict){false, REASON_LIMIT, excess->scope == SCOPE_RULE ? verdict.rule : NULL};
+}
+
+/* What was paid for may still be sent, and answered, when the upload budget is spent. */
+static bool may_go_on(const struct udp_flow *flow)
+{
+    struct excess excess;
+    return judge(flow->sandbox, &flow->destination, meter_covers, 0, &excess).allow;
 }
 
 static struct audit_record record_of(const struct sandbox *sandbox,
@@ -100,13 +122,18 @@ static struct audit_record record_of(const struct sandbox *sandbox,
     return record;
 }
 
+static void log_denial(struct sandbox *sandbox, const struct endpoint *destination,
+                       struct verdict verdict, const char *detail)
+{
+    struct audit_record record = record_of(sandbox, destination, verdict);
+    record.detail = detail;
+    sandbox_log_denial(sandbox, &record);
+}
+
 static void flow_fail(struct udp_flow *flow, enum reason reason, int error)
 {
-    struct sandbox *sandbox = flow->port->sandbox;
-    struct audit_record record =
-        record_of(sandbox, &flow->destination, (struct verdict){.reason = reason});
-    record.detail = strerror(-error);
-    sandbox_log_denial(sandbox, &record);
+    log_denial(flow->sandbox, &flow->destination, (struct verdict){.reason = reason},
+               strerror(-error));
     flow_close(flow);
 }
 
@@ -136,24 +163,27 @@ static void reply(const struct udp_flow *flow, size_t size)
         .uh_dport = htons(flow->client.port),
         .uh_ulen = htons((uint16_t)(sizeof header + size)),
     };
-    struct iovec parts[] = {{&header, sizeof header}, {payload, size}};
+    const struct datagrams *datagrams = flow->sandbox->datagrams;
+    bool raw = !datagrams->read_reports;
+    struct iovec parts[] = {{&header, raw ? sizeof header : 0}, {payload, size}};
+    struct endpoint peer = {flow->peer.addr, raw ? 0 : flow->peer.port};
     union socket_address client;
     struct control control = {0};
     struct msghdr message = {
         .msg_name = &client,
-        .msg_namelen = endpoint_to_socket(&(struct endpoint){flow->client.addr, 0}, &client),
+        .msg_namelen = endpoint_to_socket(&peer, &client),
         .msg_iov = parts,
         .msg_iovlen = COUNT_OF(parts),
         .msg_control = &control,
     };
-    set_source(&message, &flow->destination.addr);
-    sendmsg(flow->port->raw, &message, 0);
+    set_source(&message, &flow->local.addr);
+    sendmsg(datagrams->ports[peer.addr.family == AF_INET6].replies, &message, 0);
 }
 
 static void on_origin_turn(struct task *task)
 {
     struct udp_flow *flow = CONTAINER_OF(task, struct udp_flow, turn);
-    if (!judge(flow->port->sandbox, &flow->destination).allow) {
+    if (!may_go_on(flow)) {
         flow_close(flow);
         return;
     }
@@ -202,7 +232,7 @@ static void on_logged(struct audit_wait *wait, int log_error)
         flow_fail(flow, log_error < 0 ? REASON_AUDIT_UNAVAILABLE : REASON_CONNECT_FAILED, error);
         return;
     }
-    bool allowed = judge(flow->port->sandbox, &flow->destination).allow;
+    bool allowed = may_go_on(flow);
     while (allowed && flow->held.memory && !flow->held.failed && buf_size(&flow->held) > 0) {
         size_t size;
         memcpy(&size, buf_data(&flow->held), sizeof size);
@@ -212,17 +242,22 @@ static void on_logged(struct audit_wait *wait, int log_error)
     buf_free(&flow->held);
 }
 
-static struct udp_flow *flow_open(struct port *port, const struct endpoint *client,
-                                  const struct endpoint *destination)
+static struct udp_flow *flow_open(struct sandbox *sandbox, const struct flow *ends)
 {
-    struct datagrams *datagrams = port->sandbox->datagrams;
+    struct datagrams *datagrams = sandbox->datagrams;
     if (datagrams->flow_count == FLOWS_MAX)
         flow_close(flow_of(datagrams->flows.prev));
     struct udp_flow *flow = malloc(sizeof *flow);
-    if (!flow)
+    if (!flow || !proxy_borrow(sandbox)) {
+        free(flow);
+        log_denial(sandbox, &ends->destination, (struct verdict){.reason = REASON_LIMIT},
+                   "the sandbox holds its share of all connections");
         return NULL;
-    *flow = (struct udp_flow){.port = port, .client = *client, .destination = *destination};
+    }
+    *flow = (struct udp_flow){
+        .sandbox = sandbox, .client = ends->source, .destination = ends->destination};
     datagrams->flow_count++;
+    flow_touch(flow);
     return flow;
 }
 
@@ -243,14 +278,16 @@ static void on_sender(struct sender *sender, void *context)
     const struct arrival *arrival = context;
     struct sandbox *sandbox = arrival->sandbox;
     const struct endpoint *destination = &arrival->flow.destination;
-    struct verdict verdict = judge(sandbox, destination);
+    /* During the wait the flow may have ended, and another may have taken its place. */
+    struct udp_flow *flow = flow_find(sandbox->datagrams, &arrival->flow.source, destination);
+    struct excess excess;
+    struct verdict verdict =
+        judge(sandbox, destination, meter_covers, flow ? 0 : EMPTY_COST, &excess);
     struct audit_record record = record_of(sandbox, destination, verdict);
+    record.detail = excess.detail;
     sender_describe(sender, &record);
     if (!verdict.allow)
         sandbox_log_denial(sandbox, &record);
-
-    /* During the wait the flow may have ended, and another may have taken its place. */
-    struct udp_flow *flow = flow_find(sandbox->datagrams, &arrival->flow.source, destination);
     if (!flow || flow->origin.on_ready || list_linked(&flow->logged.link))
         return;
     int error = verdict.allow ? audit_append(&record) : 0;
@@ -262,40 +299,91 @@ static void on_sender(struct sender *sender, void *context)
         audit_await(&flow->logged, on_logged);
 }
 
-static void flow_send(struct udp_flow *flow, size_t size)
+/* What a listener tells of a datagram. Its bytes are in `payload`. */
+struct datagram {
+    struct flow ends;
+    uint32_t mark;
+    size_t size;
+};
+
+static void flow_send(struct udp_flow *flow, const struct datagram *datagram)
 {
+    size_t size = datagram->size;
+    if (!flow->origin.on_ready && buf_size(&flow->held) >= HELD_MAX)
+        return;
+    struct excess excess;
+    struct verdict verdict =
+        judge(flow->sandbox, &flow->destination, meter_pay, EMPTY_COST + size, &excess);
+    if (!verdict.allow) {
+        log_denial(flow->sandbox, &flow->destination, verdict, excess.detail);
+        return;
+    }
+    flow->peer = datagram->ends.source;
+    flow->local = datagram->ends.destination;
     flow_touch(flow);
     if (flow->origin.on_ready) {
         forward(flow, payload, size);
-    } else if (buf_size(&flow->held) < HELD_MAX) {
+    } else {
         buf_append(&flow->held, &size, sizeof size);
         buf_append(&flow->held, payload, size);
     }
 }
 
-static void take(struct port *port, const struct endpoint *client,
-                 const struct endpoint *destination, size_t size)
+/* Opens the flow if it is new and allowed. It comes with its first datagram, or with its number. */
+static void take(struct sandbox *sandbox, const struct flow *ends, const struct datagram *datagram,
+                 uint32_t number)
 {
-    struct sandbox *sandbox = port->sandbox;
-    bool allowed = judge(sandbox, destination).allow;
-    struct udp_flow *known = allowed ? flow_find(sandbox->datagrams, client, destination) : NULL;
-    struct udp_flow *flow = allowed && !known ? flow_open(port, client, destination) : known;
-    if (flow)
-        flow_send(flow, size);
-    struct arrival arrival = {sandbox, {IPPROTO_UDP, *client, *destination}};
+    struct excess excess;
+    struct udp_flow *known = flow_find(sandbox->datagrams, &ends->source, &ends->destination);
+    struct udp_flow *flow = known;
+    if (!known && judge(sandbox, &ends->destination, meter_covers, EMPTY_COST, &excess).allow)
+        flow = flow_open(sandbox, ends);
+    if (flow && datagram)
+        flow_send(flow, datagram);
+    else if (flow)
+        flow->number = number;
+    struct arrival arrival = {sandbox, *ends};
     if (!known)
-        attribution_find(sandbox, &arrival.flow, on_sender, &arrival, sizeof arrival);
+        attribution_find(sandbox, ends, on_sender, &arrival, sizeof arrival);
 }
 
-/* The original destination is the only control message that the listener asks for. */
-static int destination_of(struct msghdr *message, struct endpoint *destination)
+void datagrams_expect(struct sandbox *sandbox, const struct flow *ends, uint32_t number)
+{
+    if (sandbox && sandbox->datagrams)
+        take(sandbox, ends, NULL, number);
+}
+
+static struct udp_flow *flow_numbered(struct datagrams *datagrams, uint32_t number)
+{
+    list_each (node, &datagrams->flows)
+        if (flow_of(node)->number == number)
+            return flow_of(node);
+    return NULL;
+}
+
+/* A flow's report is sent before its datagram, and may not have been read yet. */
+static void take_redirected(struct datagrams *datagrams, const struct datagram *datagram)
+{
+    struct udp_flow *flow = flow_numbered(datagrams, datagram->mark);
+    if (!flow) {
+        datagrams->read_reports();
+        flow = flow_numbered(datagrams, datagram->mark);
+    }
+    if (flow)
+        flow_send(flow, datagram);
+}
+
+/* A listener asks for no control messages but the destination and the mark. */
+static int read_control(struct msghdr *message, struct datagram *datagram)
 {
     union socket_address address = {0};
-    const struct cmsghdr *part = CMSG_FIRSTHDR(message);
-    if (!part || part->cmsg_len > CMSG_LEN(sizeof address))
-        return -EPROTO;
-    memcpy(&address, CMSG_DATA(part), part->cmsg_len - CMSG_LEN(0));
-    return endpoint_from_socket(destination, &address);
+    for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part; part = CMSG_NXTHDR(message, part)) {
+        if (part->cmsg_level == SOL_SOCKET)
+            memcpy(&datagram->mark, CMSG_DATA(part), sizeof datagram->mark);
+        else if (part->cmsg_len <= CMSG_LEN(sizeof address))
+            memcpy(&address, CMSG_DATA(part), part->cmsg_len - CMSG_LEN(0));
+    }
+    return endpoint_from_socket(&datagram->ends.destination, &address);
 }
 
 static void on_listener_turn(struct task *task)
@@ -315,10 +403,14 @@ static void on_listener_turn(struct task *task)
         ssize_t size = recvmsg(port->listener.fd, &message, 0);
         if (size < 0)
             return;
-        struct endpoint client, destination;
-        if (endpoint_from_socket(&client, &peer) == 0 &&
-            destination_of(&message, &destination) == 0)
-            take(port, &client, &destination, (size_t)size);
+        struct datagram datagram = {.ends.protocol = IPPROTO_UDP, .size = (size_t)size};
+        if (endpoint_from_socket(&datagram.ends.source, &peer) < 0 ||
+            read_control(&message, &datagram) < 0)
+            continue;
+        if (port->sandbox->datagrams->read_reports)
+            take_redirected(port->sandbox->datagrams, &datagram);
+        else
+            take(port->sandbox, &datagram.ends, &datagram, 0);
     }
     task_post(task, on_listener_turn);
 }
@@ -328,21 +420,24 @@ static void on_listener(struct watch *watch)
     task_post(&CONTAINER_OF(watch, struct port, listener)->turn, on_listener_turn);
 }
 
-int datagrams_open(struct sandbox *sandbox, const int *fds, size_t families)
+int datagrams_open(struct sandbox *sandbox, const int *fds, size_t families,
+                   void (*read_reports)(void))
 {
     struct datagrams *datagrams = sandbox->datagrams = calloc(1, sizeof *datagrams);
     int error = !datagrams ? -ENOMEM : families > COUNT_OF(datagrams->ports) ? -EINVAL : 0;
-    if (datagrams)
+    if (datagrams) {
         list_init(&datagrams->flows);
+        datagrams->read_reports = read_reports;
+    }
     for (size_t i = 0; i < families; i++) {
-        int listener = fds[2 * i], raw = fds[2 * i + 1];
+        int listener = fds[2 * i], replies = fds[2 * i + 1];
         if (error < 0) {
             close(listener);
-            close(raw);
+            close(replies);
             continue;
         }
         struct port *port = &datagrams->ports[datagrams->port_count++];
-        *port = (struct port){.sandbox = sandbox, .raw = raw};
+        *port = (struct port){.sandbox = sandbox, .replies = replies};
         error = watch_start(&port->listener, listener, on_listener);
     }
     if (error < 0)
@@ -355,7 +450,7 @@ void datagrams_review(struct sandbox *sandbox)
     if (!sandbox->datagrams)
         return;
     list_each (node, &sandbox->datagrams->flows)
-        if (!judge(sandbox, &flow_of(node)->destination).allow)
+        if (!may_go_on(flow_of(node)))
             flow_close(flow_of(node));
 }
 
@@ -369,7 +464,7 @@ void datagrams_close(struct sandbox *sandbox)
     for (size_t i = 0; i < datagrams->port_count; i++) {
         watch_close(&datagrams->ports[i].listener);
         task_cancel(&datagrams->ports[i].turn);
-        close(datagrams->ports[i].raw);
+        close(datagrams->ports[i].replies);
     }
     free(datagrams);
     sandbox->datagrams = NULL;

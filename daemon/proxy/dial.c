@@ -241,9 +241,14 @@ static void try_next(struct dial *dial)
         struct answer answer;
         if (!resolver_cached(dial->route.host, family, &answer)) {
             dial->lookup.sender = dial->conn->sender;
-            if (resolver_lookup(&dial->lookup, dial->conn->sandbox, dial->route.host, family,
-                                on_answer) == 0)
+            int error = resolver_lookup(&dial->lookup, dial->conn->sandbox, dial->route.host,
+                                        family, on_answer);
+            if (error == 0)
                 return;
+            if (error == -EDQUOT && dial->tried_count == 0) {
+                dial->failure = route_over_limit(&dial->route, &dial->lookup.excess);
+                dial->detail = dial->lookup.excess.detail;
+            }
             answer =
                 (struct answer){.status = audit_health() < 0 ? ANSWER_UNLOGGED : ANSWER_FAILED};
         }

@@ -22,14 +22,15 @@ static int send_descriptor(struct keeper *keeper, const char *op, int fd)
     return keeper_exchange(keeper, request, NULL);
 }
 
-static int send_relay(struct keeper *keeper, const struct supervised *sandbox)
+static int send_relay(struct supervisor *supervisor, const struct supervised *sandbox)
 {
     struct message request = {.fd_count = listeners_relay_count(&sandbox->listeners)};
     if (!request.fd_count)
         return 0;
-    request.body = json_pack("{ss sI}", "op", "relay", "id", (json_int_t)sandbox->id);
+    request.body = json_pack("{ss sI sb}", "op", "relay", "id", (json_int_t)sandbox->id,
+                             "redirected", supervisor->config.daemon);
     memcpy(request.fds, sandbox->listeners.relay, sizeof sandbox->listeners.relay);
-    return keeper_exchange(keeper, request, NULL);
+    return keeper_exchange(&supervisor->keeper, request, NULL);
 }
 
 static int send_credentials(struct supervisor *supervisor)
@@ -80,7 +81,7 @@ static int send_sandbox(struct supervisor *supervisor, const struct supervised *
         request.fds[listeners->count + i] = listeners->udp[i];
     }
     error = keeper_exchange(&supervisor->keeper, request, NULL);
-    return error ? error : send_relay(&supervisor->keeper, sandbox);
+    return error ? error : send_relay(supervisor, sandbox);
 }
 
 static int send_ledger_file(struct keeper *keeper, int fd)
@@ -89,7 +90,8 @@ static int send_ledger_file(struct keeper *keeper, int fd)
     (void)file_read("/proc/sys/kernel/random/boot_id", KIB, &boot_id);
     json_t *body = json_pack("{ss ss}", "op", "ledger", "boot_id", buf_text(&boot_id));
     buf_free(&boot_id);
-    return keeper_exchange(keeper, (struct message){.body = body, .fds = {fd}, .fd_count = 1}, NULL);
+    return keeper_exchange(keeper, (struct message){.body = body, .fds = {fd}, .fd_count = 1},
+                           NULL);
 }
 
 static int send_ledger(struct supervisor *supervisor)
@@ -146,7 +148,8 @@ void briefing_send_policy(struct supervisor *supervisor, const struct supervised
         error = keeper_exchange(&supervisor->keeper,
                                 (struct message){.body = body, .payload = policy->source}, NULL);
     }
-    keeper_restart_if_failed(&supervisor->keeper, error);
+    /* A daemon's sandbox gets its relay with the first policy that needs one. */
+    keeper_restart_if_failed(&supervisor->keeper, error ? error : send_relay(supervisor, sandbox));
 }
 
 void briefing_remove_sandbox(struct supervisor *supervisor, const struct supervised *sandbox)

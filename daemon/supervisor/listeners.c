@@ -1,6 +1,7 @@
 #include "supervisor/listeners.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <netinet/udp.h>
 #include <unistd.h>
@@ -121,14 +122,22 @@ static int make_transparent(int fd, bool v4)
                       1);
 }
 
-/* Readies the listener, and returns its raw socket, which only sends. */
-static int open_reply_socket(int listener, bool v4)
+/* Readies a listener for redirected flows. It also sends their replies. */
+static int open_redirect_reply(int listener, bool v4)
+{
+    (void)v4;
+    if (set_option(listener, SOL_SOCKET, SO_RCVMARK, 1) < 0)
+        return -errno;
+    int fd = fcntl(listener, F_DUPFD_CLOEXEC, 0);
+    return fd < 0 ? -errno : fd;
+}
+
+/* Readies a listener for TPROXY, and returns its raw socket, which only sends. */
+static int open_raw_reply(int listener, bool v4)
 {
     struct sock_filter nothing = BPF_STMT(BPF_RET | BPF_K, 0);
     struct sock_fprog program = {1, &nothing};
-    if (make_transparent(listener, v4) < 0 ||
-        set_option(listener, v4 ? IPPROTO_IP : IPPROTO_IPV6,
-                   v4 ? IP_RECVORIGDSTADDR : IPV6_RECVORIGDSTADDR, 1) < 0)
+    if (make_transparent(listener, v4) < 0)
         return -errno;
     int fd = socket(v4 ? AF_INET : AF_INET6, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_UDP);
     if (fd < 0)
@@ -142,24 +151,42 @@ static int open_reply_socket(int listener, bool v4)
     return error;
 }
 
-int listeners_open_relay(struct listeners *listeners)
+static int ask_for_destinations(int fd, bool v4)
 {
-    int udp[2] = {-1, -1}, raw[2] = {-1, -1};
+    return set_option(fd, v4 ? IPPROTO_IP : IPPROTO_IPV6,
+                      v4 ? IP_RECVORIGDSTADDR : IPV6_RECVORIGDSTADDR, 1);
+}
+
+static int open_relay(struct listeners *listeners, uint32_t ifindex,
+                      int (*open_reply)(int listener, bool v4))
+{
+    int udp[2] = {-1, -1}, replies[2] = {-1, -1};
     uint16_t port;
-    int count = open_families(udp, SOCK_DGRAM, LOOPBACK_INDEX, &port);
+    int count = open_families(udp, SOCK_DGRAM, ifindex, &port);
     int error = count < 0 ? count : (size_t)count == listeners->count ? 0 : -EADDRNOTAVAIL;
     for (size_t i = 0; !error && i < listeners->count; i++) {
+        replies[i] = ask_for_destinations(udp[i], i == 0) < 0 ? -errno : open_reply(udp[i], i == 0);
         listeners->relay[2 * i] = udp[i];
-        listeners->relay[2 * i + 1] = raw[i] = open_reply_socket(udp[i], i == 0);
-        error = raw[i] < 0 ? raw[i] : 0;
+        listeners->relay[2 * i + 1] = replies[i];
+        error = replies[i] < 0 ? replies[i] : 0;
     }
     if (error) {
         close_all(udp, count);
-        close_all(raw, raw[0] >= 0);
+        close_all(replies, replies[0] >= 0);
         return error;
     }
     listeners->relay_port = port;
     return 0;
+}
+
+int listeners_open_relay(struct listeners *listeners)
+{
+    return open_relay(listeners, LOOPBACK_INDEX, open_raw_reply);
+}
+
+int listeners_open_redirect(struct listeners *listeners, uint32_t ifindex)
+{
+    return open_relay(listeners, ifindex, open_redirect_reply);
 }
 
 size_t listeners_relay_count(const struct listeners *listeners)
@@ -172,5 +199,5 @@ void listeners_close(struct listeners *listeners)
     close_all(listeners->relay, (int)listeners_relay_count(listeners));
     close_all(listeners->tcp, (int)listeners->count);
     close_all(listeners->udp, (int)listeners->count);
-    listeners->count = 0;
+    listeners->count = listeners->relay_port = 0;
 }

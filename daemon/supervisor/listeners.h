@@ -10,7 +10,7 @@ struct listeners {
     size_t count;       /* of each: 1 where IPv6 is disabled, 0 when closed */
     uint16_t tcp_port, udp_port;
 
-    /* For proxy/datagrams.h: a listener and a raw socket of each family, if there is a port. */
+    /* For proxy/datagrams.h: for each family, a listener and the socket that replies. */
     int relay[4];
     uint16_t relay_port;
 };
@@ -23,6 +23,9 @@ int listeners_open_guest(struct listeners *listeners, uint32_t ifindex);
 
 /* Adds the sockets that relay UDP under `run`. Needs NET_ADMIN and NET_RAW. */
 int listeners_open_relay(struct listeners *listeners);
+
+/* Adds those that relay it under `daemon`. `ifindex` is a guest's, or zero. Needs Linux 5.19. */
+int listeners_open_redirect(struct listeners *listeners, uint32_t ifindex);
 
 /* How many of `relay` are open. */
 size_t listeners_relay_count(const struct listeners *listeners);

@@ -24,9 +24,23 @@ static int report(int error, struct buf *cause)
     return error;
 }
 
+/* The kernel cannot keep a budget. Once a sandbox has needed that, the worker relays all its UDP.
+ */
+static int open_relay(struct supervised *sandbox, const struct policy *policy, struct buf *cause)
+{
+    struct listeners *listeners = &sandbox->listeners;
+    if (!listeners->count || listeners->relay_port || !policy_limits_udp(policy))
+        return 0;
+    int error = listeners_open_redirect(listeners, sandbox->interface.index);
+    if (error)
+        buf_printf(cause, "cannot hold UDP to `upload` and `duration`: %s",
+                   error == -ENOPROTOOPT ? "that needs Linux 5.19 or later" : strerror(-error));
+    return error;
+}
+
 /* The caller frees `rules->udp.items`. */
-static int describe(const struct supervisor *supervisor, const struct supervised *sandbox,
-                    struct nft_sandbox *rules)
+static int describe(const struct supervisor *supervisor, struct supervised *sandbox,
+                    struct nft_sandbox *rules, struct buf *cause)
 {
     const struct policy *policy = supervised_policy(supervisor, sandbox)->parsed;
     struct address_range *udp = NULL;
@@ -34,6 +48,8 @@ static int describe(const struct supervisor *supervisor, const struct supervised
     int error = policy ? policy_address_ranges(policy, PROTOCOL_UDP,
                                                supervisor_own_addresses(supervisor), &udp, &count)
                        : 0;
+    if (count)
+        error = open_relay(sandbox, policy, cause);
     *rules = (struct nft_sandbox){
         .id = sandbox->id,
         .selector = sandbox->selector,
@@ -43,6 +59,7 @@ static int describe(const struct supervisor *supervisor, const struct supervised
         .ifindex = sandbox->interface.index,
         .tcp_port = sandbox->listeners.tcp_port,
         .dns_port = sandbox->listeners.udp_port,
+        .relay_port = sandbox->listeners.relay_port,
         .udp = {udp, count},
     };
     return error;
@@ -62,9 +79,9 @@ static int install(struct supervisor *supervisor, install_function *how, struct 
                                   .denials_per_s = DENIALS_PER_S};
     int error = 0;
     list_each (node, &supervisor->sandboxes) {
-        const struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
+        struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
         if (!error && sandbox->selector != NFT_SELECT_INTERFACE)
-            error = describe(supervisor, sandbox, &all[ruleset.sandbox_count++]);
+            error = describe(supervisor, sandbox, &all[ruleset.sandbox_count++], cause);
     }
     if (!error)
         error = how(supervisor->rules.nft, &ruleset, cause);
@@ -117,7 +134,7 @@ void rules_drop_guest(struct supervisor *supervisor, const struct supervised *gu
 static int follow_guest(struct supervisor *supervisor, struct supervised *guest, struct buf *cause)
 {
     struct nft_sandbox rules;
-    int error = describe(supervisor, guest, &rules);
+    int error = describe(supervisor, guest, &rules, cause);
     free((void *)rules.udp.items);
     bool concerned = guest->listeners.count && (guest->passes_udp || rules.udp.count);
     return error || !concerned ? error : rules_put_guest(supervisor, guest, cause);
@@ -243,7 +260,14 @@ int rules_start(struct supervisor *supervisor)
     }
     if (!error)
         error = scan_cgroups(supervisor);
-    return report(error ? error : install(supervisor, nft_apply, &cause), &cause);
+    if (report(error ? error : install(supervisor, nft_apply, &cause), &cause))
+        return -EIO;
+    list_each (node, &supervisor->sandboxes) {
+        const struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
+        if (sandbox->listeners.relay_port)
+            briefing_send_policy(supervisor, sandbox);
+    }
+    return 0;
 }
 
 void rules_close(struct rules *rules)

@@ -117,10 +117,11 @@ int packet_parse(struct packet *packet, const void *data, size_t size)
     return first >> 4 == 6 ? parse_ipv6(packet, &reader) : -EBADMSG;
 }
 
-void packet_prefix(char prefix[PACKET_PREFIX_SIZE], uint32_t sandbox_id, bool allowed)
+void packet_prefix(char prefix[PACKET_PREFIX_SIZE], uint32_t sandbox_id,
+                   enum packet_verdict verdict)
 {
-    (void)snprintf(prefix, PACKET_PREFIX_SIZE, "postern %s %u", allowed ? "allow" : "deny",
-                   sandbox_id);
+    static const char *const words[PACKET_VERDICT_COUNT] = {"deny", "allow", "relay"};
+    (void)snprintf(prefix, PACKET_PREFIX_SIZE, "postern %s %u", words[verdict], sandbox_id);
 }
 
 /* Believes only what packet_prefix() would have written, NUL included. */
@@ -134,9 +135,12 @@ static bool read_prefix(struct packet_report *report, struct reader value)
     if (!number)
         return false;
     report->sandbox_id = (uint32_t)strtoul(number, NULL, 10);
-    report->allowed = strstr(text, "allow") != NULL;
-    packet_prefix(expected, report->sandbox_id, report->allowed);
-    return strcmp(text, expected) == 0;
+    for (report->verdict = 0; report->verdict < PACKET_VERDICT_COUNT; report->verdict++) {
+        packet_prefix(expected, report->sandbox_id, report->verdict);
+        if (strcmp(text, expected) == 0)
+            return true;
+    }
+    return false;
 }
 
 /* Netlink's own headers are in host order. */
@@ -169,6 +173,9 @@ static bool read_report(struct packet_report *report, struct reader message)
         switch (attribute.nla_type & NLA_TYPE_MASK) {
         case NFULA_PREFIX:
             has_prefix = read_prefix(report, value);
+            break;
+        case NFULA_MARK:
+            report->mark = reader_uint(&value, 4);
             break;
         case NFULA_UID:
             report->uid = reader_uint(&value, 4);

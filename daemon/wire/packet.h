@@ -18,9 +18,17 @@ struct packet {
     struct endpoint source, destination; /* a port is zero if there is none, or it was cut off */
 };
 
+enum packet_verdict {
+    PACKET_DENIED,
+    PACKET_ALLOWED,
+    PACKET_RELAYED, /* it is about to be redirected to the worker, which decides */
+    PACKET_VERDICT_COUNT
+};
+
 struct packet_report {
     uint32_t sandbox_id;
-    bool allowed;
+    enum packet_verdict verdict;
+    uint32_t mark;
     bool has_uid; /* forwarded packets, and the kernel's own, have none */
     uint32_t uid;
     struct packet packet;
@@ -33,7 +41,8 @@ int packet_parse(struct packet *packet, const void *data, size_t size);
 const char *packet_protocol_name(uint8_t protocol, char text[PACKET_PROTOCOL_SIZE]);
 
 /* The log prefix by which a rule tells packet_next_report() its sandbox and verdict. */
-void packet_prefix(char prefix[PACKET_PREFIX_SIZE], uint32_t sandbox_id, bool allowed);
+void packet_prefix(char prefix[PACKET_PREFIX_SIZE], uint32_t sandbox_id,
+                   enum packet_verdict verdict);
 
 /* Takes messages from a netlink datagram up to its next report; false when there is none left. */
 bool packet_next_report(struct reader *datagram, struct packet_report *report);

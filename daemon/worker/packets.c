@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "loop/loop.h"
+#include "proxy/datagrams.h"
 #include "sender/attribution.h"
 #include "wire/packet.h"
 
@@ -21,13 +22,14 @@ static struct {
 /* The kernel has decided already. The policy only supplies the rule and the reason. */
 static struct verdict explain(const struct sandbox *sandbox, const struct packet_report *report)
 {
-    struct verdict verdict = {.allow = report->allowed,
-                              .reason = report->allowed ? REASON_NONE : REASON_NOT_ALLOWED};
+    bool allowed = report->verdict == PACKET_ALLOWED;
+    struct verdict verdict = {.allow = allowed,
+                              .reason = allowed ? REASON_NONE : REASON_NOT_ALLOWED};
     if (report->packet.protocol != IPPROTO_UDP)
         return verdict;
     struct verdict judged = policy_judge_address(sandbox->policy, PROTOCOL_UDP,
                                                  &report->packet.destination, *sandbox->own);
-    return judged.allow == report->allowed ? judged : verdict;
+    return judged.allow == allowed ? judged : verdict;
 }
 
 static void log_report(struct sender *sender, void *context)
@@ -44,7 +46,7 @@ static void log_report(struct sender *sender, void *context)
     record.has_uid = report->has_uid;
     record.uid = report->uid;
     sender_describe(sender, &record);
-    if (report->allowed)
+    if (report->verdict == PACKET_ALLOWED)
         audit_fold(&record);
     else
         sandbox_log_denial(sandbox, &record);
@@ -55,7 +57,9 @@ static void take_report(struct packet_report *report)
 {
     const struct packet *packet = &report->packet;
     struct flow flow = {packet->protocol, packet->source, packet->destination};
-    if (!report->has_uid || !attribution_ask(&flow, log_report, report, sizeof *report))
+    if (report->verdict == PACKET_RELAYED)
+        datagrams_expect(packets.find(report->sandbox_id), &flow, report->mark);
+    else if (!report->has_uid || !attribution_ask(&flow, log_report, report, sizeof *report))
         log_report(NULL, report);
 }
 
@@ -106,6 +110,12 @@ int packets_open(int nflog_fd, struct sandbox *(*find)(uint32_t id))
 {
     packets.find = find;
     return watch_start(&packets.watch, nflog_fd, on_ready);
+}
+
+void packets_read_now(void)
+{
+    if (packets.watch.on_ready)
+        read_reports(READS_PER_TURN);
 }
 
 void packets_close(void)

@@ -10,3 +10,6 @@ int packets_open(int nflog_fd, struct sandbox *(*find)(uint32_t id));
 
 /* Logs what is still queued, so call it before the sandboxes go. Does nothing if not open. */
 void packets_close(void);
+
+/* Reads the reports that wait, ahead of their turn. */
+void packets_read_now(void);

@@ -101,11 +101,14 @@ static int open_relay(struct message *request, struct message *reply)
 {
     (void)reply;
     struct sandbox *sandbox = sandboxes_find((uint32_t)message_number(request, "id"));
-    if (!sandbox || sandbox->datagrams || request->fd_count % 2)
+    if (!sandbox || request->fd_count % 2)
         return -EINVAL;
+    if (sandbox->datagrams)
+        return 0;
     size_t families = request->fd_count / 2;
     request->fd_count = 0;
-    return datagrams_open(sandbox, request->fds, families);
+    bool redirected = json_is_true(json_object_get(request->body, "redirected"));
+    return datagrams_open(sandbox, request->fds, families, redirected ? packets_read_now : NULL);
 }
 
 static int take_descriptor(struct message *request)

@@ -370,7 +370,7 @@ def test_the_hash_of_a_policy_without_request_rules_is_stable(check):
         ("{host: a.test, ports: 22, protocol: tcp, limits: {url: 1KB}}", "not read"),
         ("{cidr: 10.0.0.1, limits: {requests: 1/s}}", "not read"),
         ("{cidr: 10.0.0.1, ask: true}", "for a host name"),
-        ("{cidr: 10.0.0.1, ports: 123, protocol: udp, limits: {upload: 1}}", "UDP"),
+        ("{cidr: 10.0.0.1, ports: 123, protocol: udp, limits: {concurrent: 1}}", "UDP"),
         ("{host: a.test, limits: {upload: 1}}, a.test", "different `limits`"),
         ("10.0.0.1, {cidr: 10.0.0.1, limits: {upload: 1}}", "10.0.0.1 port 80, with different"),
         ("{host: a.test, limits: {url: 1}}, a.test", "pointless"),

@@ -98,7 +98,7 @@ static void check_reports(const uint8_t *data, size_t size)
     for (struct reader datagram = reader_make(data, size);
          packet_next_report(&datagram, &report);) {
         char prefix[PACKET_PREFIX_SIZE];
-        packet_prefix(prefix, report.sandbox_id, report.allowed);
+        packet_prefix(prefix, report.sandbox_id, report.verdict);
         assert(memmem(data, size, prefix, strlen(prefix)) && report.packet.destination.addr.family);
     }
 }

@@ -113,8 +113,8 @@ static void a_datagram_gives_our_reports_and_no_others(void **state)
 {
     (void)state;
     char denied[PACKET_PREFIX_SIZE], allowed[PACKET_PREFIX_SIZE];
-    packet_prefix(denied, 7, false);
-    packet_prefix(allowed, UINT32_MAX, true);
+    packet_prefix(denied, 7, PACKET_DENIED);
+    packet_prefix(allowed, UINT32_MAX, PACKET_ALLOWED);
     struct buf datagram = {0};
     put_report(&datagram, denied, true);
     put_report(&datagram, "another allow 7", true);
@@ -124,11 +124,12 @@ static void a_datagram_gives_our_reports_and_no_others(void **state)
     struct reader reader = reader_make(buf_data(&datagram), buf_size(&datagram));
     struct packet_report report;
     assert_true(packet_next_report(&reader, &report));
-    assert_true(report.sandbox_id == 7 && !report.allowed && report.has_uid);
+    assert_true(report.sandbox_id == 7 && report.verdict == PACKET_DENIED && report.has_uid);
     assert_int_equal(report.uid, 1000);
     assert_int_equal(report.packet.destination.port, 443);
     assert_true(packet_next_report(&reader, &report));
-    assert_true(report.sandbox_id == UINT32_MAX && report.allowed && !report.has_uid);
+    assert_true(report.sandbox_id == UINT32_MAX && report.verdict == PACKET_ALLOWED &&
+                !report.has_uid);
     assert_false(packet_next_report(&reader, &report));
     buf_free(&datagram);
 }
