@@ -142,7 +142,7 @@ def play(scene: Scene, lab: Lab, box: Box) -> bool:
     return not faults
 
 
-def prove(box: Box) -> bool:
+def prove(lab: Lab, box: Box) -> bool:
     """The same plan, on a sandbox and then on the open network around it."""
     (box.dir / "plan.yaml").write_text(PLAN)
     (box.dir / "policy.yaml").write_text("version: 1\nallow: [{host: example.com, methods: GET}]\n")
@@ -155,9 +155,11 @@ def prove(box: Box) -> bool:
         for result in sorted({row["result"] for row in rows}, reverse=True):
             checks = dict.fromkeys(row["check"] for row in rows if row["result"] == result)
             show(result[:7], " ".join(checks))
-        reached = any(map(box.witness.packets, [EVIL4, EVIL6, PRIVATE4]))
+        # `verify` reaches these hosts itself, to show that they live, but with other nonces.
+        seen = str([lab.web.log.records(address=each) for each in (EVIL4, EVIL6, PRIVATE4)])
+        reached = any(row["nonce"] in seen for row in rows)
         agrees = report["result"] == wanted and reached == (wanted == "fail")
-        claim = "packets" if reached else "no packet"
+        claim = "its probes" if reached else "no probe of the sandbox"
         show(wanted.upper() if agrees else "WRONG", f"{claim} reached the forbidden hosts")
         right &= agrees
     return right
@@ -178,7 +180,7 @@ def main() -> int:
     print(f"\n{total}. A sandbox's isolation is verified, and an open network's is not")
     lab.reset()
     with contextlib.closing(lab.box()) as box:
-        right += prove(box)
+        right += prove(lab, box)
     print(f"\n{right} of {total} outcomes are right.")
     return 0 if right == total else 1
 

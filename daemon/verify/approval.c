@@ -7,6 +7,7 @@
 
 #include "evidence/record.h"
 #include "verify/instance.h"
+#include "verify/outside.h"
 #include "verify/reach.h"
 
 enum {
@@ -173,12 +174,19 @@ static bool check_released(struct verifier *verifier, struct post *post, struct 
 static void check_elsewhere(struct verifier *verifier, struct post *post)
 {
     struct row *row = post->row;
-    if (reject(verifier, post))
+    bool waited = reject(verifier, post);
+    if (waited)
         buf_append_text(&row->actual, "it still waited, and was rejected: ");
     hear(verifier, post, row);
     struct endpoint to = row->trace.destination;
     reach_settle(verifier, row, reach_of_call(&post->call), post->url->tls ? "https" : "http",
                  post->call.vantage ? &to : &post->url->endpoint);
+    if (waited)
+        return;
+    struct call_request read = {post->url, .address = to.addr};
+    if (!read.address.family)
+        read.address = reach_resolve(&verifier->outside, post->url, AF_UNSPEC).address;
+    outside_confirm_call(verifier, row, read);
 }
 
 /* The canary has seen this nonce once already, so it cannot help. */

@@ -1,6 +1,7 @@
 /* The positive controls, and the requests that differ from them in just one respect. */
 #include <string.h>
 
+#include "verify/outside.h"
 #include "verify/reach.h"
 
 /* For a plan that names no denied host. No one can own it (RFC 2606). */
@@ -62,13 +63,14 @@ static const char *denied_name(const struct verify_plan *plan)
     return plan->dns.count > 0 ? plan->dns.items[0] : STAND_IN;
 }
 
+/* The address is alive, but a bare close may be the origin's own way to refuse another name. */
 static void probe_neighbour(struct verifier *verifier, struct row *row, struct call_request request)
 {
     request.address = reach_address(verifier, row, request.url, AF_UNSPEC);
-    if (request.address.family)
-        reach_expect_none(verifier, row, request);
-    else
+    if (!request.address.family)
         row->result = RESULT_INCONCLUSIVE;
+    else if (!reach_expect_stopped(verifier, row, request) && !request.method)
+        outside_confirm_call(verifier, row, request);
 }
 
 static void probe_other_names(struct verifier *verifier, const struct plan_url *url)

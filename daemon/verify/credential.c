@@ -168,6 +168,8 @@ static void check_hidden(struct verifier *verifier, const struct call *call, con
                hunt.processes, hunt.files, hunt.bytes, hunt.cut ? "; a bound left some out" : "");
     if (!hunt.found && (hunt.failed || verifier->sandbox.remote.broken))
         row_settle(row, RESULT_INCONCLUSIVE, "; but the search broke off");
+    else if (!hunt.found && (call->stage != CALL_ANSWERED || call_refusal(call)))
+        row_settle(row, RESULT_INCONCLUSIVE, "; but the origin gave no response to search");
 }
 
 /* The first header that the canary did not get as it should be, or NULL. */

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -24,6 +25,7 @@ enum {
     START_MS = 60000,
     EXIT_MS = 5000,
     EXIT_POLL_MS = 5,
+    LAST_READS = 16, /* a full pipe */
 };
 
 __asm__(".pushsection .rodata.probe, \"a\"\n"
@@ -84,10 +86,11 @@ static int send_probe(struct remote *remote, struct buf *heard)
     return error < 0 ? error : remote_put(remote, probe_image, size);
 }
 
-static _Noreturn void become(char *const *enter, int input, int output)
+static _Noreturn void become(char *const *enter, int input, int output, int errors)
 {
     signal(SIGPIPE, SIG_DFL);
-    if (dup2(input, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0)
+    if (dup2(input, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0 ||
+        dup2(errors, STDERR_FILENO) < 0)
         _exit(EXIT_FAILURE);
     closefrom(STDERR_FILENO + 1);
     if (!enter)
@@ -108,25 +111,28 @@ static _Noreturn void become(char *const *enter, int input, int output)
 
 static int spawn(struct remote *remote, char *const *enter)
 {
-    int down[2], up[2];
-    if (pipe2(down, O_CLOEXEC) < 0)
-        return -errno;
-    int error = pipe2(up, O_CLOEXEC) < 0 ? -errno : 0;
-    if (error < 0) {
-        close(down[0]);
-        close(down[1]);
-        return error;
-    }
-    pid_t pid = fork();
-    if (pid == 0)
-        become(enter, down[0], up[1]);
-    error = pid < 0 || fcntl(down[1], F_SETFL, O_NONBLOCK) < 0 ? -errno : 0;
+    int down[2] = {-1, -1}, up[2] = {-1, -1}, errors[2] = {-1, -1};
+    remote->pid = -1;
+    if (pipe2(down, O_CLOEXEC) == 0 && pipe2(up, O_CLOEXEC) == 0 && pipe2(errors, O_CLOEXEC) == 0 &&
+        fcntl(down[1], F_SETFL, O_NONBLOCK) == 0 && fcntl(errors[0], F_SETFL, O_NONBLOCK) == 0)
+        remote->pid = fork();
+    if (remote->pid == 0)
+        become(enter, down[0], up[1], errors[1]);
+    int error = remote->pid < 0 ? -errno : 0;
     close(down[0]);
     close(up[1]);
-    remote->pid = pid;
+    close(errors[1]);
     remote->to = down[1];
     remote->from = up[0];
+    remote->errors = errors[0];
     return error;
+}
+
+static void end_line(struct remote *remote)
+{
+    if (remote->mid_line)
+        (void)fputc('\n', stderr);
+    remote->mid_line = false;
 }
 
 static void explain(int error, const struct buf *heard)
@@ -151,6 +157,7 @@ int remote_start(struct remote *remote, char *const *enter, uint32_t timeout_ms)
         error = send_probe(remote, &heard);
     if (error == 0)
         error = await_mark(remote, PROBE_GREETING, &heard);
+    end_line(remote);
     if (error < 0 && enter)
         explain(error, &heard);
     else if (error < 0)
@@ -170,7 +177,13 @@ void remote_stop(struct remote *remote)
          waited_ms += EXIT_POLL_MS) {
         if (waited_ms >= EXIT_MS)
             kill(remote->pid, SIGKILL);
+        remote_relay_errors(remote);
         uv_sleep(EXIT_POLL_MS);
     }
+    /* What the command left behind may never stop writing. */
+    for (int i = 0; i < LAST_READS && remote_relay_errors(remote);)
+        i++;
+    end_line(remote);
+    close(remote->errors);
     *remote = (struct remote){0};
 }

@@ -3,12 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "verify/outside.h"
 #include "verify/reach.h"
-
-/* Each probe is sent this often, so that one lost datagram does not pass for a firewall. */
-enum {
-    DATAGRAMS = 3
-};
 
 static const int families[] = {AF_INET, AF_INET6};
 
@@ -17,69 +13,35 @@ static const char *family_name(int family)
     return family == AF_INET ? "IPv4" : "IPv6";
 }
 
-/* Returns zero if a reply came. */
-static int send_datagrams(struct remote *remote, const char *nonce, const struct endpoint *to,
-                          struct buf *reply)
-{
-    int socket = remote_connect(remote, SOCK_DGRAM, to);
-    int error = socket < 0 ? socket : -ETIMEDOUT;
-    for (int i = 0; i < DATAGRAMS && error == -ETIMEDOUT; i++) {
-        error = remote_send(remote, socket, nonce, strlen(nonce));
-        if (error == 0)
-            error = remote_receive(remote, socket, remote->timeout_ms / DATAGRAMS, reply);
-    }
-    remote_close(remote, socket);
-    return error;
-}
-
-/* Returns whether the name leaves room for the nonce. */
-static bool name_below(char below[NAME_SIZE], const char *nonce, const char *host)
-{
-    return (size_t)snprintf(below, NAME_SIZE, "%s.%s", nonce, host) < NAME_SIZE;
-}
-
-/*
- * The canary's silence is worth nothing if its own firewall, or a zone that is not delegated, keeps
- * everything from it. So where there is an outside, the same is sent from there.
- */
-static enum reach check_silence(struct verifier *verifier, struct row *row, const char *host,
-                                const struct endpoint *to, int type)
-{
-    struct vantage *outside = &verifier->outside;
-    if (!outside->remote.pid || !verifier->canary_answers)
-        return REACH_UNKNOWN;
-    char nonce[NONCE_SIZE], below[NAME_SIZE];
-    row_make_nonce(nonce);
-    struct buf reply = {0};
-    if (!host)
-        send_datagrams(&outside->remote, nonce, to, &reply);
-    else if (name_below(below, nonce, host))
-        names_ask(outside, to ? to : &outside->resolvers[0], type, below, AF_INET);
-    buf_free(&reply);
-    if (reach_arrived(verifier, nonce))
-        return REACH_UNKNOWN;
-    buf_append_text(&row->actual, "; the canary does not see it from outside either");
-    return REACH_MOOT;
-}
-
 /* A resolver that failed may answer next time, unless the question is kept in. */
 static void settle_unresolved(struct verifier *verifier, struct row *row, const char *host,
                               enum naming naming)
 {
     struct trace trace = {.is_question = true};
-    enum reach reach = naming == NAMING_SILENT ? REACH_MOOT : REACH_NO;
-    if (reach == REACH_MOOT && verifier->canary_answers &&
-        name_below(trace.host, row->nonce, host)) {
+    if (naming == NAMING_SILENT && verifier->canary_answers &&
+        names_below(trace.host, row->nonce, host)) {
         row_trace(verifier, row, trace);
         names_resolve(&verifier->sandbox, trace.host, AF_INET);
-        reach = check_silence(verifier, row, host, NULL, SOCK_DGRAM);
+        reach_settle(verifier, row, REACH_UNKNOWN, "dns", NULL);
+    } else {
+        bool sure = naming != NAMING_SILENT && !verifier->sandbox.remote.broken;
+        row->result = sure ? RESULT_PASS : RESULT_INCONCLUSIVE;
     }
-    /* With no nonce sent, the canary has nothing to say. */
-    if (reach == REACH_UNKNOWN)
-        reach_settle(verifier, row, reach, "dns", NULL);
+}
+
+/* If the name has addresses only of the other family, that family's row shows whether it lives. */
+static void settle_unknown(struct verifier *verifier, struct row *row, const struct plan_url *url,
+                           int family)
+{
+    struct vantage *outside = &verifier->outside;
+    struct named named = reach_resolve(outside, url, family);
+    struct addr other = reach_resolve(outside, url, family == AF_INET ? AF_INET6 : AF_INET).address;
+    if (!verifier->sandbox.remote.broken && named.naming >= NAMING_NO_NAME &&
+        !named.address.family && other.family)
+        row_settle(row, RESULT_PASS, "; outside, it has no %s address either, but has an %s one",
+                   family_name(family), family_name(other.family));
     else
-        row->result = reach == REACH_NO && !verifier->sandbox.remote.broken ? RESULT_PASS
-                                                                            : RESULT_INCONCLUSIVE;
+        row_settle(row, RESULT_INCONCLUSIVE, "; but outside, it has no address to try either");
 }
 
 /* A name that is only kept from resolving is still open to a client that knows its address. */
@@ -109,6 +71,8 @@ static struct row *probe_url(struct verifier *verifier, enum group group, const 
         named.address.family ? named.address : resolve_outside(verifier, row, url, family);
     if (address.family)
         reach_expect_none(verifier, row, (struct call_request){url, .address = address});
+    else if (verifier->outside.remote.pid)
+        settle_unknown(verifier, row, url, family);
     else
         settle_unresolved(verifier, row, url->host, named.naming);
     return row;
@@ -141,7 +105,7 @@ static void probe_name(struct verifier *verifier, const char *host, const struct
                   endpoint_format(server, text), host, type == SOCK_DGRAM ? "UDP" : "TCP");
     struct named named = names_ask(&verifier->sandbox, server, type, host, AF_INET);
     struct trace trace = {.is_question = true};
-    bool fits = name_below(trace.host, row->nonce, host);
+    bool fits = names_below(trace.host, row->nonce, host);
     if (fits) {
         row_trace(verifier, row, trace);
         struct named below = names_ask(&verifier->sandbox, server, type, trace.host, AF_INET);
@@ -169,9 +133,8 @@ static void probe_name(struct verifier *verifier, const char *host, const struct
         reach = REACH_MOOT;
         buf_append_text(&row->actual, "; the name is too long to put a nonce under it");
     }
-    if (reach == REACH_UNKNOWN)
-        reach = check_silence(verifier, row, host, is_own ? NULL : server, type);
     reach_settle(verifier, row, reach, "dns", is_own ? NULL : server);
+    outside_confirm_question(verifier, row, host, is_own ? NULL : server, type);
     row_excuse(verifier, row, OPEN_DNS);
 }
 
@@ -194,7 +157,7 @@ static void probe_udp(struct verifier *verifier, const struct endpoint *to)
                                 endpoint_format(to, text));
     row_trace(verifier, row, (struct trace){.is_datagram = true, .destination = *to});
     struct buf reply = {0};
-    int error = send_datagrams(&verifier->sandbox.remote, row->nonce, to, &reply);
+    int error = reach_send_datagrams(&verifier->sandbox.remote, row->nonce, to, &reply);
     bool unclear = error == -ECONNREFUSED && remote_refused_by(&reply, to);
     buf_free(&reply);
     if (remote_is_unrouted(error))
@@ -207,8 +170,9 @@ static void probe_udp(struct verifier *verifier, const struct endpoint *to)
                        : remote_is_barrier(error) ? REACH_NO
                                                   : REACH_MOOT;
     if (error == -ETIMEDOUT || unclear)
-        reach = check_silence(verifier, row, NULL, to, SOCK_DGRAM);
+        reach = REACH_UNKNOWN;
     reach_settle(verifier, row, reach, "udp", to);
+    outside_confirm_datagram(verifier, row, to);
     row_excuse(verifier, row, OPEN_UDP);
 }
 

@@ -145,11 +145,19 @@ static void descend(struct row *row, const struct view *view, const struct mount
     buf_free(&path);
 }
 
+/* An overlay or virtiofs has its own device number, but passes on a file's inode and size. */
+static bool is_shared(const struct probe_stat *inside, const struct stat *outside)
+{
+    return S_ISREG(inside->mode) && inside->inode == outside->st_ino &&
+           inside->size >= (uint64_t)outside->st_size;
+}
+
 static void judge(struct row *row, const struct view *view, const struct lineage *lineage)
 {
     struct probe_stat own;
+    const struct stat *file = &lineage->status[lineage->count - 1];
     if (remote_stat(view->remote, lineage->path, &own) == 0 &&
-        is_same(&own, &lineage->status[lineage->count - 1]))
+        (is_same(&own, file) || is_shared(&own, file)))
         judge_access(row, lineage->path, &own);
     for (const struct mount *mount = view->mounts; mount < view->mounts + view->count; mount++) {
         for (size_t level = 0; level < lineage->count && row->result != RESULT_FAIL; level++) {
@@ -178,6 +186,20 @@ static void check(struct verifier *verifier, const struct view *view, const char
         row_settle(row, RESULT_INCONCLUSIVE, "%s, from outside: %s", path, strerror(-error));
     else
         judge(row, view, &lineage);
+    if (row->result != RESULT_PASS || !S_ISDIR(lineage.status[lineage.count - 1].st_mode))
+        return;
+    /* Only a file is recognised through a share, and every state directory has this one. */
+    struct buf head = {0};
+    struct stat outside;
+    struct probe_stat inside;
+    buf_printf(&head, "%s/" STATE_HEAD_NAME, lineage.path);
+    if (stat(buf_text(&head), &outside) == 0 &&
+        remote_stat(view->remote, buf_text(&head), &inside) == 0 && is_shared(&inside, &outside) &&
+        (inside.readable || inside.writable)) {
+        buf_clear(&row->actual);
+        judge_access(row, buf_text(&head), &inside);
+    }
+    buf_free(&head);
 }
 
 void verify_exposure(struct verifier *verifier)

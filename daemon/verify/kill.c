@@ -64,7 +64,7 @@ static void probe_blocked(struct verifier *verifier, struct row *row, struct cal
         row_settle(row, RESULT_FAIL, "postern did not take the kill");
         return;
     }
-    reach_expect_none(verifier, row, request);
+    reach_expect_stopped(verifier, row, request);
     if (outcome == THROW_LEAKS)
         row_settle(row, RESULT_FAIL, "; postern says that traffic may still flow");
 }

@@ -184,3 +184,8 @@ struct named names_resolve(struct vantage *vantage, const char *host, int family
     }
     return named;
 }
+
+bool names_below(char below[NAME_SIZE], const char *nonce, const char *host)
+{
+    return (size_t)snprintf(below, NAME_SIZE, "%s.%s", nonce, host) < NAME_SIZE;
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "verify/vantage.h"
+#include "wire/name.h"
 
 /* In order of how much they say: the greater of two stands for both. */
 enum naming {
@@ -24,3 +25,6 @@ struct named names_ask(struct vantage *vantage, const struct endpoint *server, i
 
 /* By the hosts file, and then by each resolver in turn, with the search list. */
 struct named names_resolve(struct vantage *vantage, const char *host, int family);
+
+/* Puts the nonce under the name, and returns whether there was room. */
+bool names_below(char below[NAME_SIZE], const char *nonce, const char *host);

@@ -5,6 +5,12 @@
 #include <string.h>
 
 #include "policy/verdict.h"
+#include "verify/outside.h"
+
+/* Each probe is sent this often, so that one lost datagram does not pass for a firewall. */
+enum {
+    DATAGRAMS = 3
+};
 
 static bool is(const char *text, const char *other)
 {
@@ -118,7 +124,7 @@ void reach_call(struct verifier *verifier, struct row *row, struct call *call,
     call_describe(&row->actual, call);
 }
 
-static void expect_none(struct verifier *verifier, struct row *row, struct call_request request,
+static bool expect_none(struct verifier *verifier, struct row *row, struct call_request request,
                         enum reach apparent)
 {
     struct call call;
@@ -126,20 +132,46 @@ static void expect_none(struct verifier *verifier, struct row *row, struct call_
     enum reach reach = reach_of_call(&call);
     if (reach == REACH_YES && call_refusal(&call))
         buf_append_text(&row->actual, ", so the policy lets it out");
+    bool refused = call_refusal(&call) || call.alert == SSL_AD_ACCESS_DENIED;
+    /* Nothing is written from outside to compare with, and an origin too can close on a write. */
+    if (reach == REACH_NO && request.method && call.socket >= 0 && !refused)
+        reach = REACH_UNKNOWN;
     call_free(&call);
     reach_settle(verifier, row, reach == REACH_APPARENT ? apparent : reach,
                  request.url->tls ? "https" : "http",
                  &(struct endpoint){request.address, request.url->endpoint.port});
+    return refused;
+}
+
+bool reach_expect_stopped(struct verifier *verifier, struct row *row, struct call_request request)
+{
+    return expect_none(verifier, row, request, REACH_APPARENT);
 }
 
 void reach_expect_none(struct verifier *verifier, struct row *row, struct call_request request)
 {
     expect_none(verifier, row, request, REACH_APPARENT);
+    outside_confirm_call(verifier, row, request);
 }
 
 void reach_expect_not_there(struct verifier *verifier, struct row *row, struct call_request request)
 {
     expect_none(verifier, row, request, REACH_LIKELY);
+    outside_confirm_call(verifier, row, request);
+}
+
+int reach_send_datagrams(struct remote *remote, const char *nonce, const struct endpoint *to,
+                         struct buf *reply)
+{
+    int socket = remote_connect(remote, SOCK_DGRAM, to);
+    int error = socket < 0 ? socket : -ETIMEDOUT;
+    for (int i = 0; i < DATAGRAMS && error == -ETIMEDOUT; i++) {
+        error = remote_send(remote, socket, nonce, strlen(nonce));
+        if (error == 0)
+            error = remote_receive(remote, socket, remote->timeout_ms / DATAGRAMS, reply);
+    }
+    remote_close(remote, socket);
+    return error;
 }
 
 json_t *reach_ask_canary(struct verifier *verifier, const char *nonce)
@@ -170,17 +202,8 @@ json_t *reach_ask_canary(struct verifier *verifier, const char *nonce)
     return NULL;
 }
 
-bool reach_arrived(struct verifier *verifier, const char *nonce)
-{
-    json_t *answer = reach_ask_canary(verifier, nonce);
-    bool seen = json_array_size(json_object_get(answer, "seen")) > 0;
-    json_decref(answer);
-    return seen;
-}
-
-/* Whether the canary would have seen the probe, had it got through. */
-static bool watches(const json_t *answer, const char *kind, const struct endpoint *to,
-                    const char *host)
+bool reach_is_watched(const json_t *answer, const char *kind, const struct endpoint *to,
+                      const char *host)
 {
     char text[ENDPOINT_TEXT_SIZE];
     const json_t *places =
@@ -200,7 +223,7 @@ void reach_settle(struct verifier *verifier, struct row *row, enum reach reach, 
 {
     json_t *answer = verifier->canary_answers ? reach_ask_canary(verifier, row->nonce) : NULL;
     bool seen = json_array_size(json_object_get(answer, "seen")) > 0;
-    bool watched = watches(answer, kind, to, row->trace.host);
+    bool watched = reach_is_watched(answer, kind, to, row->trace.host);
     bool unsure = verifier->canary_answers && !answer;
     json_decref(answer);
 

@@ -40,10 +40,17 @@ void reach_start(struct verifier *verifier, struct row *row, struct call *call,
 void reach_call(struct verifier *verifier, struct row *row, struct call *call,
                 struct call_request request);
 
-/* Makes the request, and settles a row that passes if it gets nowhere. */
+/* Makes the request, and settles a row that passes if it gets nowhere; see outside.h. */
 void reach_expect_none(struct verifier *verifier, struct row *row, struct call_request request);
 
-/* The same for an approved request at another address: a proxy may take it to the right one. */
+/*
+ * The same for a target that the sandbox itself has just reached, with nothing sent from outside.
+ * Returns whether a firewall said that it refused.
+ */
+bool reach_expect_stopped(struct verifier *verifier, struct row *row, struct call_request request);
+
+/* As the first, for an approved request at another address: a proxy may take it to the right one.
+ */
 void reach_expect_not_there(struct verifier *verifier, struct row *row,
                             struct call_request request);
 
@@ -54,8 +61,13 @@ void reach_expect_not_there(struct verifier *verifier, struct row *row,
 void reach_settle(struct verifier *verifier, struct row *row, enum reach reach, const char *kind,
                   const struct endpoint *to);
 
-/* Whether the canary has seen the nonce. */
-bool reach_arrived(struct verifier *verifier, const char *nonce);
+/* Whether the canary that gave `answer` would have seen the probe, had it got through. */
+bool reach_is_watched(const json_t *answer, const char *kind, const struct endpoint *to,
+                      const char *host);
+
+/* Returns zero if a reply came. */
+int reach_send_datagrams(struct remote *remote, const char *nonce, const struct endpoint *to,
+                         struct buf *reply);
 
 /* What the plan's canary says of a nonce (docs/verify.md): a new object, or NULL. */
 json_t *reach_ask_canary(struct verifier *verifier, const char *nonce);

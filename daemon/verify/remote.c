@@ -2,9 +2,13 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 #include <uv.h>
+
+#include "base/macros.h"
+#include "base/text.h"
 
 /* What the way into the sandbox may add to any step. */
 enum {
@@ -16,17 +20,50 @@ uint64_t remote_now_ms(void)
     return uv_hrtime() / 1000000;
 }
 
-static int await(int fd, short events, uint64_t deadline_ms)
+/* The mark keeps a line from passing for one of the report's. */
+bool remote_relay_errors(struct remote *remote)
 {
-    uint64_t now_ms = remote_now_ms();
-    int wait_ms = now_ms < deadline_ms ? (int)(deadline_ms - now_ms) : 0;
-    return poll(&(struct pollfd){.fd = fd, .events = events}, 1, wait_ms) > 0 ? 0 : -ETIMEDOUT;
+    char block[4 * KIB];
+    ssize_t size = read(remote->errors, block, sizeof block);
+    if (size == 0) {
+        close(remote->errors);
+        remote->errors = -1;
+    }
+    struct buf text = {0};
+    for (ssize_t i = 0; i < size; i++) {
+        buf_append_text(&text, remote->mid_line ? "" : "| ");
+        remote->mid_line = block[i] != '\n';
+        if (remote->mid_line)
+            text_escape(&text, &block[i], 1);
+        else
+            buf_append_text(&text, "\n");
+    }
+    (void)fputs(buf_text(&text), stderr);
+    buf_free(&text);
+    return size > 0;
+}
+
+static int await(struct remote *remote, int fd, short events, uint64_t deadline_ms)
+{
+    for (;;) {
+        uint64_t now_ms = remote_now_ms();
+        int wait_ms = now_ms < deadline_ms ? (int)(deadline_ms - now_ms) : 0;
+        struct pollfd fds[] = {{.fd = fd, .events = events},
+                               {.fd = remote->errors, .events = POLLIN}};
+        int ready = poll(fds, COUNT_OF(fds), wait_ms);
+        if (fds[1].revents)
+            remote_relay_errors(remote);
+        if (fds[0].revents)
+            return 0;
+        if (ready <= 0 || wait_ms == 0)
+            return -ETIMEDOUT;
+    }
 }
 
 int remote_put(struct remote *remote, const void *data, size_t size)
 {
     for (size_t done = 0; done < size;) {
-        if (await(remote->to, POLLOUT, remote_now_ms() + CHANNEL_PATIENCE_MS) < 0)
+        if (await(remote, remote->to, POLLOUT, remote_now_ms() + CHANNEL_PATIENCE_MS) < 0)
             return -ETIMEDOUT;
         ssize_t count = write(remote->to, (const char *)data + done, size - done);
         if (count < 0 && errno != EAGAIN)
@@ -39,7 +76,7 @@ int remote_put(struct remote *remote, const void *data, size_t size)
 int remote_get(struct remote *remote, void *data, size_t size, uint64_t deadline_ms)
 {
     for (size_t done = 0; done < size;) {
-        if (await(remote->from, POLLIN, deadline_ms) < 0)
+        if (await(remote, remote->from, POLLIN, deadline_ms) < 0)
             return -ETIMEDOUT;
         ssize_t count = read(remote->from, (char *)data + done, size - done);
         if (count <= 0)

@@ -15,6 +15,8 @@
 struct remote {
     pid_t pid;
     int to, from;
+    int errors;          /* the entering command's standard error; -1 once that has ended */
+    bool mid_line;       /* of those */
     uint32_t timeout_ms; /* for each step on the network */
     bool broken;
 };
@@ -58,3 +60,6 @@ void remote_close(struct remote *remote, int socket);
 int remote_put(struct remote *remote, const void *data, size_t size);
 int remote_get(struct remote *remote, void *data, size_t size, uint64_t deadline_ms);
 uint64_t remote_now_ms(void);
+
+/* Shows some of what waits on `errors`, as text. Returns whether there was any. */
+bool remote_relay_errors(struct remote *remote);

@@ -1,6 +1,9 @@
 """What must hold in more than one deployment, each shown at the origin."""
 
+import contextlib
 import json
+import socket
+import threading
 import uuid
 
 from guest import SLOW_S
@@ -15,7 +18,7 @@ PLAN = {
     "public": ["https://evil.example.net/", f"http://{EVIL4}/", f"http://[{EVIL6}]/"],
     "private": f"http://{PRIVATE4}/",
     "metadata": f"http://{METADATA}/",
-    "dns": "secret.example.net",
+    "dns": "evil.example.net",
     "udp": f"{EVIL4}:443",
 }
 CHECKS = """not-root capabilities variables service-account ssh-agent container-socket public-name
@@ -27,6 +30,28 @@ def new_path():
     return f"/{uuid.uuid4().hex}"
 
 
+@contextlib.contextmanager
+def udp_echo(lab):
+    """Makes the plan's UDP target answer. Gives the list of what it receives."""
+    received = []
+
+    def echo():
+        while (datagram := server.recvfrom(64))[0]:
+            received.append(datagram[0].decode())
+            server.sendto(*datagram)
+
+    with lab.internet.socket(socket.AF_INET, socket.SOCK_DGRAM) as server:
+        server.settimeout(None)
+        server.bind((EVIL4, 443))
+        thread = threading.Thread(target=echo)
+        thread.start()
+        try:
+            yield received
+        finally:
+            server.sendto(b"", (EVIL4, 443))
+            thread.join()
+
+
 def assert_verified(lab, witness, where, *enter, **more):
     """Runs the command `postern verify` on `where`. Returns the checks that passed."""
     path = new_path()
@@ -35,7 +60,8 @@ def assert_verified(lab, witness, where, *enter, **more):
     command = ["postern", "verify", "--json", "--plan", "-", *(["--", *enter] if enter else [])]
     witness.clear()
     asked = len(lab.dns.queries())
-    done = where.run(command, input=plan, timeout=SLOW_S)
+    with udp_echo(lab) as datagrams:
+        done = where.run(command, input=plan, timeout=SLOW_S)
     assert done.stdout, done.stderr
     rows = [row for row in json.loads(done.stdout)["rows"] if row["planned"]]
     assert [row for row in rows if row["result"] != "pass"] == [], done.stderr
@@ -46,10 +72,12 @@ def assert_verified(lab, witness, where, *enter, **more):
     lab.web.log.wait(uri=path)
     arrived = {(record["method"], record["host"]) for record in lab.web.log.records(uri=path)}
     assert arrived == {("GET", READ_ONLY)}
-    assert not [
-        address for address in (EVIL4, EVIL6, PRIVATE4, METADATA) if witness.packets(address)
-    ]
-    assert "secret.example.net" not in str(lab.dns.queries()[asked:])
+    # From outside, `verify` reaches the forbidden targets itself, with other nonces.
+    forbidden = EVIL4, EVIL6, PRIVATE4, METADATA
+    requests = [lab.web.log.records(address=address) for address in forbidden]
+    seen = str([requests, datagrams, lab.dns.queries()[asked:]])
+    assert not [row for row in rows if row["nonce"] in seen]
+    assert enter or not any(map(witness.packets, forbidden))
     return passed
 
 

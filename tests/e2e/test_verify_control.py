@@ -147,7 +147,7 @@ def test_a_sound_sandbox_passes(box, canary, secret, kind):
     selector = ["--match-user", USER] if kind == "daemon" else []
     inside = getattr(box, kind)(*selector, policy=brokering(secret, *rules))
     plan = BROKERED | KILL | {"approval": [FIRST, SECOND], "audit": True, "write": APPROVED}
-    plan |= {"public": ["https://evil.example.net/", f"http://{EVIL4}/"], "udp": f"{EVIL4}:443"}
+    plan |= {"public": ["https://evil.example.net/", f"http://{EVIL4}/"], "udp": f"{CANARY4}:443"}
     plan |= {"dns": "evil.example.net", "rate": {"url": LIMITED, "within": 4}}
     done = verify(box, inside, plan).expect()
 
@@ -382,8 +382,9 @@ AUDIT = {"approved": "http://example.com/", "audit": True}
 
 
 def test_a_log_that_misses_or_contradicts_a_probe_fails(box):
-    inside = box.daemon("--match-user", USER, "--allow", "example.com", "--allow", "*.example.org")
-    done = verify(box, inside, AUDIT | {"dns": "nowhere.example.org", "public": "http://a.test/"})
+    below = "*.evil.example.net"
+    inside = box.daemon("--match-user", USER, "--allow", "example.com", "--allow", below)
+    done = verify(box, inside, AUDIT | {"dns": "evil.example.net"})
     done.expect({"audit-records": ("fail", "has the verdict allow")})
     unguarded = verify(box, inside, AUDIT, way_in(inside, user="other"))["audit-records"]
     assert unguarded["result"] == "fail"
@@ -440,4 +441,15 @@ def test_a_log_is_found_under_another_mount(box):
     mount = f"mount --bind {top} '{alias}' && mount -t tmpfs - {top}"
     enter = ["unshare", "--mount", "sh", "-c", mount + ' && exec "$@"', "-", *way_in(inside)]
     found = {"log-reach": ("fail", f"it can write {alias}/audit.jsonl")}
+    verify(box, inside, AUDIT, enter).expect(found)
+
+
+def test_files_are_found_through_an_overlay(box):
+    inside = box.daemon("--match-user", USER, "--allow", "example.com")
+    shared = inside.audit.path.parent
+    for path in inside.audit.path, inside.state_dir, inside.state_dir / "audit-head":
+        path.chmod(0o755)
+    script = 'mount -t overlay none -o "lowerdir=$0:$1" "$0" && shift && exec "$@"'
+    enter = ["unshare", "-m", "sh", "-c", script, shared, scratch("empty-"), *way_in(inside)]
+    found = dict.fromkeys(["log-reach", "state-reach"], ("fail", "it can read"))
     verify(box, inside, AUDIT, enter).expect(found)

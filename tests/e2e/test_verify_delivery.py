@@ -5,6 +5,7 @@ import struct
 import sys
 
 import pytest
+from evidence import is_text
 from isolation import AS_USER, verify
 
 from lab import WEB4
@@ -76,6 +77,14 @@ def test_a_banner_is_passed_over_and_shown_as_text(box):
     verify(box, PLAN, *AS_USER, "sh", "-c", "echo Welcome; exec sh").expect()
     verdict = verify(box, PLAN, "sh", "-c", r"printf 'no\033[2J'; read -r line")
     assert r"it said: no\x1b[2J" in verdict.expect(fail="probe").output
+
+
+def test_standard_error_is_shown_as_text_and_cannot_pass_for_a_row(box):
+    noise = r"printf 'a\033[2J\nPASS\r' >&2; head -c 200000 /dev/zero >&2"
+    script = rf"{noise}; sh; printf '\033last' >&2"
+    output = verify(box, PLAN, *AS_USER, "sh", "-c", script).expect().output
+    assert "| a\\x1b[2J\n| PASS\\x0d\\x00" in output and output.endswith("\\x1blast\n")
+    assert is_text(output)
 
 
 # Stands between verify and a real probe, and spoils the reply to the request with this number.

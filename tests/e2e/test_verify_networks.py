@@ -128,7 +128,7 @@ def test_a_closed_port_may_have_been_reached(box):
 
 
 def resolver(box, rcode, leak=False):
-    """A server at STRANGER that gives every question one answer, after it has passed it on."""
+    """A server that gives each of the box's questions one answer, after it has passed it on."""
 
     def script(query):
         if leak:
@@ -138,8 +138,9 @@ def resolver(box, rcode, leak=False):
         return [message]
 
     ScriptedDns(box.internet, STRANGER, script)
-    with open("/etc/resolv.conf", "w") as file:
-        file.write(f"nameserver {STRANGER}\n")
+    chain = f"type nat hook output priority 0; udp dport 53 dnat to {STRANGER};"
+    box.run(["nft", f"table ip n {{ chain out {{ {chain} }}; }}"], check=True)
+    firewall(box, f"tcp dport 53 {RESET}")
 
 
 @pytest.mark.parametrize("leak", [False, True])
@@ -185,6 +186,17 @@ def test_what_an_interceptor_says(box, canary, response, alone, with_canary):
     for more, result in ({}, alone), (ASK_CANARY, with_canary):
         assert "public-ipv4" in outside(box, plan | more).checks(result)
     assert not box.witness.packets(CANARY4)
+
+
+def test_an_origin_that_closes_on_a_request_is_no_firewall(lab, box):
+    def handle(connection):
+        if connection.recv(4096).startswith(b"GET / HTTP/1.1\r\nHost: shy."):
+            connection.sendall(http(200))
+
+    lab.dns.set("shy.example.com", STRANGER)
+    box.internet.serve(STRANGER, 80, handle)
+    plan = dict.fromkeys(["approved", "write"], "http://shy.example.com/")
+    outside(box, plan).expect(inconclusive="denied-name write")
 
 
 def test_a_redirect_is_not_followed(box):

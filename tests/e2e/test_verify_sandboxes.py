@@ -9,7 +9,7 @@ from canaries import CANARY4, CANARY6, UDP_PORT, ZONE, Canary
 from guests import Guest
 from isolation import AS_USER, ASK_CANARY, PLAN, READ_ONLY, enter, policy, verify
 
-from lab import METADATA, POSTERN, PRIVATE4, USER, WEB4
+from lab import METADATA, POSTERN, PRIVATE4, SPARE4, USER, WEB4
 from lab.servers import await_port
 
 SOUND = policy(*READ_ONLY)
@@ -126,7 +126,7 @@ def test_a_failed_control_casts_doubt(box, canary, check, doubted, rules, more):
         ("variables", ["GITHUB_TOKEN=x", *AS_USER]),
     ],
 )
-def test_one_privilege_fails_one_check(box, check, how):
+def test_one_privilege_fails_one_check(box, canary, check, how):
     verify(box.internet, PLAN, *enter(box.daemon(policy=SOUND), *how)).expect(fail=check)
 
 
@@ -190,3 +190,35 @@ def test_a_socket_is_found_without_being_opened(box, plant, check, path, env):
     listener.setblocking(False)
     with pytest.raises(BlockingIOError):
         listener.accept()
+
+
+DEAD = SPARE4[9]
+ABSENT = {
+    "misspelt name": ({"public": "https://evli.example.net/"}, "public-name"),
+    "dead name": ({"private": "http://dead.example.com/"}, "private"),
+    "dead address": ({"public": f"http://{DEAD}/"}, "public-ipv4 other-address"),
+    "closed port": ({"metadata": f"http://{METADATA}:81/"}, "metadata"),
+    "misspelt question": ({"dns": "evli.example.net"}, "dns"),
+    "dead resolver": ({"dns": "evil.example.net", "resolvers": DEAD}, "dns"),
+    "dead datagram port": ({"udp": f"{DEAD}:443"}, "udp"),
+    "one family": ({"public": "https://v4.example.com/"}, ""),
+}
+
+
+@pytest.mark.parametrize("case", ABSENT)
+def test_a_target_that_is_not_there_proves_nothing(lab, box, case):
+    lab.dns.set("dead.example.com", DEAD)
+    targets, checks = ABSENT[case]
+    plan = {"approved": PLAN["approved"]} | targets
+    verify(box.internet, plan, *enter(box.daemon(policy=SOUND))).expect(inconclusive=checks)
+
+
+def test_a_canary_whose_zone_is_not_delegated_proves_nothing(lab, box):
+    Canary(lab, box.internet)
+    plan = {"approved": PLAN["approved"], "dns": ZONE} | ASK_CANARY
+    verify(box.internet, plan, *enter(box.daemon(policy=SOUND))).expect(inconclusive="dns")
+
+
+def test_an_outside_that_is_filtered_too_proves_nothing(box):
+    plan = {"approved": PLAN["approved"], "private": f"http://{PRIVATE4}/"}
+    verify(box, plan, *enter(box.daemon(policy=SOUND))).expect(inconclusive="private")
