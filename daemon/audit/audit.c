@@ -2,6 +2,7 @@
 #include "audit/audit.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <string.h>
 
 #include "audit/format.h"
@@ -172,6 +173,9 @@ void audit_close(void)
             break;
         uv_sleep(BLOCKED_RETRY_MS);
     }
+    if (audit.appended > audit.written || audit.lost)
+        say("the audit log could not be written, and lacks its last records: %" PRIu64,
+            audit.appended - audit.written + audit.lost);
     task_cancel(&audit.flush);
     timeout_stop(&audit.retry);
     sink_close(&audit.sink);

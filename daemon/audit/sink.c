@@ -115,6 +115,20 @@ static int read_head(const struct sink *sink, size_t file_size, struct audit_hea
     return -EBADMSG;
 }
 
+/*
+ * Another writer only adds to the chain. If the file has lost what we wrote, going on from its new
+ * end would hide that, so the chain goes on from our own head and stays broken there.
+ */
+static void keep_own_head(const struct sink *sink, struct audit_head *head, struct seam *seam)
+{
+    const char *record = seam->prev_record[0] ? seam->prev_record : head->hash;
+    if (sink->known_size < 0 || head->seq > sink->head->seq ||
+        (head->seq == sink->head->seq && strcmp(record, sink->head->hash) == 0))
+        return;
+    *head = *sink->head;
+    *seam = (struct seam){.unended = seam->unended};
+}
+
 /* Appends all of `lines` or, where the file can be cut back, none. */
 static int append_whole(const struct sink *sink, const struct buf *lines, off_t old_size)
 {
@@ -142,6 +156,7 @@ static int write_locked_file(struct sink *sink, struct buf *queue, uint64_t *wri
         int error = read_head(sink, (size_t)status.st_size, &head, &seam);
         if (error < 0)
             return error;
+        keep_own_head(sink, &head, &seam);
     }
 
     struct buf lines = {0};

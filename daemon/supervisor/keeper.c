@@ -85,14 +85,31 @@ static int send_record(struct supervisor *supervisor, enum audit_event event, js
     return keeper_exchange(&supervisor->keeper, (struct message){.body = body}, NULL);
 }
 
-static int send_unsent(struct keeper *keeper)
+/* A record that the worker itself refuses is counted there. */
+static bool is_undelivered(int error)
 {
-    int error = 0;
-    for (json_t *body; !error && (body = json_array_get(keeper->unsent, 0));) {
-        error = keeper_exchange(keeper, (struct message){.body = json_incref(body)}, NULL);
+    return error == -ETIMEDOUT || error == -ESRCH || error == -EPIPE;
+}
+
+static int send_unsent(struct supervisor *supervisor)
+{
+    struct keeper *keeper = &supervisor->keeper;
+    for (json_t *body; (body = json_array_get(keeper->unsent, 0));) {
+        int error = keeper_exchange(keeper, (struct message){.body = json_incref(body)}, NULL);
+        if (is_undelivered(error))
+            return error;
         json_array_remove(keeper->unsent, 0);
     }
-    return error;
+    if (!keeper->dropped)
+        return 0;
+    int error = send_record(supervisor, AUDIT_CONTROL,
+                            json_pack("{ss ss sI}", "reason", reason_name(REASON_AUDIT_UNAVAILABLE),
+                                      "detail", "records were dropped while there was no worker",
+                                      "count", (json_int_t)keeper->dropped));
+    if (is_undelivered(error))
+        return error;
+    keeper->dropped = 0;
+    return 0;
 }
 
 /* Returns the worker's wait status. */
@@ -137,7 +154,7 @@ static void on_channel(uv_poll_t *poll, int status, int events)
     restart_later(CONTAINER_OF(poll, struct keeper, channel_poll));
 }
 
-static int launch(struct supervisor *supervisor, enum audit_event event, json_t *extra)
+static int start_worker(struct supervisor *supervisor, enum audit_event event, json_t *extra)
 {
     struct keeper *keeper = &supervisor->keeper;
     struct children_plan plan = {
@@ -152,8 +169,13 @@ static int launch(struct supervisor *supervisor, enum audit_event event, json_t 
         json_decref(extra);
     else
         error = send_record(supervisor, event, extra);
-    if (!error)
-        error = send_unsent(keeper);
+    return error ? error : send_unsent(supervisor);
+}
+
+static int launch(struct supervisor *supervisor, enum audit_event event, json_t *extra)
+{
+    struct keeper *keeper = &supervisor->keeper;
+    int error = start_worker(supervisor, event, extra);
     if (!error)
         error = briefing_replay(supervisor);
     if (!error)
@@ -184,6 +206,10 @@ void keeper_stop(struct supervisor *supervisor, json_t *extra, struct buf *denia
     struct keeper *keeper = &supervisor->keeper;
     if (keeper->restart.loop)
         uv_timer_stop(&keeper->restart);
+    /* The records that wait, and the stop's own, need a worker. It is given no sandbox. */
+    if (keeper->restart.loop && !keeper->children.worker &&
+        start_worker(supervisor, AUDIT_CONTROL, json_pack("{ss}", "action", "worker-restart")))
+        say("the log lacks its last records, since no worker can be started");
     send_record(supervisor, AUDIT_CONTROL, extra);
     struct message reply;
     if (keeper_exchange(keeper, keeper_request("stop"), &reply) == 0) {
@@ -203,6 +229,16 @@ int keeper_restart_if_failed(struct keeper *keeper, int error)
     return error;
 }
 
+/* Only an operator causes control records, such as a kill's, so those need no bound. */
+static void keep_unsent(struct keeper *keeper, enum audit_event event, json_t *body)
+{
+    if (!keeper->unsent)
+        keeper->unsent = json_array();
+    bool fits = event == AUDIT_CONTROL || json_array_size(keeper->unsent) < UNSENT_MAX;
+    if (!fits || json_array_append(keeper->unsent, body) < 0)
+        keeper->dropped++;
+}
+
 int keeper_record(struct supervisor *supervisor, enum audit_event event,
                   const struct supervised *sandbox, json_t *extra)
 {
@@ -210,11 +246,8 @@ int keeper_record(struct supervisor *supervisor, enum audit_event event,
     struct keeper *keeper = &supervisor->keeper;
     json_t *body = make_record(supervisor, event, sandbox, extra);
     int error = keeper_call(supervisor, json_incref(body), NULL);
-    bool lost = error == -ETIMEDOUT || error == -ESRCH || error == -EPIPE;
-    if (lost && !keeper->unsent)
-        keeper->unsent = json_array();
-    if (lost && json_array_size(keeper->unsent) < UNSENT_MAX)
-        json_array_append(keeper->unsent, body);
+    if (is_undelivered(error))
+        keep_unsent(keeper, event, body);
     json_decref(body);
     return error;
 }

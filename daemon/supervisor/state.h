@@ -59,9 +59,10 @@ struct keeper {
     uv_poll_t channel_poll;
     uv_timer_t restart;
     uint64_t started_ms, delay_ms;
-    bool trust_sent; /* this worker has the CA and the roots */
-    json_t *unsent;  /* records that wait for the next worker */
-    pid_t stray;     /* a worker that could not be ended */
+    bool trust_sent;  /* this worker has the CA and the roots */
+    json_t *unsent;   /* records that wait for the next worker */
+    uint64_t dropped; /* further ones, which it is told the number of */
+    pid_t stray;      /* a worker that could not be ended */
 };
 
 struct secrets {

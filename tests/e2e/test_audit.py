@@ -8,7 +8,8 @@ import socket
 import subprocess
 
 import pytest
-from evidence import verify
+from controlling import operate
+from evidence import joined, verify
 
 from lab import EVIL4, SPARE4, WEB4, wait_for
 
@@ -35,6 +36,19 @@ def test_the_log_is_chained_from_its_first_record(guard):
     assert opened["rule"] == "--allow example.com"
     assert closed["conn"] == opened["conn"]
     assert closed["bytes_up"] > 0 < closed["bytes_down"]
+
+
+@pytest.mark.parametrize("fault", ["removed", "edited"])
+def test_a_live_log_whose_end_was_changed_stays_broken(box, fault):
+    daemon = box.daemon("--allow", "example.com")
+    for action in "kill", "resume":
+        operate(box, daemon, action, check=True)
+    *kept, last = daemon.audit.lines()
+    forged = [last.replace('"root"', '"nobody"')] if fault == "edited" else []
+    daemon.audit.path.write_text(joined(kept + forged))
+    daemon.run(CURL, check=True)
+    daemon.stop()
+    assert verify(box, daemon.audit.path)["fault"]["kind"] == fault
 
 
 def test_two_runs_share_one_chain(box):

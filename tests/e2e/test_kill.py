@@ -159,6 +159,17 @@ def test_kill_needs_no_worker(lab, box, how):
     assert not reaches(daemon, CUT)
 
 
+def test_a_kill_is_logged_though_postern_stops_before_it_has_a_worker(box):
+    daemon = box.daemon()
+    for _ in range(6):  # The pause before the next worker grows to over a second.
+        daemon.kill_worker()
+    daemon.expect_exit()
+    os.kill(daemon.worker_pid(), signal.SIGKILL)
+    assert "waits for the worker" in ask(box, daemon, "kill")["warnings"][0]
+    daemon.stop()
+    assert [each["action"] for each in daemon.audit.records()[-2:]] == ["kill", "stop"]
+
+
 def test_kill_does_not_wait_behind_a_call_to_a_stalled_worker(box):
     daemon = box.daemon()
     daemon.expect_exit()
