@@ -63,7 +63,15 @@ static void leave_stopped(struct answer *answer, const struct message *request)
          queued ? ", and cannot confirm the kill, which waits for it" : "; continue it first");
 }
 
-/* Exchanges the beacon's connection for the control socket's. */
+static int connect_to_peer(struct answer *answer)
+{
+    if (answer->fd >= 0)
+        close(answer->fd);
+    answer->fd = control_connect(AT_FDCWD, buf_text(&answer->dir));
+    return answer->fd >= 0 && control_peer(answer->fd).pid == answer->peer.pid ? 0 : -ESRCH;
+}
+
+/* Exchanges the beacon's connection for the control socket's, perhaps among other mounts. */
 static int follow_beacon(struct answer *answer, int timeout_ms)
 {
     struct message where;
@@ -71,12 +79,15 @@ static int follow_beacon(struct answer *answer, int timeout_ms)
     if (error)
         return error;
     buf_append_text(&answer->dir, message_text(&where, "state_dir"));
+    error = connect_to_peer(answer);
+    if (error) {
+        buf_clear(&answer->dir);
+        buf_printf(&answer->dir, "/proc/%d/root%s", answer->peer.pid,
+                   message_text(&where, "state_dir"));
+        error = connect_to_peer(answer);
+    }
     message_free(&where);
-    close(answer->fd);
-    answer->fd = control_connect(AT_FDCWD, buf_text(&answer->dir));
-    if (answer->fd < 0)
-        return answer->fd;
-    return control_peer(answer->fd).pid == answer->peer.pid ? 0 : -ESRCH;
+    return error;
 }
 
 static void exchange(struct answer *answer, struct message *request)

@@ -149,6 +149,19 @@ def test_instances_are_found_after_tmp_is_cleaned(box):
     assert not list(RUNS.iterdir())
 
 
+def test_a_daemon_with_a_tmp_of_its_own_is_found(box):
+    script = f"""cp {binary()} /run/hidden; mount -t tmpfs none /tmp
+        exec /run/hidden daemon --all --allow {CUT} --state-dir /tmp/state"""
+    daemon = box.popen(["unshare", "-m", "sh", "-ec", script])
+    box.cleanup.callback(Path("/run/hidden").unlink)
+    wait_for(lambda: box.postern("status").returncode == 0, "the daemon")
+    assert reaches(box, CUT)
+    assert report(box, "kill")["killed"] == ["all"]
+    assert_closed(box, box)
+    daemon.terminate()
+    daemon.wait()
+
+
 def test_a_run_that_cannot_register_is_found_or_else_named(box):
     RUNS.mkdir()
     os.chown(RUNS, UIDS["other"], 0)
