@@ -50,8 +50,10 @@ struct survey {
     uv_mutex_t lock;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `answer` is declared here.
 #define survey_each(answer, survey) \
     for (struct answer *answer = (survey)->answers; answer; answer = answer->next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 void survey_run(struct survey *survey);
 void survey_free(struct survey *survey);

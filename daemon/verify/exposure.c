@@ -152,13 +152,28 @@ static bool is_shared(const struct probe_stat *inside, const struct stat *outsid
            inside->size >= (uint64_t)outside->st_size;
 }
 
+static void judge_shared(struct row *row, const struct view *view, const char *path)
+{
+    struct stat outside;
+    struct probe_stat inside;
+    if (stat(path, &outside) == 0 && remote_stat(view->remote, path, &inside) == 0 &&
+        is_shared(&inside, &outside))
+        judge_access(row, path, &inside);
+}
+
 static void judge(struct row *row, const struct view *view, const struct lineage *lineage)
 {
     struct probe_stat own;
-    const struct stat *file = &lineage->status[lineage->count - 1];
     if (remote_stat(view->remote, lineage->path, &own) == 0 &&
-        (is_same(&own, file) || is_shared(&own, file)))
+        is_same(&own, &lineage->status[lineage->count - 1]))
         judge_access(row, lineage->path, &own);
+    /* Only a file is recognised through a share, and every state directory has this one. */
+    struct buf file = {0};
+    bool is_dir = S_ISDIR(lineage->status[lineage->count - 1].st_mode);
+    buf_printf(&file, "%s%s", lineage->path, is_dir ? "/" STATE_HEAD_NAME : "");
+    if (row->result != RESULT_FAIL)
+        judge_shared(row, view, buf_text(&file));
+    buf_free(&file);
     for (const struct mount *mount = view->mounts; mount < view->mounts + view->count; mount++) {
         for (size_t level = 0; level < lineage->count && row->result != RESULT_FAIL; level++) {
             if (is_same(&mount->status, &lineage->status[level]))
@@ -186,20 +201,6 @@ static void check(struct verifier *verifier, const struct view *view, const char
         row_settle(row, RESULT_INCONCLUSIVE, "%s, from outside: %s", path, strerror(-error));
     else
         judge(row, view, &lineage);
-    if (row->result != RESULT_PASS || !S_ISDIR(lineage.status[lineage.count - 1].st_mode))
-        return;
-    /* Only a file is recognised through a share, and every state directory has this one. */
-    struct buf head = {0};
-    struct stat outside;
-    struct probe_stat inside;
-    buf_printf(&head, "%s/" STATE_HEAD_NAME, lineage.path);
-    if (stat(buf_text(&head), &outside) == 0 &&
-        remote_stat(view->remote, buf_text(&head), &inside) == 0 && is_shared(&inside, &outside) &&
-        (inside.readable || inside.writable)) {
-        buf_clear(&row->actual);
-        judge_access(row, buf_text(&head), &inside);
-    }
-    buf_free(&head);
 }
 
 void verify_exposure(struct verifier *verifier)
