@@ -60,6 +60,8 @@ void ruleset_write_guard(struct batch *b, const struct nft_ruleset *ruleset,
         RULE(b, then_goto(b, "refuse"));
     write_input(b, ruleset, PRIORITY_GUARD);
     write_leaving(b, PRIORITY_GUARD);
+    /* With no NAT chain at all, the resets of a worker that has ended would not be translated. */
+    nat_hook(b, "translate", NF_INET_LOCAL_OUT);
 }
 
 void ruleset_write_rules(struct batch *b, const struct nft_ruleset *ruleset)

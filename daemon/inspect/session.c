@@ -9,6 +9,7 @@
 #include "inspect/origins.h"
 #include "inspect/peer.h"
 #include "proxy/conn.h"
+#include "proxy/proxy.h"
 #include "proxy/socket.h"
 
 enum {
@@ -184,10 +185,9 @@ int session_start(struct conn *conn, const struct route *bare, const struct hell
     return 0;
 }
 
-bool session_is_uploading(struct session *session, uint64_t *bytes)
+void session_count_upload(struct session *session, struct uploads *uploads)
 {
-    bool uploading =
-        list_empty(&session->exchanges) && session->client->codec && !session->client->stream.ended;
+    bool uploading = false;
     list_each (node, &session->exchanges) {
         const struct exchange *exchange = CONTAINER_OF(node, struct exchange, link);
         uploading |= exchange->state != EXCHANGE_OVER && !exchange->hold && !exchange->request.sent;
@@ -195,9 +195,10 @@ bool session_is_uploading(struct session *session, uint64_t *bytes)
     list_each (node, &session->origins) {
         const struct peer *origin = CONTAINER_OF(node, struct peer, link);
         uploading |= stream_unsent(&origin->stream) > 0;
-        *bytes += origin->stream.bytes_out;
+        uploads->bytes += origin->stream.bytes_out;
     }
-    return uploading;
+    uploads->count += uploading;
+    uploads->open += !uploading && !session->client->stream.ended;
 }
 
 void session_finish_uploads(struct session *session)

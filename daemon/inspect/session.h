@@ -17,6 +17,7 @@
 
 struct conn;
 struct peer;
+struct uploads;
 
 struct session {
     struct conn *conn;
@@ -50,8 +51,8 @@ void session_log_denial(struct session *session, enum reason reason, const char 
 /* Has the pump run later in this turn. */
 void session_wake(struct session *session);
 
-/* The parts of conn_is_uploading() and conn_abandon() for a session. */
-bool session_is_uploading(struct session *session, uint64_t *bytes);
+/* The parts of conn_count_upload() and conn_abandon() for a session. */
+void session_count_upload(struct session *session, struct uploads *uploads);
 void session_finish_uploads(struct session *session);
 
 /*

@@ -154,14 +154,21 @@ void conn_linger(struct conn *conn)
     on_lingering(&conn->client);
 }
 
-bool conn_is_uploading(const struct conn *conn, uint64_t *bytes)
+void conn_count_upload(const struct conn *conn, struct uploads *uploads)
 {
-    if (conn->session)
-        return session_is_uploading(conn->session, bytes);
-    *bytes += conn->up.bytes;
+    if (conn->session) {
+        session_count_upload(conn->session, uploads);
+        return;
+    }
+    uploads->bytes += conn->up.bytes;
     /* Before its origin has answered, a TLS client has sent nothing but a hello. */
     bool only_hello = conn->route.protocol == PROTOCOL_TLS && conn->down.bytes == 0;
-    return !conn->up.shut && !only_hello && conn->client.on_ready != on_lingering;
+    if (conn->up.shut || only_hello || conn->client.on_ready == on_lingering)
+        return;
+    if (conn->client.readable || conn->up.pipe || buf_size(&conn->up.pending) > 0)
+        uploads->count++;
+    else
+        uploads->open++;
 }
 
 void conn_abandon(struct conn *conn)

@@ -70,8 +70,8 @@ void conn_close(struct conn *conn, enum reason reason, const char *detail);
 /* Sends the client what is in `down.pending` and a FIN, and closes once it has had them. */
 void conn_linger(struct conn *conn);
 
-/* Whether an origin may be yet to get some of what the client sent. Adds what it got to `bytes`. */
-bool conn_is_uploading(const struct conn *conn, uint64_t *bytes);
+struct uploads;
+void conn_count_upload(const struct conn *conn, struct uploads *uploads);
 
 /* As its sandbox ends. The kernel still delivers what had ended in good order; the rest is cut. */
 void conn_abandon(struct conn *conn);

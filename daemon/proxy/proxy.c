@@ -264,7 +264,7 @@ void proxy_uploads(struct sandbox *sandbox, struct uploads *uploads)
     }
     uploads->count += proxy->arrival_count;
     list_each (node, &proxy->conns)
-        uploads->count += conn_is_uploading(CONTAINER_OF(node, struct conn, link), &uploads->bytes);
+        conn_count_upload(CONTAINER_OF(node, struct conn, link), uploads);
 }
 
 size_t proxy_connection_count(const struct sandbox *sandbox)

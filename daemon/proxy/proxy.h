@@ -24,7 +24,8 @@ void proxy_review(struct sandbox *sandbox);
 void proxy_expire(struct sandbox *sandbox);
 
 struct uploads {
-    size_t count;   /* connections that may hold bytes which an origin is yet to get */
+    size_t count;   /* connections that hold bytes which an origin is yet to get */
+    size_t open;    /* others whose client may send more */
     uint64_t bytes; /* changes while any of them makes progress */
 };
 

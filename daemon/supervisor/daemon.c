@@ -186,6 +186,8 @@ static int serve_guarded(struct supervisor *supervisor)
         return go_down(supervisor);
 
     rules_check_guard(supervisor);
+    /* The guard alone would let no reset reach an origin. */
+    keeper_exchange(&supervisor->keeper, keeper_request("cut"), NULL);
     /* First the rules that let UDP pass, while a worker is there to log it. */
     nft_close(supervisor->rules.nft);
     supervisor->rules.nft = NULL;

@@ -9,6 +9,7 @@
 
 #include "control/policy_source.h"
 #include "loop/say.h"
+#include "supervisor/drain.h"
 #include "supervisor/requests.h"
 
 enum {
@@ -301,6 +302,8 @@ void supervisor_pause_worker(struct supervisor *supervisor, bool paused)
 
 void supervisor_stop(struct supervisor *supervisor, struct buf *denials)
 {
+    if (!supervisor->config.daemon)
+        drain_uploads(supervisor);
     keeper_stop(supervisor, json_pack("{ss}", "action", "stop"), denials);
 }
 

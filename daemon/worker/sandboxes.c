@@ -172,6 +172,21 @@ json_t *sandboxes_connections(void)
     return counts;
 }
 
+json_t *sandboxes_uploads(void)
+{
+    struct uploads all = {0};
+    list_each (node, &sandboxes)
+        proxy_uploads(CONTAINER_OF(node, struct sandbox, link), &all);
+    return json_pack("{sI sI sI}", "count", (json_int_t)all.count, "open", (json_int_t)all.open,
+                     "bytes", (json_int_t)all.bytes);
+}
+
+void sandboxes_cut(void)
+{
+    list_each (node, &sandboxes)
+        proxy_cut(CONTAINER_OF(node, struct sandbox, link));
+}
+
 int sandboxes_budgets(uint32_t id, bool reset, json_t *list)
 {
     int error = 0;

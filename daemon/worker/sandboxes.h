@@ -22,6 +22,12 @@ int sandboxes_set_own(const struct buf *addresses);
 /* A new object: each sandbox's name, and its live connections. */
 json_t *sandboxes_connections(void);
 
+/* A new object: the figures of proxy_uploads(), over all sandboxes. */
+json_t *sandboxes_uploads(void);
+
+/* Ends every TCP connection, ahead of a stop. */
+void sandboxes_cut(void);
+
 /* Appends what one sandbox has spent, or all if `id` is zero. `reset` first takes it back. */
 int sandboxes_budgets(uint32_t id, bool reset, json_t *list);
 

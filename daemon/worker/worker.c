@@ -206,6 +206,19 @@ static int report_status(struct message *request, struct message *reply)
     return json_object_update_new(reply->body, status) ? -ENOMEM : 0;
 }
 
+static int cut_connections(struct message *request, struct message *reply)
+{
+    (void)request, (void)reply;
+    sandboxes_cut();
+    return 0;
+}
+
+static int report_uploads(struct message *request, struct message *reply)
+{
+    (void)request;
+    return json_object_update_new(reply->body, sandboxes_uploads()) ? -ENOMEM : 0;
+}
+
 static const struct {
     const char *op;
     int (*handle)(struct message *request, struct message *reply);
@@ -219,6 +232,8 @@ static const struct {
     {"diag", use_diag},
     {"finder", use_finder},
     {"status", report_status},
+    {"cut", cut_connections},
+    {"uploads", report_uploads},
     {"metrics", open_metrics},
     {"log", reopen_log},
     {"policy", set_policy},
