@@ -279,3 +279,25 @@ def test_what_follows_the_whole_length_of_an_http2_response_reaches_http1(lab, b
         assert drain(client) == (0, False)
     else:
         assert read_until(client, b"\r\n\r\n") == b"o\r\n0\r\nx-sum: 5\r\n\r\n"
+
+
+FILLS_AND_EXITS = """
+import select, socket
+listener = socket.create_server(("127.0.0.1", 3000))
+print(flush=True)
+connection, size = listener.accept()[0], 0
+while select.select([], [connection], [], 0.2)[1]:
+    size += connection.send(bytes(1 << 16), socket.MSG_DONTWAIT)
+print(size, flush=True)
+"""
+
+
+def test_a_slow_client_of_a_published_port_gets_all_of_a_last_answer(box):
+    command = ["postern", "run", "--publish", "3000", "--", PYTHON, "-c", FILLS_AND_EXITS]
+    run = box.popen(command, user=USER, stdout=subprocess.PIPE)
+    run.stdout.readline()
+    client = box.connect("127.0.0.1", 3000)
+    size = int(run.stdout.readline())
+    time.sleep(2.5)
+    assert drain(client) == (size, True)
+    assert run.wait() == 0
