@@ -5,117 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/answer.h"
 #include "cli/offline.h"
+#include "evidence/record.h"
 
 enum {
     EXIT_DENIED = 1
 };
-
-struct question {
-    struct policy_target target;
-    struct http_head request; /* a GET, unless --method is given */
-    bool is_url, has_method;
-};
-
-struct answer {
-    struct verdict verdict;
-    bool inspected, asks;
-    const struct limits *limits, *sandbox_limits; /* these and `asks` only for what is allowed */
-    const char *method; /* NULL, like the path, where the answer is about a connection alone */
-    char *path;
-    const char *detail;
-    struct buf suggestion, permitted;
-};
-
-/* The proxy's steps, in its order. The policy may be for another machine, so none is "own". */
-static struct verdict judge(const struct policy *policy, const struct policy_target *target,
-                            bool inspected, bool *by_shortcut)
-{
-    const struct addr_list own = {0};
-    const struct endpoint *destination = &target->destination;
-    if (!target->host[0])
-        return policy_judge_address(policy, target->protocol, destination, own);
-
-    struct verdict by_name =
-        policy_judge_name(policy, target->host, destination->port, target->protocol, false);
-    if (!destination->addr.family)
-        return by_name;
-    struct verdict by_address = policy_judge_address(policy, PROTOCOL_TCP, destination, own);
-    /* A stream that is neither TLS nor HTTP has no name in it for a deny rule to match. */
-    if (by_name.reason == REASON_DENIED)
-        return target->protocol == PROTOCOL_TCP && by_address.allow ? by_address : by_name;
-    *by_shortcut = by_address.rule && by_address.allow && !inspected && !rule_limits(by_name.rule);
-    if (*by_shortcut || by_address.reason == REASON_DENIED)
-        return by_address;
-    return by_name.allow ? policy_judge_upstream(policy, by_name.rule, destination, own) : by_name;
-}
-
-static void judge_request(struct answer *answer, const struct policy *policy,
-                          const struct question *question)
-{
-    const struct policy_target *target = &question->target;
-    uint16_t port = target->destination.port;
-    answer->verdict = policy_judge_request(policy, target->host, port, target->protocol,
-                                           &question->request, &answer->detail);
-    if (!answer->verdict.allow && !answer->detail)
-        policy_describe_requests(&answer->permitted, policy, target->host, port, target->protocol);
-}
-
-/* What an address or `tcp` rule allows is read too, where a rule about a name shares its port. */
-static void judge_shortcut_request(struct answer *answer, const struct policy *policy,
-                                   const struct question *question)
-{
-    if (policy_port_needs_name(policy, question->target.destination.port))
-        answer->detail = policy_bars_request(&question->request);
-    if (answer->detail)
-        answer->verdict = (struct verdict){false, REASON_METHOD_NOT_ALLOWED, answer->verdict.rule};
-}
-
-/* Leaves `out` empty where no --allow would help, or one would undo the host's restrictions. */
-static void suggest(struct buf *out, const struct policy *policy,
-                    const struct policy_target *target, struct verdict verdict)
-{
-    const char *host = target->host[0] ? target->host : NULL;
-    if (host && policy_has_request_rules(policy, host))
-        return;
-    if (verdict.reason == REASON_NOT_ALLOWED ||
-        (verdict.reason == REASON_ADDRESS_NOT_ALLOWED && !host))
-        policy_suggest(out, host, &target->destination, target->protocol);
-}
-
-/* Plain HTTP is read under any rule for its name, unless that is `protocol: tcp`. */
-static bool is_read_as_http(const struct policy *policy, const struct policy_target *target)
-{
-    struct verdict unread =
-        policy_judge_name(policy, target->host, target->destination.port, PROTOCOL_TCP, false);
-    return target->protocol == PROTOCOL_HTTP && !(unread.allow && unread.rule);
-}
-
-static void find_answer(struct answer *answer, const struct policy *policy,
-                        const struct question *question)
-{
-    const struct policy_target *target = &question->target;
-    bool by_shortcut = false;
-    answer->inspected =
-        target->host[0] &&
-        policy_governs_requests(policy, target->host, target->destination.port, target->protocol);
-    answer->verdict = judge(policy, target, answer->inspected, &by_shortcut);
-    if (question->has_method || (question->is_url && answer->inspected)) {
-        answer->method = question->request.method;
-        answer->path = http_path(&question->request);
-    }
-    if (answer->method && answer->verdict.allow &&
-        (answer->inspected || (!by_shortcut && is_read_as_http(policy, target))))
-        judge_request(answer, policy, question);
-    else if (answer->method && answer->verdict.allow && target->protocol == PROTOCOL_HTTP)
-        judge_shortcut_request(answer, policy, question);
-    suggest(&answer->suggestion, policy, target, answer->verdict);
-    if (!answer->verdict.allow)
-        return;
-    answer->asks = rule_asks(answer->verdict.rule);
-    answer->limits = rule_limits(answer->verdict.rule);
-    answer->sandbox_limits = target->protocol == PROTOCOL_UDP ? NULL : policy_limits(policy);
-}
 
 static json_t *describe_policy(const struct policy *policy)
 {
@@ -137,7 +33,7 @@ static json_t *describe_answer(const struct policy *policy, const struct policy_
     struct verdict verdict = answer->verdict;
     return json_pack(
         "{s:b, s:s, s:s, s:s*, s:s*, s:s*, s:s*, s:i, s:s, s:s*, s:b, s:s*, s:s*, s:s*, s:s*,"
-        " s:b, s:o*, s:o*}",
+        " s:b, s:o*, s:o*, s:s*, s:b, s:O*}",
         "valid", 1, "policy", policy_hash(policy), "verdict", verdict.allow ? "allow" : "deny",
         "reason", reason_name(verdict.reason), "rule", rule_source(verdict.rule), "host",
         target->host[0] ? target->host : NULL, "address",
@@ -146,7 +42,9 @@ static json_t *describe_answer(const struct policy *policy, const struct policy_
         text_or_null(&answer->suggestion), "inspected", answer->inspected, "method", answer->method,
         "path", answer->path, "detail", answer->detail, "permitted",
         text_or_null(&answer->permitted), "asks", answer->asks, "limits",
-        offline_limits(answer->limits), "sandbox_limits", offline_limits(answer->sandbox_limits));
+        offline_limits(answer->limits), "sandbox_limits", offline_limits(answer->sandbox_limits),
+        "sibling_of", rule_source(answer->sibling), "may_be_sibling", answer->may_be_sibling,
+        "bypass", json_array_size(answer->bypass) > 0 ? answer->bypass : NULL);
 }
 
 static void print_limits(const char *label, const struct limits *limits)
@@ -178,12 +76,20 @@ static void print_answer(const struct policy_target *target, struct answer *answ
                answer->detail ? answer->detail : reason_explain(verdict.reason));
     if (verdict.rule)
         printf("  rule: %s\n", rule_source(verdict.rule));
+    if (answer->inspected && answer->sibling)
+        printf("  sibling: it is inspected for the sake of %s\n", rule_source(answer->sibling));
+    if (answer->may_be_sibling)
+        printf("  sibling: it is %s if it shares an address with a restricted host\n",
+               target->protocol == PROTOCOL_TCP ? "held to TLS or HTTP" : "inspected");
     if (answer->asks)
         puts("  ask: held until a person approves");
     print_limits("limits", answer->limits);
     print_limits("limits of the sandbox", answer->sandbox_limits);
     if (text_or_null(&answer->permitted))
         printf("  permitted: %s\n", buf_text(&answer->permitted));
+    for (size_t i = 0; i < json_array_size(answer->bypass); i++)
+        printf("  bypass: %s: %s\n", record_text(json_array_get(answer->bypass, i), "rule"),
+               record_text(json_array_get(answer->bypass, i), "detail"));
     if (text_or_null(&answer->suggestion))
         printf("  to allow it: --allow '%s'\n", buf_text(&answer->suggestion));
     else if (verdict.reason == REASON_NOT_ALLOWED)
@@ -196,15 +102,13 @@ static void print_answer(const struct policy_target *target, struct answer *answ
 static int explain(const struct policy *policy, const struct question *question, bool json)
 {
     struct answer answer = {0};
-    find_answer(&answer, policy, question);
+    answer_find(&answer, policy, question);
     int status = answer.verdict.allow ? EXIT_SUCCESS : EXIT_DENIED;
     if (json)
         status = offline_print_json(describe_answer(policy, &question->target, &answer), status);
     else
         print_answer(&question->target, &answer);
-    free(answer.path);
-    buf_free(&answer.suggestion);
-    buf_free(&answer.permitted);
+    answer_free(&answer);
     return status;
 }
 

@@ -57,6 +57,12 @@ static int judge(const json_t *report, const bool chosen[SURFACE_KINDS])
             say("--fail-on %s: %s and %zu more", name, first, count - 1);
         status = EXIT_FOUND;
     }
+    const json_t *wildcards = json_object_get(json_object_get(report, "found"), "dns");
+    if (status == EXIT_SUCCESS && chosen[SURFACE_PUBLIC_SUFFIX] && json_array_size(wildcards) > 0 &&
+        !json_is_true(json_object_get(report, "suffix_list"))) {
+        say("--fail-on public-suffix cannot judge a wildcard without the package publicsuffix");
+        return EXIT_USAGE;
+    }
     return status;
 }
 

@@ -12,6 +12,7 @@ enum surface_kind {
     SURFACE_DNS,
     SURFACE_PUBLIC_SUFFIX,
     SURFACE_WIDE,
+    SURFACE_BYPASS,
     SURFACE_KINDS,
 };
 

@@ -2,9 +2,11 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "cli/bypass.h"
 #include "cli/suffixes.h"
 #include "cli/surface.h"
 #include "loop/say.h"
+#include "policy/localhost.h"
 #include "policy/reach.h"
 #include "policy/wide.h"
 #include "sandbox/publish.h"
@@ -22,6 +24,7 @@ struct builder {
     const struct policy *policy;
     json_t *entries, *denied, *channels, *found;
     struct buf suffixes;
+    struct bypasses bypasses;
     bool forwards_loopback;
     bool failed; /* for want of memory; checked once, at the end */
 };
@@ -36,6 +39,7 @@ const char *surface_kind_name(enum surface_kind kind)
         [SURFACE_DNS] = "dns",
         [SURFACE_PUBLIC_SUFFIX] = "public-suffix",
         [SURFACE_WIDE] = "wide",
+        [SURFACE_BYPASS] = "bypass",
     };
     return names[kind];
 }
@@ -66,11 +70,11 @@ static json_t *list_flags(struct builder *builder, unsigned kinds, const char *n
     return flags;
 }
 
-static json_t *list_ports(struct builder *builder, const struct reach *reach)
+static json_t *list_ports(struct builder *builder, const struct buf *ranges)
 {
     json_t *list = json_array();
-    const struct port_range *ports = (const void *)buf_data(&reach->ports);
-    for (size_t i = 0; i < buf_size(&reach->ports) / sizeof *ports; i++)
+    const struct port_range *ports = (const void *)buf_data(ranges);
+    for (size_t i = 0; i < buf_size(ranges) / sizeof *ports; i++)
         add(builder, list,
             ports[i].first == ports[i].last ? json_sprintf("%u", ports[i].first)
                                             : json_sprintf("%u-%u", ports[i].first, ports[i].last));
@@ -149,31 +153,63 @@ static json_t *describe_entry(struct builder *builder, const struct reach *reach
     const struct rule *rule = reach->rule;
     char suffix[NAME_SIZE] = "";
     unsigned kinds = kinds_of_traffic(builder, reach) | kinds_of_target(builder, rule, suffix);
-    return json_pack("{s:b, s:b, s:b, s:o, s:o*, s:s*, s:o}", "writes", reach->writes, "inspected",
-                     reach->inspected, "asks", rule_asks(rule), "credentials",
-                     list_credentials(builder, reach), "limits", offline_limits(rule->limits),
-                     "public_suffix", suffix[0] ? suffix : NULL, "flags",
-                     list_flags(builder, kinds, target));
+    json_t *bypass = bypasses_find(&builder->bypasses, rule, &reach->ports, NULL);
+    if (json_array_size(bypass) > 0)
+        kinds |= KIND_BIT(SURFACE_WRITES) | KIND_BIT(SURFACE_UNAPPROVED) | KIND_BIT(SURFACE_BYPASS);
+    return json_pack("{s:b, s:b, s:b, s:o, s:o*, s:s*, s:o, s:o}", "writes",
+                     (kinds & KIND_BIT(SURFACE_WRITES)) != 0, "inspected", reach->inspected, "asks",
+                     rule_asks(rule), "credentials", list_credentials(builder, reach), "limits",
+                     offline_limits(rule->limits), "public_suffix", suffix[0] ? suffix : NULL,
+                     "bypass", bypass, "flags", list_flags(builder, kinds, target));
+}
+
+static json_t *describe_match(struct builder *builder, const struct reach *reach,
+                              const char *target)
+{
+    return json_pack("{s:s, s:o, s:o, s:s}", "target", target, "ports",
+                     list_ports(builder, &reach->ports), "protocols",
+                     list_protocols(builder, reach->protocols), "rule", reach->rule->source);
+}
+
+/* Where a stream needs no name, a denial of the name stops only TLS and HTTP: a row of its own. */
+static void add_denial(struct builder *builder, const struct reach *reach, const char *target)
+{
+    struct reach parts[] = {{.rule = reach->rule, .protocols = reach->protocols},
+                            {.rule = reach->rule, .protocols = PROTOCOLS_WEB}};
+    bypasses_split(&builder->bypasses, reach, &parts[0].ports, &parts[1].ports);
+    bool flagged = false;
+    for (struct reach *part = parts; part < parts + COUNT_OF(parts); part++) {
+        if (buf_size(&part->ports) > 0) {
+            json_t *entry = describe_match(builder, part, target);
+            json_t *bypass = bypasses_find(&builder->bypasses, part->rule, &part->ports, NULL);
+            flagged |= json_array_size(bypass) > 0;
+            builder->failed |= json_object_set_new(entry, "bypass", bypass) < 0;
+            add(builder, builder->denied, entry);
+        }
+        builder->failed |= part->ports.failed;
+        buf_free(&part->ports);
+    }
+    json_decref(list_flags(builder, flagged ? KIND_BIT(SURFACE_BYPASS) : 0, target));
+}
+
+static void add_entry(struct builder *builder, const struct reach *reach, const char *target)
+{
+    json_t *entry = describe_match(builder, reach, target);
+    builder->failed |= json_object_update_new(entry, describe_terms(builder, reach->rule)) < 0;
+    builder->failed |= json_object_update_new(entry, describe_entry(builder, reach, target)) < 0;
+    builder->forwards_loopback |= rule_names_loopback(reach->rule);
+    add(builder, builder->entries, entry);
 }
 
 static int on_reach(const struct reach *reach, void *context)
 {
     struct builder *builder = context;
-    const struct rule *rule = reach->rule;
     char range[CIDR_TEXT_SIZE];
-    const char *target = rule_target(rule, range);
-    json_t *entry =
-        json_pack("{s:s, s:o, s:o, s:s}", "target", target, "ports", list_ports(builder, reach),
-                  "protocols", list_protocols(builder, reach->protocols), "rule", rule->source);
-    if (!rule->deny) {
-        builder->failed |= json_object_update_new(entry, describe_terms(builder, rule)) < 0;
-        builder->failed |=
-            json_object_update_new(entry, describe_entry(builder, reach, target)) < 0;
-        builder->forwards_loopback |= !rule->host && addr_is_loopback(&rule->cidr.addr);
-        for (size_t i = 0; i < rule->address_count; i++)
-            builder->forwards_loopback |= addr_is_loopback(&rule->addresses[i].addr);
-    }
-    add(builder, rule->deny ? builder->denied : builder->entries, entry);
+    const char *target = rule_target(reach->rule, range);
+    if (reach->rule->deny)
+        add_denial(builder, reach, target);
+    else
+        add_entry(builder, reach, target);
     return builder->failed ? -ENOMEM : 0;
 }
 
@@ -237,7 +273,10 @@ json_t *surface_report(const struct policy *policy, const struct options *option
         builder.failed |=
             json_object_set_new(builder.found, surface_kind_name(kind), json_array()) < 0;
     bool has_list = suffixes_read(&builder.suffixes) == 0;
+    bypasses_collect(&builder.bypasses, policy);
     builder.failed |= policy_each_reach(policy, on_reach, &builder) < 0;
+    builder.failed |= builder.bypasses.failed;
+    bypasses_free(&builder.bypasses);
     buf_free(&builder.suffixes);
     add_builtin_channels(&builder);
     int result = add_run_channels(&builder, options);

@@ -68,6 +68,14 @@ static void draw_target(struct buf *rows, const json_t *entry)
     buf_append_text(rows, "\t");
 }
 
+static void draw_bypasses(struct buf *rows, const json_t *entry)
+{
+    const json_t *ways = json_object_get(entry, "bypass");
+    for (size_t i = 0; i < json_array_size(ways); i++)
+        buf_printf(rows, "    ! bypass: %s: %s\n", record_text(json_array_get(ways, i), "rule"),
+                   record_text(json_array_get(ways, i), "detail"));
+}
+
 static void draw_notes(struct buf *rows, const json_t *entry)
 {
     static const char *const lists[] = {"methods", "paths", "addresses"};
@@ -95,6 +103,7 @@ static void draw_notes(struct buf *rows, const json_t *entry)
                    record_text(entry, "public_suffix"));
     if (is_flagged(entry, SURFACE_DNS))
         buf_append_text(rows, "    ! dns: data can leave in the names that are looked up\n");
+    draw_bypasses(rows, entry);
 }
 
 static uint64_t upload_limit(const json_t *owner)
@@ -143,6 +152,7 @@ static void draw_denied(struct buf *out, const json_t *denied)
     for (size_t i = 0; i < json_array_size(denied); i++) {
         draw_target(&rows, json_array_get(denied, i));
         buf_printf(&rows, "%s\n", record_text(json_array_get(denied, i), "rule"));
+        draw_bypasses(&rows, json_array_get(denied, i));
     }
     align(out, &rows);
 }

@@ -179,13 +179,15 @@ static void log_and_ask(struct flight *flight)
 }
 
 /*
- * A name that the policy spells out holds no byte of the workload's, and costs no upload. Where
- * several rules cover a name, one that is spent must not take the name away from the others.
+ * A name that the policy spells out, or postern's own question, holds no byte of the workload's and
+ * costs no upload. Where several rules cover a name, one that is spent must not take the name away
+ * from the others.
  */
-static bool pay_for_question(struct sandbox *sandbox, const char *host, struct excess *excess)
+static bool pay_for_question(struct sandbox *sandbox, const char *host, bool own,
+                             struct excess *excess)
 {
     struct payer payer = {sandbox, policy_judge_lookup(sandbox->policy, host).rule, NULL};
-    uint64_t size = rule_names_one_host(payer.rule) ? 0 : QUESTION_OVERHEAD + strlen(host);
+    uint64_t size = own || rule_names_one_host(payer.rule) ? 0 : QUESTION_OVERHEAD + strlen(host);
     struct rule_cursor cursor = {0};
     do {
         if (meter_pay(&payer, size, excess))
@@ -197,7 +199,7 @@ static bool pay_for_question(struct sandbox *sandbox, const char *host, struct e
 
 static int start_flight(struct flight **started, const struct cache_key *key,
                         struct sandbox *sandbox, const struct audit_record *record, int family,
-                        struct excess *excess)
+                        struct lookup *lookup)
 {
     struct asker *asker = need_asker(sandbox);
     if (!asker)
@@ -205,7 +207,7 @@ static int start_flight(struct flight **started, const struct cache_key *key,
     if (asker->flight_count >= FLIGHTS_PER_SANDBOX)
         return -EBUSY;
     asker->flight_count++;
-    if (!pay_for_question(sandbox, record->host, excess)) {
+    if (!pay_for_question(sandbox, record->host, lookup->purpose != NULL, &lookup->excess)) {
         release_asker(asker);
         return -EDQUOT;
     }
@@ -240,6 +242,7 @@ int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *
     struct audit_record record = sandbox_record(sandbox, AUDIT_DNS, verdict);
     record.host = host;
     record.type = dns_family_type(family);
+    record.detail = lookup->purpose;
     sender_describe(lookup->sender, &record);
 
     struct cache_key key;
@@ -252,7 +255,7 @@ int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *
         audit_fold(&record);
         inquiry_suspect_loop(&flight->inquiry, *sandbox->own, &flight->record);
     } else {
-        int error = start_flight(&flight, &key, sandbox, &record, family, &lookup->excess);
+        int error = start_flight(&flight, &key, sandbox, &record, family, lookup);
         if (error < 0)
             return error;
         flight->sender = sender_ref(lookup->sender);

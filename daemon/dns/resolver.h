@@ -36,6 +36,7 @@ struct answer {
 struct lookup {
     struct list link;
     struct sender *sender; /* set by the caller, for the log; may be NULL */
+    const char *purpose;   /* likewise, a constant, if the question is postern's own */
     const struct sandbox *sandbox;
     struct excess excess; /* after -EDQUOT */
     void (*on_answer)(struct lookup *lookup, const struct answer *answer);

@@ -4,6 +4,8 @@
 #include <stdio.h>
 
 #include "dns/probe.h"
+#include "policy/sibling.h"
+#include "proxy/proxy.h"
 
 enum {
     WAITING_MAX = 2048
@@ -102,14 +104,19 @@ static struct dns_response give_addresses(struct responder *responder,
                                           const struct dns_query *query,
                                           const struct answer *answer)
 {
-    const struct sandbox *sandbox = responder->sandbox;
+    struct sandbox *sandbox = responder->sandbox;
+    bool restricted = policy_restriction(sandbox->policy, query->host, "") != NULL;
     size_t count = 0;
     for (size_t i = 0; i < answer->addresses.count; i++) {
         const struct addr *address = &answer->addresses.items[i];
         if (!policy_permits_answer(sandbox->policy, query->host, address, *sandbox->own))
             continue;
+        bool is_news = restricted && !given_has(&responder->given, query->host, address);
         if (given_add(&responder->given, query->host, address) < 0)
             return fail(responder, query, REASON_LIMIT, "out of memory");
+        /* A browser that gets this answer would reuse any connection that it has to the address. */
+        if (is_news)
+            proxy_review_address(sandbox, address);
         kept_addresses[count++] = *address;
     }
     if (count == 0 && answer->addresses.count > 0)

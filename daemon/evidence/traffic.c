@@ -10,6 +10,7 @@
 #include "evidence/record.h"
 #include "policy/guard.h"
 #include "policy/policy.h"
+#include "policy/sibling.h"
 
 #define PATH_BYTES_MAX MIB
 
@@ -209,6 +210,8 @@ static int add_allowed(struct traffic *traffic, const json_t *record)
     const char *type = record_text(record, "type");
     /* No other question goes upstream. */
     if (dns && *type && strcmp(type, "A") != 0 && strcmp(type, "AAAA") != 0)
+        return 0;
+    if (dns && record_is(record, "detail", SIBLING_LOOKUP))
         return 0;
     struct subject subject;
     if (!read_subject(&subject, record) || (!dns && !(subject.port && subject.protocol))) {

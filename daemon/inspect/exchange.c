@@ -32,7 +32,7 @@ struct exchange *exchange_new(struct session *session)
 const char *exchange_host(const struct exchange *exchange)
 {
     const struct session *session = exchange->session;
-    return session->name[0] ? session->name : exchange->request.head.host;
+    return session->name[0] ? session_sni(session) : exchange->request.head.host;
 }
 
 void exchange_leave_origin(struct exchange *exchange)
@@ -142,7 +142,8 @@ void exchange_refuse(struct exchange *exchange, struct verdict verdict, unsigned
     exchange->route.verdict = verdict;
     if (exchange->route.protocol == PROTOCOL_NONE) {
         exchange->route.protocol = session_protocol(exchange->session);
-        memcpy(exchange->route.host, exchange->session->name, sizeof exchange->route.host);
+        const char *host = session_sni(exchange->session);
+        memcpy(exchange->route.host, host, strlen(host) + 1);
     }
     if (status == 0)
         status = refusal_status(verdict.reason);
@@ -206,7 +207,7 @@ static void judge(struct exchange *exchange)
         return;
     }
     /* HTTP/1.0 may leave out the Host, which HTTP/1.1 needs. */
-    if (!head->authority[0] && exchange->session->name[0])
+    if (!head->authority[0] && session_sni(exchange->session)[0])
         memcpy(head->authority, exchange->session->name, sizeof exchange->session->name);
     else if (!head->authority[0])
         endpoint_format(&conn->destination, head->authority);

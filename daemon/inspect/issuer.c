@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "wire/addr.h"
 #include "wire/name.h"
 
 enum {
@@ -90,7 +91,9 @@ X509 *issuer_sign(const struct issuer *issuer, const char *host, EVP_PKEY *key, 
 {
     /* A canonical name has no comma, so this cannot become a list. */
     char alternative[sizeof "DNS:" + NAME_SIZE];
-    (void)snprintf(alternative, sizeof alternative, "DNS:%s", host);
+    struct addr address;
+    (void)snprintf(alternative, sizeof alternative, "%s:%s",
+                   addr_parse(&address, host) == 0 ? "IP" : "DNS", host);
     X509 *ca = issuer->certificate, *leaf = X509_new();
     const ASN1_TIME *last = X509_get0_notAfter(ca);
     if (leaf && describe(leaf, host, key, now, LEAF_DAYS) &&

@@ -8,7 +8,7 @@
 /* The origin picks its site by Host, and was reached and verified by the name in the hello. */
 static bool names_another_host(const struct session *session, const struct http_head *head)
 {
-    return session->name[0] && head->authority[0] && strcmp(head->host, session->name) != 0;
+    return session->name[0] && head->authority[0] && strcmp(head->host, session_sni(session)) != 0;
 }
 
 const char *judge_request(struct exchange *exchange)

@@ -21,8 +21,8 @@ static bool review_name(struct session *session)
     struct conn *conn = session->conn;
     struct route route = {0};
     shortcut_renew(&session->bare, conn);
-    route_choose(&route, conn->sandbox, &session->bare, session->name, conn->destination.port,
-                 session_protocol(session), session->ech);
+    route_choose(&route, conn->sandbox, &session->bare, session_sni(session),
+                 conn->destination.port, session_protocol(session), session->ech);
     bool allowed = session->name[0] ? route.verdict.allow : !route_forbids(session->bare.verdict);
     if (!allowed)
         route_copy(&conn->route, &route);

@@ -111,7 +111,7 @@ void session_log_denial(struct session *session, enum reason reason, const char 
     struct conn *conn = session->conn;
     struct route route = {.verdict.reason = reason, .protocol = session_protocol(session)};
     struct audit_record record = conn_record(conn, AUDIT_CONNECT, &route);
-    record.host = session->name;
+    record.host = session_sni(session);
     record.detail = detail;
     sandbox_log_denial(conn->sandbox, &record);
 }
@@ -175,6 +175,9 @@ int session_start(struct conn *conn, const struct route *bare, const struct hell
     watch_move(&client->stream.watch, &conn->client, peer_on_ready);
     if (hello) {
         memcpy(session->name, hello->name, sizeof session->name);
+        session->by_address = !hello->name[0];
+        if (session->by_address)
+            addr_format(&conn->destination.addr, session->name);
         session->ech = hello->ech;
         int error = tls_accept(&client->stream.tls, session->name);
         if (error < 0)

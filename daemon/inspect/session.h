@@ -23,6 +23,7 @@ struct session {
     struct conn *conn;
     struct route bare;    /* what the connection may do without a name */
     char name[NAME_SIZE]; /* from the ClientHello; empty in the clear */
+    bool by_address;      /* that had none, so `name` is the destination's address */
     bool ech;
     struct peer *client;
     struct list origins;   /* of peers */
@@ -43,6 +44,12 @@ int session_start(struct conn *conn, const struct route *bare, const struct hell
 static inline enum protocol session_protocol(const struct session *session)
 {
     return session->name[0] ? PROTOCOL_TLS : PROTOCOL_HTTP;
+}
+
+/* The host that the ClientHello named; empty if there is none. */
+static inline const char *session_sni(const struct session *session)
+{
+    return session->by_address ? "" : session->name;
 }
 
 /* For a fault of the client's that belongs to no one request. */

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "inspect/certificates.h"
+#include "wire/addr.h"
 
 /* ALPN's form: each name after its length. */
 #define ALPN_HTTP1 "\10http/1.1"
@@ -140,8 +141,12 @@ static bool demand_name(SSL *ssl, const char *host)
     X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
                                                 X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
     /* An empty name would turn the check off. */
-    return roots && host[0] && SSL_set1_verify_cert_store(ssl, roots) &&
-           X509_VERIFY_PARAM_set1_host(checks, host, 0) && SSL_set_tlsext_host_name(ssl, host);
+    if (!roots || !host[0] || !SSL_set1_verify_cert_store(ssl, roots))
+        return false;
+    struct addr address;
+    if (addr_parse(&address, host) == 0)
+        return X509_VERIFY_PARAM_set1_ip(checks, address.bytes, addr_size(&address));
+    return X509_VERIFY_PARAM_set1_host(checks, host, 0) && SSL_set_tlsext_host_name(ssl, host);
 }
 
 static enum wire_status status_after(struct tls *tls, int result)

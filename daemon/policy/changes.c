@@ -87,6 +87,8 @@ static void describe_rule(struct comparison *comparison, const struct rule *rule
         request_terms_describe(line, &rule->requests);
     } else if (rule->requests.digest) {
         buf_append_text(line, " inspect");
+    } else if (rule_opts_out(rule)) {
+        buf_append_text(line, " inspect: false");
     }
     buf_append_text(line, rule->requests.upgrade == CHOICE_YES ? " upgrade" : "");
     buf_append_text(line, rule_asks(rule) ? " ask" : "");

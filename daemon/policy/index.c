@@ -255,6 +255,12 @@ void index_free(struct index *index)
     free_targets(&index->ranges);
 }
 
+struct target *index_find_name(const struct index *index, const char *pattern)
+{
+    const char *key = pattern + (pattern[0] == '*');
+    return find(&index->names, key, strlen(key));
+}
+
 struct target *index_next_name(const struct index *index, const char *host, size_t *cursor)
 {
     for (size_t size = strlen(host); *cursor <= size;) {

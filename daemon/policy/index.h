@@ -26,7 +26,8 @@ struct target {
     struct rule *rules, *last_rule;
     struct span *spans; /* sorted, with no port missing between the first and the last */
     size_t span_count;
-    bool has_credentials; /* for some host that it is the most specific pattern of */
+    bool has_credentials;           /* for some host that it is the most specific pattern of */
+    const struct rule *restriction; /* the first of its rules that restricts requests */
 };
 
 /* A zeroed index is empty. It owns its targets, and not their rules. */
@@ -42,6 +43,9 @@ int index_add(struct index *index, struct rule *rule);
 /* Cuts the spans, after the last rule. On -EINVAL, `error` has the source and the cause. */
 int index_build(struct index *index, struct buf *error);
 void index_free(struct index *index);
+
+/* The target of exactly this host pattern, or NULL. */
+struct target *index_find_name(const struct index *index, const char *pattern);
 
 /*
  * The targets that cover a host or an address, most specific first, one for each call and then

@@ -1,5 +1,6 @@
 /* Every verdict takes the same steps: mode closed, deny rules, allow rules, mode observe. */
 #include "policy/guard.h"
+#include "policy/localhost.h"
 #include "policy/model.h"
 
 static const enum protocol stream_protocols[] = {PROTOCOL_TLS, PROTOCOL_HTTP, PROTOCOL_TCP};
@@ -36,7 +37,7 @@ static struct denial name_denial(const struct policy *policy, const char *host, 
     return denial;
 }
 
-/* A denied IPv4 address is denied in its IPv6 forms too. */
+/* A denied IPv4 address is denied in its IPv6 forms too, and `localhost` at its addresses. */
 static struct denial address_denial(const struct policy *policy, const struct addr *address,
                                     uint16_t port, enum protocol protocol)
 {
@@ -49,6 +50,8 @@ static struct denial address_denial(const struct policy *policy, const struct ad
         while (!denial.rule && (target = index_next_range(&policy->deny, &forms[i], &at)))
             denial = denial_in(target, port, protocol);
     }
+    if (!denial.rule && addr_list_has(localhost_addresses, address))
+        denial = denial_in(index_find_name(&policy->deny, LOCALHOST), port, protocol);
     return denial;
 }
 
@@ -78,6 +81,8 @@ static const struct target *allow_target(const struct policy *policy, const char
 static bool rule_permits(const struct rule *rule, const struct addr *address,
                          enum address_class class)
 {
+    if (rule && rule->host && rule->address_count == 0 && localhost_covers(rule->host))
+        return addr_list_has(localhost_addresses, address);
     if (!rule || rule->address_count == 0)
         return class == ADDRESS_PUBLIC;
     for (size_t i = 0; i < rule->address_count; i++) {

@@ -6,6 +6,7 @@
 #include "policy/credential.h"
 #include "policy/index.h"
 #include "policy/policy.h"
+#include "policy/sibling.h"
 
 enum {
     POLICY_MAX_FILES = 256,
@@ -14,6 +15,16 @@ enum {
 
 struct port_set {
     uint8_t bits[(UINT16_MAX + 1) / 8];
+};
+
+void port_set_add(struct port_set *set, uint16_t first, uint16_t last);
+bool port_set_has(const struct port_set *set, uint16_t port);
+
+struct siblings {
+    struct map domains;    /* keyed by sibling_domain() */
+    struct port_set ports; /* on which streams are screened */
+    const struct rule *watched[SIBLING_MAX_LOOKUPS];
+    size_t watched_count;
 };
 
 struct tcp_host {
@@ -34,6 +45,7 @@ struct policy {
     struct index allow, deny;
     struct credentials credentials;
     bool inspects; /* some TLS */
+    struct siblings siblings;
 
     struct access *access;
     size_t access_count;
@@ -51,6 +63,11 @@ int access_read_files(struct policy *policy, struct document *document);
 int access_read_env(struct policy *policy, struct document *document);
 void access_free(struct policy *policy);
 
-/* These two need the rules and the credentials indexed. */
-int policy_collect_ports(struct policy *policy);
+/* These need the rules and the credentials indexed, and run in this order. */
 int policy_compute_hash(struct policy *policy);
+/* Makes localhost:PORT allow any TCP, as 127.0.0.1:PORT does, unless its requests must be read. */
+void policy_widen_localhost(struct policy *policy);
+int policy_collect_ports(struct policy *policy);
+int siblings_collect(struct policy *policy);
+
+void siblings_free(struct siblings *siblings);

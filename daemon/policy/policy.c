@@ -27,8 +27,12 @@ static int build(struct policy *policy, const struct policy_input *input, struct
     if (result == 0)
         result = credentials_index(&policy->credentials, &policy->allow, error);
     if (result == 0)
-        result = policy_collect_ports(policy);
-    return result < 0 ? result : policy_compute_hash(policy);
+        result = policy_compute_hash(policy);
+    if (result < 0)
+        return result;
+    policy_widen_localhost(policy);
+    result = policy_collect_ports(policy);
+    return result < 0 ? result : siblings_collect(policy);
 }
 
 int policy_parse(struct policy **policy, const struct policy_input *input, struct buf *error)
@@ -57,6 +61,7 @@ void policy_unref(struct policy *policy)
 {
     if (!policy || --policy->references > 0)
         return;
+    siblings_free(&policy->siblings);
     index_free(&policy->allow);
     index_free(&policy->deny);
     for (struct rule *rule = policy->rules, *next; rule; rule = next) {

@@ -5,10 +5,10 @@
 
 #include "policy/model.h"
 
-static void port_set_add(struct port_set *set, const struct span *span)
+void port_set_add(struct port_set *set, uint16_t first, uint16_t last)
 {
-    for (unsigned port = span->first; port <= span->last;) {
-        size_t whole_bytes = port % 8 ? 0 : (span->last + 1 - port) / 8;
+    for (unsigned port = first; port <= last;) {
+        size_t whole_bytes = port % 8 ? 0 : (last + 1 - port) / 8;
         if (whole_bytes > 0)
             memset(&set->bits[port / 8], 0xff, whole_bytes);
         else
@@ -17,7 +17,7 @@ static void port_set_add(struct port_set *set, const struct span *span)
     }
 }
 
-static bool port_set_has(const struct port_set *set, uint16_t port)
+bool port_set_has(const struct port_set *set, uint16_t port)
 {
     return set->bits[port / 8] >> port % 8 & 1;
 }
@@ -29,15 +29,15 @@ static void collect_span(struct policy *policy, const struct span *span, bool ha
                      (has_credentials && span_takes_credentials(span));
     policy->inspects |= inspected;
     if (inspected || span_has_request_terms(span, PROTOCOL_HTTP))
-        port_set_add(&policy->name_ports, span);
+        port_set_add(&policy->name_ports, span->first, span->last);
     for (unsigned i = 0; i < span->rule_count; i++) {
         if (span->rules[i]->deny || span->rules[i]->deny_ech || span->rules[i]->limits)
-            port_set_add(&policy->name_ports, span);
+            port_set_add(&policy->name_ports, span->first, span->last);
     }
     const struct rule *rule = span_rule(span, PROTOCOL_TCP);
     if (!rule || rule->deny)
         return;
-    port_set_add(&policy->tcp_ports, span);
+    port_set_add(&policy->tcp_ports, span->first, span->last);
     struct tcp_host entry = {{span->first, span->last}, rule->host};
     if (rule->host[0] != '*')
         buf_append(tcp_hosts, &entry, sizeof entry);

@@ -1,9 +1,12 @@
 /* policy_judge_address(), restated as a list for the kernel. A test holds the two together. */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "policy/guard.h"
+#include "policy/localhost.h"
 #include "policy/model.h"
+#include "policy/spelling.h"
 
 static const struct port_range every_port = {1, UINT16_MAX};
 
@@ -40,7 +43,8 @@ static void add_denial(struct listing *listing, const struct cidr *cidr, struct 
 static bool is_selected(const struct listing *listing, const struct rule *rule,
                         enum selection selection)
 {
-    if (rule->host || !(rule->protocols & PROTOCOL_BIT(listing->protocol)))
+    bool denies_localhost = rule->deny && rule->host && strcmp(rule->host, LOCALHOST) == 0;
+    if ((rule->host && !denies_localhost) || !(rule->protocols & PROTOCOL_BIT(listing->protocol)))
         return false;
     if (rule->deny)
         return selection == SELECT_DENY;
@@ -48,11 +52,22 @@ static bool is_selected(const struct listing *listing, const struct rule *rule,
            (guard_accepts(&rule->cidr, ADDRESS_LOOPBACK) ? SELECT_NARROW : SELECT_WIDE);
 }
 
+static void add_localhost_denial(struct listing *listing, struct port_range ports)
+{
+    for (size_t i = 0; i < localhost_addresses.count; i++) {
+        const struct addr *address = &localhost_addresses.items[i];
+        struct cidr single = cidr_make(address, (unsigned)addr_size(address) * 8);
+        add(listing, &single, ports, false);
+    }
+}
+
 static void add_rules(struct listing *listing, enum selection selection)
 {
     for (const struct rule *rule = listing->policy->rules; rule; rule = rule->next) {
         for (size_t i = 0; i < rule->port_count && is_selected(listing, rule, selection); i++) {
-            if (rule->deny)
+            if (rule->host)
+                add_localhost_denial(listing, rule->ports[i]);
+            else if (rule->deny)
                 add_denial(listing, &rule->cidr, rule->ports[i]);
             else
                 add(listing, &rule->cidr, rule->ports[i], true);

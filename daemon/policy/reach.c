@@ -71,18 +71,29 @@ static void add_ports(struct survey *survey, struct port_range ports)
     survey->run = ports;
 }
 
-static void add_protocols(struct survey *survey, const struct span *span, unsigned protocols)
+static bool is_sibling(const struct survey *survey, const struct rule *rule, uint16_t port)
+{
+    struct passage passage = {rule, rule->host, rule->host, port};
+    return policy_find_sibling(survey->policy, &passage) != NULL;
+}
+
+static void add_protocols(struct survey *survey, const struct span *span, struct port_range ports,
+                          unsigned protocols)
 {
     struct reach *reach = &survey->reach;
+    const struct rule *stream = span_rule(span, PROTOCOL_TCP);
     reach->protocols |= protocols;
-    if (!reach->rule->host || span_rule(span, PROTOCOL_TCP)) {
+    if (!reach->rule->host) {
         reach->inspected = false;
+    } else if (stream) {
+        reach->inspected &= ports.first == ports.last && is_sibling(survey, stream, ports.first);
     } else if (protocols & PROTOCOL_BIT(PROTOCOL_TLS)) {
         /* A credential under a wildcard has only its own host inspected. */
         bool has_credentials = survey->target->has_credentials;
         survey->takes_credentials |= has_credentials;
         reach->inspected &= span_has_request_terms(span, PROTOCOL_TLS) ||
-                            (has_credentials && reach->rule->host[0] != '*');
+                            (has_credentials && reach->rule->host[0] != '*') ||
+                            is_sibling(survey, reach->rule, ports.first);
     }
 }
 
@@ -94,7 +105,7 @@ static void survey_span(struct survey *survey, const struct span *span)
         unsigned protocols = held & ~denied_protocols(survey, &ports);
         if (protocols) {
             add_ports(survey, ports);
-            add_protocols(survey, span, protocols);
+            add_protocols(survey, span, ports, protocols);
         }
         port = ports.last + 1U;
     }

@@ -114,12 +114,13 @@ static int on_rule_key(struct document *document, void *context)
         return result;
     if (!key->set)
         return read_rule_limits(document, reader->rule);
-    if (key->is_term)
-        reader->term = key;
-    if (!key->is_list)
-        return on_rule_value(document, reader);
     reader->value_count = 0;
-    result = document_each_item(document, on_rule_value, reader);
+    result = key->is_list ? document_each_item(document, on_rule_value, reader)
+                          : on_rule_value(document, reader);
+    /* An address can be a sibling too. */
+    bool opts_out = key->set == rule_set_inspect && rule_opts_out(reader->rule);
+    if (key->is_term && (!opts_out || reader->rule->deny))
+        reader->term = key;
     if (result == 0 && reader->value_count == 0)
         return document_fail(document, line, "`%s` is empty: fill it or remove it", key->name);
     return result;

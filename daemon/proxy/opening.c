@@ -6,9 +6,11 @@
 #include <unistd.h>
 
 #include "inspect/session.h"
+#include "policy/sibling.h"
 #include "proxy/conn.h"
 #include "proxy/dial.h"
 #include "proxy/shortcut.h"
+#include "proxy/sibling.h"
 #include "proxy/socket.h"
 #include "wire/hello.h"
 #include "wire/http1.h"
@@ -32,6 +34,7 @@ struct opening {
     struct buf held; /* from the client, and not judged yet */
     enum expecting expecting;
     struct shortcut shortcut;
+    struct sibling_wait siblings;
     struct hello hello;
     struct retry retry;
     struct dial dial;
@@ -44,6 +47,7 @@ void opening_free(struct conn *conn)
         return;
     buf_free(&opening->held);
     shortcut_free(&opening->shortcut);
+    list_remove(&opening->siblings.link);
     dial_free(&opening->dial);
     free(opening);
     conn->opening = NULL;
@@ -103,6 +107,28 @@ static bool admit(struct conn *conn)
     return false;
 }
 
+/* A sibling's requests must be read, and a server may take an unknown stream for one. */
+static bool screen_sibling(struct conn *conn)
+{
+    struct opening *opening = conn->opening;
+    const struct rule *rule = sibling_find(conn, &conn->route, opening->hello.name, true);
+    if (!rule)
+        return true;
+    if (conn->route.protocol != PROTOCOL_TLS) {
+        conn->route.verdict = (struct verdict){false, REASON_NO_NAME, rule};
+        conn_refuse(conn, SIBLING_REFUSAL);
+        return false;
+    }
+    /* What was released for a relay that has not started goes to the session instead. */
+    buf_append(&conn->up.pending, buf_data(&opening->held), buf_size(&opening->held));
+    buf_free(&opening->held);
+    opening->held = conn->up.pending;
+    conn->up.pending = (struct buf){0};
+    conn->up.unpaid = 0;
+    start_session(conn, &opening->hello);
+    return false;
+}
+
 static bool screen_second_hello(struct conn *conn)
 {
     struct opening *opening = conn->opening;
@@ -152,6 +178,8 @@ static bool screen_hello(struct conn *conn)
         start_session(conn, hello);
         return false;
     }
+    if (!screen_sibling(conn))
+        return false;
     if (hello->name[0] && strcmp(hello->name, conn->route.host) != 0 &&
         !(conn->said = strdup(hello->name))) {
         conn_close(conn, REASON_NONE, strerror(ENOMEM));
@@ -188,7 +216,7 @@ static bool screen_first_bytes(struct conn *conn)
         return false;
     }
     opening->expecting = EXPECT_NOTHING;
-    return true;
+    return screen_sibling(conn);
 }
 
 static bool screen(struct conn *conn, const uint8_t *data, size_t size)
@@ -260,6 +288,9 @@ static void on_dialled(struct dial *dial)
         conn_refuse(conn, dial->detail);
         return;
     }
+    /* The dial may have ended at an address that was not known before it. */
+    if (opening->expecting != EXPECT_NAME && !screen_sibling(conn))
+        return;
     watch_move(&conn->origin, &dial->watch, on_client_waiting);
     if (opening->expecting == EXPECT_NOTHING)
         opening_free(conn);
@@ -334,12 +365,14 @@ static uint64_t grace_ms(const struct conn *conn, const struct route *bare)
     return route_is_shortcut(bare) ? SHORTCUT_GRACE_MS : OBSERVE_GRACE_MS;
 }
 
-static void on_bare_route(struct shortcut *shortcut)
+static void on_siblings_known(struct sibling_wait *wait)
 {
-    struct conn *conn = shortcut->conn;
-    const struct route *bare = &shortcut->bare;
-    shortcut_renew(&shortcut->bare, conn);
-    if (route_is_shortcut(bare) && !policy_port_needs_name(bare->policy, conn->destination.port)) {
+    struct opening *opening = CONTAINER_OF(wait, struct opening, siblings);
+    struct conn *conn = opening->conn;
+    const struct route *bare = &opening->shortcut.bare;
+    shortcut_renew(&opening->shortcut.bare, conn);
+    if (route_is_shortcut(bare) && !policy_port_needs_name(bare->policy, conn->destination.port) &&
+        !sibling_find(conn, bare, "", true)) {
         conn->opening->expecting = EXPECT_NOTHING;
         conn->unread = true;
         route_copy(&conn->route, bare);
@@ -353,6 +386,18 @@ static void on_bare_route(struct shortcut *shortcut)
     conn->route.protocol = PROTOCOL_TCP;
     conn->client.on_ready = on_client_naming;
     on_client_naming(&conn->client);
+}
+
+static void on_bare_route(struct shortcut *shortcut)
+{
+    struct conn *conn = shortcut->conn;
+    const struct route *bare = &shortcut->bare;
+    struct passage passage = {bare->verdict.rule, bare->host, "", conn->destination.port};
+    struct sibling_wait *wait = &conn->opening->siblings;
+    wait->on_ready = on_siblings_known;
+    if ((route_is_shortcut(bare) && !policy_screens(bare->policy, &passage)) ||
+        sibling_refresh(conn->sandbox, wait))
+        on_siblings_known(wait);
 }
 
 void opening_start(struct conn *conn, int fd)

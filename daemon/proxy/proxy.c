@@ -9,6 +9,7 @@
 #include "proxy/conn.h"
 #include "proxy/pipes.h"
 #include "proxy/review.h"
+#include "proxy/sibling.h"
 #include "proxy/socket.h"
 #include "sender/attribution.h"
 
@@ -235,6 +236,7 @@ void proxy_close(struct sandbox *sandbox)
         task_cancel(&proxy->listeners[i].task);
         timeout_stop(&proxy->listeners[i].pause);
     }
+    sibling_close(sandbox);
     pipe_drop_spare();
     totals.sandboxes--;
     free(proxy);
@@ -245,6 +247,17 @@ void proxy_review(struct sandbox *sandbox)
 {
     list_each (node, &sandbox->proxy->conns)
         review_conn(CONTAINER_OF(node, struct conn, link), true);
+    if (sandbox->proxy->conn_count > 0)
+        sibling_refresh(sandbox, NULL);
+}
+
+void proxy_review_address(struct sandbox *sandbox, const struct addr *address)
+{
+    list_each (node, &sandbox->proxy->conns) {
+        struct conn *conn = CONTAINER_OF(node, struct conn, link);
+        if (!conn->session && addr_equal(&conn->upstream.addr, address))
+            review_conn(conn, false);
+    }
 }
 
 void proxy_expire(struct sandbox *sandbox)

@@ -20,6 +20,9 @@ void proxy_close(struct sandbox *sandbox);
  */
 void proxy_review(struct sandbox *sandbox);
 
+/* Cuts what passes unread to `address`, which has turned out to be a restricted host's. */
+void proxy_review_address(struct sandbox *sandbox, const struct addr *address);
+
 /* Cuts what is past its `duration`. */
 void proxy_expire(struct sandbox *sandbox);
 

@@ -6,6 +6,7 @@
 #include "inspect/review.h"
 #include "proxy/conn.h"
 #include "proxy/shortcut.h"
+#include "proxy/sibling.h"
 
 static struct verdict judge_upstream(const struct route *route, const struct conn *conn,
                                      const char *resolved, const struct endpoint *upstream)
@@ -61,6 +62,16 @@ static struct verdict judge_unread(const struct conn *conn)
     return conn->route.verdict;
 }
 
+/* One that is still dialled or has yet to speak is screened by opening.c. */
+static bool is_sibling(const struct conn *conn)
+{
+    const struct route *route = &conn->route;
+    if (!conn->origin.on_ready || (conn->opening && route->protocol != PROTOCOL_TLS))
+        return false;
+    const char *sni = route->protocol == PROTOCOL_TLS && !route->nameless ? route->host : "";
+    return sibling_find(conn, route, conn->said ? conn->said : sni, false) != NULL;
+}
+
 /* Returns whether the connection may go on; if not, its route says why. */
 static bool review_relayed(struct conn *conn, const char **detail)
 {
@@ -70,8 +81,8 @@ static bool review_relayed(struct conn *conn, const char **detail)
         route->verdict = judge_unread(conn);
     if (!route->verdict.allow)
         return false;
-    if (route->protocol == PROTOCOL_TLS &&
-        policy_inspects(route->policy, route->host, conn->destination.port)) {
+    if (is_sibling(conn) || (route->protocol == PROTOCOL_TLS &&
+                             policy_inspects(route->policy, route->host, conn->destination.port))) {
         route->verdict = (struct verdict){false, REASON_NOT_ALLOWED, route->verdict.rule};
         *detail = "the host is now inspected, and this connection is not";
         return false;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "policy/sibling.h"
+
 void route_set(struct route *route, struct policy *policy, struct verdict verdict, const char *host,
                enum protocol protocol)
 {
@@ -52,8 +54,8 @@ void route_choose(struct route *route, const struct sandbox *sandbox, const stru
         route_set(route, bare->policy, bare->verdict, host, protocol);
     } else if (host[0]) {
         struct verdict named = policy_judge_name(sandbox->policy, host, port, protocol, ech);
-        if (route_is_shortcut(bare) && !route_forbids(named) && !rule_limits(named.rule) &&
-            !policy_governs_requests(sandbox->policy, host, port, protocol))
+        if (route_is_shortcut(bare) && !route_forbids(named) &&
+            !policy_name_prevails(sandbox->policy, bare->verdict.rule, named, host, port, protocol))
             route_set(route, bare->policy, bare->verdict, bare->host, protocol);
         else
             route_set(route, sandbox->policy, named, host, protocol);

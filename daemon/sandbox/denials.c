@@ -99,7 +99,9 @@ static void append_remedy(struct buf *out, const struct policy *policy,
     switch (record->reason) {
     case REASON_NOT_ALLOWED:
     case REASON_NO_NAME:
-        if (record->host && policy_has_request_rules(policy, record->host))
+        if (record->rule && record->detail)
+            buf_append_text(out, record->detail);
+        else if (record->host && policy_has_request_rules(policy, record->host))
             buf_append_text(out, "add the port to the host's rule in the policy");
         else
             append_allow(out, record);
@@ -134,7 +136,8 @@ static void append_remedy(struct buf *out, const struct policy *policy,
         buf_append_text(out, record->detail ? record->detail : "");
         break;
     case REASON_HANDSHAKE_FAILED:
-        buf_append_text(out, "the host is inspected: the client must trust $SSL_CERT_FILE");
+        buf_append_text(out, "the host is inspected: the client must trust $SSL_CERT_FILE, or a "
+                             "sibling's rule have `inspect: false`");
         break;
     case REASON_DESTINATION_MISMATCH:
         buf_append_text(out, "`on_mismatch: reroute` would send it to the name's own address");

@@ -3,10 +3,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "policy/localhost.h"
+
 struct addr loopback_address(int family)
 {
-    static const struct addr v4 = {AF_INET, {127, 0, 0, 1}}, v6 = {AF_INET6, {[15] = 1}};
-    return family == AF_INET ? v4 : v6;
+    return localhost_addresses.items[family != AF_INET];
 }
 
 static int other_family(const struct addr *addr)
@@ -31,9 +32,15 @@ static bool covers_localhost(const struct address_range *range)
 
 int loopback_list_forwarded(const struct policy *policy, struct addr_list own, struct buf *ranges)
 {
-    struct address_range *all = NULL;
+    struct address_range *by_address = NULL;
     size_t count = 0;
-    int error = policy_address_ranges(policy, PROTOCOL_TCP, own, &all, &count);
+    int error = policy_address_ranges(policy, PROTOCOL_TCP, own, &by_address, &count);
+    struct buf list = {0};
+    policy_list_loopback_names(policy, &list);
+    buf_append(&list, by_address, count * sizeof *by_address);
+    free(by_address);
+    const struct address_range *all = (const void *)buf_data(&list);
+    count = buf_size(&list) / sizeof *all;
     /* Only a range within loopback allows it. A wider one, or observe mode, never does. */
     while (count > 0 && !(all[count - 1].allow && addr_is_loopback(&all[count - 1].cidr.addr)))
         count--;
@@ -48,7 +55,8 @@ int loopback_list_forwarded(const struct policy *policy, struct addr_list own, s
         if (covers_localhost(&all[i]))
             buf_append(ranges, &twin, sizeof(twin));
     }
-    free(all);
+    ranges->failed |= list.failed;
+    buf_free(&list);
     return ranges->failed ? -ENOMEM : error;
 }
 

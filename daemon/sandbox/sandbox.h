@@ -19,6 +19,7 @@ struct datagrams;
 struct dns_service;
 struct proxy;
 struct denials;
+struct sibling_addresses;
 
 struct sandbox {
     struct list link; /* the worker's */
@@ -34,8 +35,9 @@ struct sandbox {
     size_t weight;                 /* of its connections (proxy/weight.h) */
     struct dns_service *dns;
     struct proxy *proxy;
-    struct datagrams *datagrams; /* NULL unless `run` relays UDP */
-    struct denials *denials;     /* NULL unless `run` will print them */
+    struct sibling_addresses *siblings; /* NULL until a restricted name must be resolved */
+    struct datagrams *datagrams;        /* NULL unless `run` relays UDP */
+    struct denials *denials;            /* NULL unless `run` will print them */
 };
 
 /* Starts a record with the sandbox, its policy's hash and the verdict. */

@@ -8,6 +8,7 @@
 
 #include "control/policy_source.h"
 #include "loop/say.h"
+#include "policy/localhost.h"
 #include "policy/wide.h"
 #include "supervisor/state.h"
 
@@ -96,9 +97,26 @@ void swap_finish(struct supervisor *supervisor, const struct supervised *only)
     }
 }
 
+static void warn_of_loopback(const struct policy *policy, json_t *warnings)
+{
+    const char *source = rule_source(policy_find_loopback_rule(policy));
+    if (!source)
+        return;
+    struct buf text = {0};
+    text_escape(&text, source, strlen(source));
+    buf_append_text(&text, " names loopback, which --all does not filter and which no "
+                           "guest can reach: the rule has no effect there");
+    say("warning: %s", buf_text(&text));
+    json_array_append_new(warnings, json_string(buf_text(&text)));
+    buf_free(&text);
+}
+
 void swap_announce(struct supervisor *supervisor, const struct supervised *sandbox,
                    const struct policy *policy, json_t *warnings)
 {
+    /* --match-user and --match-cgroup filter loopback like any address. */
+    if (policy && (supervisor->config.all || supervisor->config.interfaces.count > 0))
+        warn_of_loopback(policy, warnings);
     struct buf text = {0};
     buf_printf(&text, "the policy%s%s is wide: ", sandbox ? " of " : "",
                sandbox ? sandbox->name : "");

@@ -257,11 +257,13 @@ def test_an_argument_is_never_ignored(check, arguments):
         ("api.example.com:443", None, 2, True),
         ("--method PUT packages.example.com:443", "method-not-allowed", 6, True),
         ("--method PUT packages.example.com --address 192.0.2.1", "method-not-allowed", 6, True),
-        ("--method PUT www.example.com --address 192.0.2.1", None, 8, False),
+        ("--method PUT www.example.com --address 192.0.2.1", None, 8, True),
+        ("--method PUT example.org --address 192.0.2.1", None, 8, False),
         ("--method TRACE https://llm.example.com/", "method-not-allowed", 7, True),
         ("--method TRACE http://www.example.com/", "method-not-allowed", 7, False),
         ("--method TRACE http://example.org/ --address 192.0.2.1", "method-not-allowed", 8, False),
-        ("--method TRACE https://www.example.com/", None, 7, False),
+        ("--method TRACE https://www.example.com/", "method-not-allowed", 7, True),
+        ("--method TRACE https://example.org/ --address 192.0.2.1", None, 8, False),
     ],
 )
 def test_a_request_gets_its_live_verdict(check, arguments, reason, line, inspected):
@@ -286,6 +288,8 @@ def test_a_refused_request_is_explained_without_its_query(check):
         "  reason: method-not-allowed: the method is not allowed\n"
         "  rule: p.yaml:2\n"
         "  permitted: GET, HEAD /my%20files/%C3%BC, /repos/acme/**; POST /repos/acme/*/pulls\n"
+        "  bypass: p.yaml:8: what names no host, such as SSH, reaches it at an address of "
+        "this rule\n"
     )
     report = json.loads(check(REQUESTS, "--json", "https://api.example.com/a/..?k=v").stdout)
     assert (report["method"], report["path"]) == ("GET", "/a/..")

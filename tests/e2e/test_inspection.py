@@ -51,10 +51,10 @@ def test_a_denial_names_the_request_the_reason_and_the_rule(lab, box, version, s
     assert not box.witness.packets(WEB4)
 
 
-def test_only_a_host_with_request_rules_loses_its_certificate(lab, guard):
-    inside = guard(policy=policy("*.example.com", {"host": "www.example.com", **READ_ONLY}))
+def test_a_host_with_request_rules_loses_its_certificate_and_a_stranger_does_not(lab, guard):
+    inside = guard(policy=policy("*.example.net", {"host": "www.example.com", **READ_ONLY}))
     own = ssl.PEM_cert_to_DER_cert(lab.web.certificate.read_text())
-    assert inside.tls("git.example.com").getpeercert(binary_form=True) == own
+    assert inside.tls("evil.example.net").getpeercert(binary_form=True) == own
     assert inside.tls("www.example.com").getpeercert(binary_form=True) != own
 
 

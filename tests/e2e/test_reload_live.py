@@ -68,7 +68,8 @@ def test_denying_an_address_closes_an_origin_that_the_client_did_not_aim_at(lab,
 def test_a_new_path_rule_cuts_a_download_that_it_cannot_allow(lab, box, kind):
     inside = box.daemon(policy=policy(rule(kind, CUT), rule(kind, KEPT)))
     cut, kept = (Download(lab, inside, host, kind) for host in (CUT, KEPT))
-    reload(box, inside, {"host": CUT, "paths": ["/other"]}, rule(kind, KEPT))
+    sibling = {"host": KEPT, "inspect": False} if kind == "tls" else rule(kind, KEPT)
+    reload(box, inside, {"host": CUT, "paths": ["/other"]}, sibling)
     cut.assert_cut()
     kept.assert_whole()
 

@@ -4,8 +4,11 @@ import json
 import select
 
 import pytest
+from controlling import operate, policy
 from endpoints import at
 from streams import read_rest
+
+from lab import USER
 
 LOOPBACKS = ["127.0.0.1", "::1"]
 
@@ -96,3 +99,86 @@ def test_a_denied_address_does_not_lead_to_its_twin(box):
     assert is_untouched(listener)
     inside.connect("127.0.0.1", 5432)
     assert box.accept(listener)
+
+
+def check(box, inside, target):
+    return box.postern("check", "--policy", inside.policy, target).returncode
+
+
+@pytest.mark.parametrize("address", LOOPBACKS)
+@pytest.mark.parametrize(
+    "rule", ["tcp://localhost:3002", "LocalHost.:3002", {"host": "localhost", "ports": [3002]}]
+)
+def test_a_rule_for_localhost_is_one_for_both_of_its_addresses(box, rule, address):
+    box.serve(address, 3002, says(b"host"))
+    private = box.listen(address, 3003)
+    inside = box.sandbox(policy=policy(rule))
+    for each in LOOPBACKS:
+        assert read_rest(inside.connect(each, 3002)) == b"host"
+        assert check(box, inside, at(each, 3002)) == 0
+    inside.audit.wait(verdict="allow", host="localhost", upstream=at(address, 3002))
+    with pytest.raises(ConnectionRefusedError):
+        inside.connect(address, 3003)
+    assert is_untouched(private)
+    assert [check(box, inside, f"tcp://localhost:{port}") for port in (3002, 3003)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("rule", "host"),
+    [
+        ("127.0.0.1:3002", "localhost"),
+        ("localhost:3002", "127.0.0.1"),
+        ("http://localhost:3002", "localhost"),
+        ("*.localhost:3002", "app.localhost"),
+        ({"host": "localhost", "ports": [3002], "methods": ["GET"]}, "localhost"),
+        (
+            {"host": "dev.example.com", "ports": [3002], "addresses": ["127.0.0.1"]},
+            "dev.example.com",
+        ),
+    ],
+)
+def test_a_name_for_loopback_reaches_the_hosts_web_server(lab, box, rule, host):
+    def answer(connection):
+        methods.append(connection.recv(4096).split()[0])
+        connection.sendall(b"HTTP/1.0 200 OK\r\n\r\nfrom the host")
+
+    methods, url = [], f"http://{host}:3002/"
+    lab.dns.set("dev.example.com", "127.0.0.1")
+    box.serve("127.0.0.1", 3002, answer)
+    inside = box.sandbox(policy=policy(rule))
+    assert inside.run(["curl", "-sS", url]).stdout == "from the host"
+    inside.run(["curl", "-d", "x", url])
+    assert methods == ([b"GET"] if "methods" in rule else [b"GET", b"POST"])
+    assert check(box, inside, url) == 0
+    assert "reach the host's" in box.postern("surface", "--policy", inside.policy).stdout
+
+
+def test_denying_localhost_denies_its_addresses(box):
+    box.serve("127.0.0.1", 5432, says(b"host"))
+    denied = box.listen("127.0.0.1", 6379)
+    inside = box.sandbox(policy=policy("127.0.0.1:5000-7000", deny=["localhost:6379"]))
+    assert read_rest(inside.connect("127.0.0.1", 5432)) == b"host"
+    with pytest.raises(ConnectionRefusedError):
+        inside.connect("127.0.0.1", 6379)
+    assert is_untouched(denied)
+    assert check(box, inside, "127.0.0.1:6379") == 1
+
+
+@pytest.mark.parametrize("rule", ["tcp://localhost:3003", "http://localhost:3003"])
+def test_a_run_cannot_be_widened_to_localhost(box, rule):
+    inside = box.sandbox(policy=policy("localhost:3002"))
+    granted = operate(box, inside, "allow", rule, "--for", "1m")
+    inside.policy.write_text(policy(rule))
+    for done in granted, operate(box, inside, "reload"):
+        assert done.returncode != 0 and "loopback rules cannot be widened" in done.stderr
+
+
+def test_the_daemon_applies_a_rule_for_localhost_or_says_that_it_cannot(new_box):
+    box = new_box()
+    box.serve("127.0.0.1", 3002, says(b"host"))
+    other = box.listen("127.0.0.1", 3003)
+    inside = box.daemon("--match-user", USER, "--allow", "localhost:3002")
+    done = inside.run("curl -s telnet://localhost:3002; curl -s http://localhost:3003/")
+    assert done.stdout.startswith("hostpostern") and is_untouched(other)
+    assert "names loopback" not in inside.stderr()
+    assert "names loopback" in new_box().daemon("--allow", "localhost:3002").stderr()

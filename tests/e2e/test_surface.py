@@ -70,7 +70,7 @@ def test_it_lists_what_includes_and_denials_leave(report):
         ("api.example.com", ["tls"], ["443"], True, True, True),
         ("10.20.0.0/24", ["tcp"], ["5000-5431", "5433-6000"], True, False, False),
         ("192.0.2.123", ["udp"], ["123"], True, False, False),
-        ("wiki.example.com", ["tls"], ["80", "443"], True, False, False),
+        ("wiki.example.com", ["tls"], ["80", "443"], True, True, False),
     ]
     packages, api = found["entries"][:2]
     assert (packages["rule"], packages["credentials"]) == ("p.yaml:3", [])

@@ -24,6 +24,7 @@
 #include "inspect/approvals.h"
 #include "proxy/conn.h"
 #include "proxy/review.h"
+#include "proxy/sibling.h"
 #include "tests/fuzz/session.h"
 
 #define SAID_MAX (256 * KIB)
@@ -213,6 +214,7 @@ static void end(void)
         loop_pass_time(60 * 1000);
     settle();
 
+    sibling_close(&sandbox);
     budget_close(&sandbox, true);
     ledger_close();
     assert(world.connections == 0 && world.borrowed == 0 && weight_total() == 0);

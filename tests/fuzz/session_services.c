@@ -134,6 +134,12 @@ void proxy_give_back(struct sandbox *sandbox)
     world.borrowed--;
 }
 
+/* The one connection is plain HTTP, which is always read. */
+void proxy_review_address(struct sandbox *sandbox, const struct addr *address)
+{
+    (void)sandbox, (void)address;
+}
+
 void proxy_count(struct sandbox *sandbox, int change)
 {
     (void)sandbox;

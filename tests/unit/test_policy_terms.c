@@ -63,7 +63,8 @@ static void only_the_hosts_that_need_it_are_inspected(void **state)
 {
     (void)state;
     struct policy *policy = PARSE("allow: [b.test, {host: a.test, protocol: http, methods: GET}]");
-    assert_false(policy_inspects_any(policy));
+    assert_true(policy_inspects_any(policy)); /* b.test may turn out to be a sibling */
+    assert_false(policy_inspects(policy, "b.test", 443));
     assert_true(policy_governs_requests(policy, "a.test", 80, PROTOCOL_HTTP));
     assert_true(policy_port_needs_name(policy, 80));
     assert_false(policy_port_needs_name(policy, 443));
