@@ -1,7 +1,6 @@
 """What is spent or over stays so, whatever the clocks do. Only postern's own clocks are shifted."""
 
 import json
-import mmap
 import signal
 import time
 import uuid
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from controlling import ask, held, operate, policy
+from preloading import preload
 from probes import assert_talks
 from streams import read_rest, response
 
@@ -24,14 +24,8 @@ class Machine:
 
     def __init__(self, box):
         self._box, self._state = box, box.dir / "state"
-        library, shifts = box.dir / "shifted_clock.so", box.dir / "shifts"
-        source = Path(__file__).with_name("shifted_clock.c")
-        box.run(["gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source], check=True)
-        shifts.write_bytes(bytes(16))
-        with shifts.open("r+b") as file:
-            self._shifts = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
-        self._env = {"LD_PRELOAD": str(library), "SHIFTED_CLOCK": str(shifts)}
-        self._env["ASAN_OPTIONS"] = "verify_asan_link_order=0"
+        self._env, shifts = preload(box, "shifted_clock")
+        self._shifts = shifts.cast("q")
 
     def start(self, text):
         self._text = text

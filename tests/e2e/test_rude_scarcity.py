@@ -1,12 +1,12 @@
 """Without descriptors or memory the worker refuses, and it serves again once it has them."""
 
 import contextlib
-import mmap
 import random
 import socket
 import subprocess
 from pathlib import Path
 
+from preloading import preload
 from probes import question, udp
 from rudeness import (
     DENIED,
@@ -66,14 +66,8 @@ class FailingMalloc:
     """Steers failing_malloc.c."""
 
     def __init__(self, box):
-        library, rule = box.dir / "failing_malloc.so", box.dir / "rule"
-        source = Path(__file__).with_name("failing_malloc.c")
-        box.run(["gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source], check=True)
-        rule.write_bytes(bytes(16))
-        with rule.open("r+b") as file:
-            self._rule = memoryview(mmap.mmap(file.fileno(), 0)).cast("I")
-        self.env = {"LD_PRELOAD": str(library), "FAILING_MALLOC": str(rule)}
-        self.env["ASAN_OPTIONS"] = "verify_asan_link_order=0"
+        self.env, rule = preload(box, "failing_malloc")
+        self._rule = rule.cast("I")
 
     @contextlib.contextmanager
     def failing(self, pid, seed, one_in):
