@@ -128,8 +128,7 @@ static bool bounds_uploads(const struct limits *limits)
 static unsigned kinds_of_traffic(const struct builder *builder, const struct reach *reach)
 {
     const struct rule *rule = reach->rule;
-    bool bounded = !(reach->protocols & PROTOCOL_BIT(PROTOCOL_UDP)) &&
-                   (bounds_uploads(rule->limits) || bounds_uploads(policy_limits(builder->policy)));
+    bool bounded = bounds_uploads(rule->limits) || bounds_uploads(policy_limits(builder->policy));
     return (reach->writes ? KIND_BIT(SURFACE_WRITES) : 0) |
            (reach->writes && !rule_asks(rule) ? KIND_BIT(SURFACE_UNAPPROVED) : 0) |
            (reach->inspected ? 0 : KIND_BIT(SURFACE_UNINSPECTED)) |

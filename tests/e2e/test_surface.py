@@ -119,7 +119,8 @@ BOUND = "\nlimits: {upload: 1GB}"
         ("allow: [{host: example.com, methods: OPTIONS}]" + BOUND, "writes unapproved"),
         ("allow: [{host: example.com, methods: GET, upgrade: true}]" + BOUND, "writes unapproved"),
         ("allow: [{host: example.com, ask: true}]" + BOUND, "writes"),
-        ("allow: ['udp://192.0.2.1:123']" + BOUND, OPEN),
+        ("allow: ['udp://192.0.2.1:123']", OPEN),
+        ("allow: ['udp://192.0.2.1:123']" + BOUND, "writes unapproved uninspected"),
         ("allow: ['*.example.com']", f"{OPEN} dns"),
         ("allow: ['*.internal']", f"{OPEN} dns"),
         ("allow: [github.io]", OPEN),
@@ -180,7 +181,7 @@ def test_the_table_is_aligned(postern):
         "5MB",
         "1GB shared",
         "1GB shared",
-        "unbounded",
+        "1GB shared",
         "1GB shared",
     ]
 
