@@ -10,13 +10,17 @@
 #include "evidence/source.h"
 #include "loop/say.h"
 
-static int on_line(void *traffic, const struct line *line)
+static int explain(int error)
 {
-    int error = traffic_add(traffic, line);
     if (error != -E2BIG)
         return error;
     say("the log has more than %d hosts and ports; learn from a part of it", TRAFFIC_TARGETS_MAX);
     return -ECANCELED;
+}
+
+static int on_line(void *traffic, const struct line *line)
+{
+    return explain(traffic_add(traffic, line));
 }
 
 static int print_policy(struct traffic *traffic, bool json)
@@ -33,6 +37,8 @@ static int print_policy(struct traffic *traffic, bool json)
     } else {
         (void)fputs(buf_text(&text), stdout);
     }
+    if (!error && json_array_size(json_object_get(report, "gaps")))
+        say("warning: the log has gaps, so the policy may be too narrow; it lists them");
     json_decref(report);
     buf_free(&text);
     buf_free(&cause);
@@ -49,6 +55,8 @@ static int learn(const struct options *options)
     };
     int error = source_read(&(struct source){(const char *const *)options->operands,
                                              options->operand_count, false, on_line, &traffic});
+    if (!error)
+        error = explain(traffic_finish(&traffic));
     if (!error && !traffic.records) {
         say("the log has no audit record%s", options->sandboxes.count ? " of that sandbox" : "");
         error = -ENODATA;

@@ -144,35 +144,61 @@ static void add_path_rules(struct draft *draft, const struct traffic_target *tar
     const struct usage *usage = &target->usage[protocol];
     json_t *methods = keys_of(usage->methods), *method;
     draft->failed |= !methods;
-    size_t i;
+    size_t i, added = 0;
     json_array_foreach (methods, i, method) {
+        json_t *paths = json_object_get(usage->methods, json_string_value(method));
+        if (json_object_size(paths) == 0)
+            continue;
         json_t *rule = mapping_rule(draft, target, protocol);
         set(draft, rule, "methods", json_pack("[O]", method));
-        set(draft, rule, "paths",
-            keys_of(json_object_get(usage->methods, json_string_value(method))));
-        add_rule(draft, rule, i == 0 ? usage : &(struct usage){0}, 0, i == 0 ? note : NULL);
+        set(draft, rule, "paths", keys_of(paths));
+        add_rule(draft, rule, added ? &(struct usage){0} : usage, 0, added ? NULL : note);
+        added++;
     }
     json_decref(methods);
+    if (added && !usage->omitted && !usage->unread)
+        return;
+    leave_out(draft, string_rule(target, protocol, target->key.port),
+              usage->refused  ? "it would allow requests that were denied"
+              : !draft->whole ? "the log has gaps, and no narrower rule covers all its traffic"
+                              : "some requests are missing, too long or too many to list");
 }
 
-static void add_usage(struct draft *draft, const struct traffic_target *target,
-                      enum protocol protocol, const struct usage *usage, bool all_seen)
+static const char *note_of(const struct traffic_target *target, const struct usage *usage,
+                           const char *otherwise)
 {
-    const char *note = usage->credential ? "it had a credential, which is not learned" : NULL;
-    bool restricts = all_seen && usage->methods, enough = restricts && methods_suffice(usage);
-    if (restricts && !usage->paths_lost && (!usage->paths_vary || !enough)) {
-        add_path_rules(draft, target, protocol, note);
-    } else if (enough) {
+    if (target->non_public && target->upstreams_cut)
+        return "it had more addresses than are listed";
+    return usage->credential ? "it had a credential, which is not learned" : otherwise;
+}
+
+static void add_unrestricted(struct draft *draft, const struct traffic_target *target,
+                             enum protocol protocol, const struct usage *usage)
+{
+    const char *note = note_of(
+        target, usage, usage->requests ? "any request, since `methods` would refuse one" : NULL);
+    if (target->non_public && protocol != PROTOCOL_UDP)
+        add_rule(draft, mapping_rule(draft, target, protocol), usage, 0, note);
+    else
+        add_rule(draft, string_rule(target, protocol, target->key.port), usage, 0, note);
+}
+
+/* A rule is wider than the requests in the log only if the log shows that none was denied. */
+static void add_web(struct draft *draft, const struct traffic_target *target,
+                    enum protocol protocol)
+{
+    const struct usage *tls = &target->usage[PROTOCOL_TLS], *http = &target->usage[PROTOCOL_HTTP];
+    const struct usage *usage = &target->usage[protocol];
+    bool needs_all = tls->unread || tls->irregular || http->irregular;
+    bool may_widen = draft->whole || (usage->unread && !tls->requests && !http->requests);
+    if (needs_all && may_widen && !tls->refused && !http->refused) {
+        add_unrestricted(draft, target, protocol, usage);
+    } else if (!needs_all && may_widen && usage->paths_vary && methods_suffice(usage)) {
         json_t *rule = mapping_rule(draft, target, protocol);
         set(draft, rule, "methods", keys_of(usage->methods));
-        add_rule(draft, rule, usage, 0, note);
-    } else if (usage->refused) {
-        leave_out(draft, string_rule(target, protocol, target->key.port),
-                  "it would allow requests that were denied");
-    } else if (target->non_public && protocol != PROTOCOL_UDP) {
-        add_rule(draft, mapping_rule(draft, target, protocol), usage, 0, note);
+        add_rule(draft, rule, usage, 0, note_of(target, usage, "any path, since they vary"));
     } else {
-        add_rule(draft, string_rule(target, protocol, target->key.port), usage, 0, note);
+        add_path_rules(draft, target, protocol, note_of(target, usage, NULL));
     }
 }
 
@@ -181,26 +207,42 @@ static bool is_used(const struct usage *usage)
     return usage->connections || usage->requests;
 }
 
-static void add_target(struct draft *draft, const struct traffic_target *target)
+/* Returns whether one `tcp` rule stands for all the port's traffic. */
+static bool add_tcp(struct draft *draft, const struct traffic_target *target)
 {
     const struct usage *tls = &target->usage[PROTOCOL_TLS], *http = &target->usage[PROTOCOL_HTTP];
     struct usage tcp = target->usage[PROTOCOL_TCP];
     /* Beside TLS or HTTP, a silent connection is one that a client opened in advance. */
     bool web = is_used(tls) || is_used(http);
-    if (tcp.requests || tcp.connections > (web ? tcp.silent : 0)) {
-        tcp.connections += tls->connections + http->connections;
-        tcp.requests += tls->requests + http->requests;
-        tcp.refused = tls->refused ? tls->refused : http->refused;
-        add_usage(draft, target, PROTOCOL_TCP, &tcp, false);
-    } else {
-        bool all_seen = draft->whole && !tls->opaque && !http->opaque;
-        if (is_used(tls))
-            add_usage(draft, target, PROTOCOL_TLS, tls, all_seen);
-        if (is_used(http))
-            add_usage(draft, target, PROTOCOL_HTTP, http, all_seen);
+    uint64_t silent = web ? tcp.silent : 0, unsure = web || !draft->whole ? tcp.unsettled : 0;
+    if (!tcp.requests && tcp.connections <= silent)
+        return false;
+    const char *fault = NULL;
+    if (tls->refused || http->refused)
+        fault = "it would allow requests that were denied";
+    else if (!tcp.requests && tcp.connections <= silent + unsure)
+        fault = "the log lacks the connection's end, which may show TLS or HTTP";
+    else if (!draft->whole && (tls->requests || http->requests))
+        fault = "the log has gaps, and this would allow any request";
+    if (fault) {
+        leave_out(draft, string_rule(target, PROTOCOL_TCP, target->key.port), fault);
+        return false;
     }
+    tcp.connections += tls->connections + http->connections;
+    tcp.requests += tls->requests + http->requests;
+    add_unrestricted(draft, target, PROTOCOL_TCP, &tcp);
+    return true;
+}
+
+static void add_target(struct draft *draft, const struct traffic_target *target)
+{
+    bool covered = add_tcp(draft, target);
+    if (!covered && is_used(&target->usage[PROTOCOL_TLS]))
+        add_web(draft, target, PROTOCOL_TLS);
+    if (!covered && is_used(&target->usage[PROTOCOL_HTTP]))
+        add_web(draft, target, PROTOCOL_HTTP);
     if (is_used(&target->usage[PROTOCOL_UDP]))
-        add_usage(draft, target, PROTOCOL_UDP, &target->usage[PROTOCOL_UDP], false);
+        add_unrestricted(draft, target, PROTOCOL_UDP, &target->usage[PROTOCOL_UDP]);
 }
 
 /* Whether it is another name of the log, of two labels or more, with something appended. */
@@ -222,6 +264,8 @@ static void add_lookup(struct draft *draft, const struct traffic_target *target)
     json_t *rule = string_rule(target, PROTOCOL_TLS, LOOKUP_PORT);
     if (has_search_domain(draft->traffic, target))
         leave_out(draft, rule, "only looked up, and it looks like a name with a search domain");
+    else if (!draft->whole)
+        leave_out(draft, rule, "only looked up, and the log's gaps may hide its denial");
     else
         add_rule(draft, rule, &(struct usage){0}, target->lookups,
                  "only looked up; port 1 lets it resolve");
@@ -266,6 +310,7 @@ static json_t *list_gaps(struct draft *draft)
         {traffic->dropped, "records that were dropped"},
         {traffic->unreadable, "allowed events whose target makes no rule"},
         {traffic->denials_unlisted, "denials that are not listed"},
+        {traffic->altered, "records that the chain contradicts, which are left out"},
         {traffic->chain.torn, "torn lines"},
         {traffic->chain.first_seq - (traffic->chain.first_seq > 0), "records before the first"},
     };
@@ -285,8 +330,9 @@ static json_t *list_gaps(struct draft *draft)
 json_t *learn_report(struct traffic *traffic)
 {
     bool intact = chain_finish(&traffic->chain);
-    struct draft draft = {traffic, json_array(), json_array(),
-                          intact && !traffic->dropped && !traffic->unreadable, false};
+    bool whole = intact && traffic->chain.first_seq == 1 && !traffic->chain.torn &&
+                 !traffic->dropped && !traffic->unreadable && !traffic->refusals_folded;
+    struct draft draft = {traffic, json_array(), json_array(), whole, false};
     add_targets(&draft);
 
     json_t *allow = json_array(), *denied = json_array(), *each;

@@ -5,7 +5,7 @@
 
 /*
  * Returns the report that docs/learn.md describes, or NULL without memory. Its strings are
- * printable ASCII. Call it once, after the last line.
+ * printable ASCII. Call it once, after traffic_finish().
  */
 json_t *learn_report(struct traffic *traffic);
 

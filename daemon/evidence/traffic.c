@@ -19,9 +19,9 @@ enum {
     DENIAL_TEXT_MAX = 400,
     UNNAMED_MAX = 65536,
     UPSTREAMS_MAX = 256,
-    METHODS_MAX = 16,
-    PATHS_MAX = 32,
-    PATH_SIZE_MAX = 256,
+    METHODS_MAX = 64, /* this and the next two are as many as a policy takes */
+    PATHS_MAX = 1024,
+    PATH_SIZE_MAX = 512,
     LOGGED_TEXT_MAX = 2048, /* past it, the log has only a beginning */
     SERIAL_DIGITS = 5
 };
@@ -115,36 +115,47 @@ static bool looks_generated(const char *path)
     return false;
 }
 
-static void add_path(struct traffic *traffic, struct usage *usage, json_t *paths, const char *path)
+static bool has_room(const struct traffic *traffic, const struct traffic_target *target,
+                     const char *path)
 {
-    if (json_object_get(paths, path))
-        return;
-    /* Only characters that stand for themselves in a pattern. */
-    usage->paths_lost |= path[0] != '/' || !is_made_of(path, isalnum, "/-._~@%+=:") ||
-                         strstr(path, "//") || strlen(path) > PATH_SIZE_MAX ||
-                         usage->path_count == PATHS_MAX || traffic->path_bytes > PATH_BYTES_MAX;
-    if (usage->paths_lost)
-        return;
-    usage->paths_lost = json_object_set_new(paths, path, json_true()) < 0;
-    usage->paths_vary |= looks_generated(path);
-    usage->path_count++;
-    traffic->path_bytes += strlen(path);
+    return strlen(path) <= PATH_SIZE_MAX && target->path_count < PATHS_MAX &&
+           traffic->path_bytes <= PATH_BYTES_MAX;
 }
 
-static void add_request(struct traffic *traffic, struct usage *usage, const json_t *record)
+/* Returns false if it is past a limit. */
+static bool keep_request(struct traffic *traffic, struct traffic_target *target,
+                         struct usage *usage, const char *method, const char *path)
+{
+    if (!fits(usage->methods, method, METHODS_MAX))
+        return false;
+    if (!json_object_get(usage->methods, method))
+        json_object_set_new(table(&usage->methods), method, json_object());
+    json_t *paths = json_object_get(usage->methods, method);
+    /* Only characters that stand for themselves in a pattern. */
+    bool literal = path[0] == '/' && is_made_of(path, isalnum, "/-._~@%+=:") && !strstr(path, "//");
+    usage->paths_vary |= !literal || looks_generated(path);
+    if (json_object_get(paths, path))
+        return true;
+    if (!literal || !has_room(traffic, target, path))
+        return false;
+    target->path_count++;
+    traffic->path_bytes += strlen(path);
+    return json_object_set_new(paths, path, json_true()) == 0;
+}
+
+static void add_request(struct traffic *traffic, struct traffic_target *target, struct usage *usage,
+                        const json_t *record)
 {
     const char *method = record_text(record, "method"), *path = record_text(record, "path");
     usage->requests += record_count(record);
     usage->credential |= record_flag(record, "credential");
-    usage->opaque |= record_flag(record, "irregular") || !*method ||
-                     strlen(method) >= HTTP_METHOD_SIZE || !is_made_of(method, isupper, "-_") ||
-                     strlen(path) > LOGGED_TEXT_MAX || policy_path_is_irregular(path) ||
-                     !fits(usage->methods, method, METHODS_MAX);
-    if (usage->opaque)
-        return;
-    if (!json_object_get(usage->methods, method))
-        usage->opaque = json_object_set_new(table(&usage->methods), method, json_object()) < 0;
-    add_path(traffic, usage, json_object_get(usage->methods, method), path);
+    bool cut = !*method || strlen(path) > LOGGED_TEXT_MAX;
+    bool irregular =
+        !cut && (record_flag(record, "irregular") || strlen(method) >= HTTP_METHOD_SIZE ||
+                 !is_made_of(method, isupper, "-_") || policy_path_is_irregular(path));
+    usage->irregular |= irregular;
+    if (cut || irregular || !keep_request(traffic, target, usage, method, path))
+        usage->omitted += record_count(record);
 }
 
 static void add_upstream(struct traffic_target *target, const json_t *record)
@@ -156,6 +167,8 @@ static void add_upstream(struct traffic_target *target, const json_t *record)
     target->non_public |= guard_classify(&address, (struct addr_list){0}) != ADDRESS_PUBLIC;
     if (fits(target->upstreams, addr_format(&address, text), UPSTREAMS_MAX))
         json_object_set_new(table(&target->upstreams), text, json_true());
+    else
+        target->upstreams_cut = true;
 }
 
 // NOLINTBEGIN(clang-analyzer-unix.Malloc): the analyser does not see that the map keeps targets.
@@ -169,10 +182,11 @@ static int add_flow(struct traffic *traffic, const struct subject *subject, cons
     add_upstream(target, record);
     struct usage *usage = &target->usage[subject->protocol];
     if (record_is(record, "event", "request")) {
-        add_request(traffic, usage, record);
+        add_request(traffic, target, usage, record);
     } else {
         usage->connections += record_count(record);
-        usage->opaque |= subject->protocol != PROTOCOL_HTTP && !record_flag(record, "inspected");
+        usage->unsettled += record_is(record, "protocol", "tcp");
+        usage->unread |= subject->protocol != PROTOCOL_HTTP && !record_flag(record, "inspected");
     }
     return 0;
 }
@@ -197,6 +211,7 @@ static bool settle_unnamed(struct traffic *traffic, const struct subject *subjec
         return false;
 
     struct usage *usage = &earlier->usage[PROTOCOL_TCP];
+    usage->unsettled -= usage->unsettled > 0;
     if (!tcp || !closes)
         usage->connections -= usage->connections > 0;
     else if (!record_number(record, "bytes_up") && !record_number(record, "bytes_down"))
@@ -275,10 +290,8 @@ static int add_denied(struct traffic *traffic, const json_t *record)
 
 // NOLINTEND(clang-analyzer-unix.Malloc)
 
-int traffic_add(struct traffic *traffic, const struct line *line)
+static int add_record(struct traffic *traffic, const json_t *record, bool altered)
 {
-    const json_t *record = line->record;
-    chain_add(&traffic->chain, line);
     if (record_is(record, "event", "control") &&
         record_is(record, "reason", reason_name(REASON_AUDIT_UNAVAILABLE)))
         traffic->dropped += record_count(record);
@@ -295,11 +308,43 @@ int traffic_add(struct traffic *traffic, const struct line *line)
     if (!*record_text(record, "host") && !*record_text(record, "destination")) {
         traffic->folded += allowed ? record_count(record) : 0;
         traffic->denials_unlisted += denied ? record_count(record) : 0;
+        traffic->refusals_folded |= denied && record_is(record, "event", "request");
         return 0;
     }
     if (denied)
         return add_denied(traffic, record);
+    traffic->altered += altered;
+    if (altered)
+        return 0;
     return allowed || record_is(record, "event", "close") ? add_allowed(traffic, record) : 0;
+}
+
+/* Whether their numbers make them neighbours, so that their hashes must agree too. */
+static bool are_neighbours(const json_t *record, const json_t *next)
+{
+    return record && record_number(next, "seq") - record_number(record, "seq") <= 1;
+}
+
+int traffic_add(struct traffic *traffic, const struct line *line)
+{
+    struct pending *last = &traffic->pending;
+    chain_add(&traffic->chain, line);
+    if (!line->record)
+        return 0;
+    if (!record_number(line->record, "seq"))
+        return add_record(traffic, line->record, true);
+    bool vouches = record_is(line->record, "prev", last->hash) ||
+                   record_is(line->record, "prev_record", last->hash);
+    bool conflicts = !vouches && are_neighbours(last->record, line->record);
+    int error = add_record(traffic, last->record, conflicts || (last->doubted && !vouches));
+    json_decref(last->record);
+    *last = (struct pending){json_incref(line->record), .doubted = conflicts};
+    return error ? error : text_sha256(last->hash, line->text, line->size);
+}
+
+int traffic_finish(struct traffic *traffic)
+{
+    return add_record(traffic, traffic->pending.record, traffic->pending.doubted);
 }
 
 void traffic_free(struct traffic *traffic)
@@ -315,6 +360,7 @@ void traffic_free(struct traffic *traffic)
         free(target);
     }
     map_free(&traffic->targets);
+    json_decref(traffic->pending.record);
     json_decref(traffic->denials);
     json_decref(traffic->unnamed);
 }

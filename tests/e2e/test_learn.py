@@ -1,5 +1,6 @@
 """`postern learn`: observe, learn, enforce."""
 
+import itertools
 import json
 
 import pytest
@@ -96,6 +97,10 @@ def lookup(host, **fields):
 
 RULE = {"host": "example.com", "ports": [443], "protocol": "tls"}
 REFUSED = {"verdict": "deny", "reason": "path-not-allowed"}
+GET_A = RULE | {"methods": ["GET"], "paths": ["/a"]}
+WORDS = ["".join(letters) for letters in itertools.product("abcdefghijk", repeat=3)]
+PATHS, METHODS = [f"/{word}" for word in WORDS], [word.upper() for word in WORDS[:70]]
+ADDRESSES = [f"10.0.{number // 200}.{number % 200}" for number in range(300)]
 CASES = {
     "private": (
         [connect("example.com", upstream=f"{each}:443") for each in (WEB4, "10.0.5.1")],
@@ -119,6 +124,22 @@ CASES = {
     ),
     "wildcards": ([connect("*"), connect("*.example.com"), lookup("a\nallow: ['*']")], []),
     "a comment": ([request("GET", "/\ndeny: [\x85\u2028\r", verdict="deny", reason="\n-")], []),
+    "many paths": (
+        [request("GET", path) for path in PATHS],
+        [RULE | {"methods": ["GET"], "paths": PATHS[:1024]}],
+    ),
+    "many methods": (
+        [request(method, "/a") for method in METHODS],
+        [RULE | {"methods": [method], "paths": ["/a"]} for method in METHODS[:64]],
+    ),
+    "a long path": ([request("GET", "/a"), request("PUT", "/" + "b" * 512)], [GET_A]),
+    "a cut path": ([request("GET", "/a"), request("PUT", "/" + "b" * 2047 + "...")], [GET_A]),
+    "many addresses": (
+        [connect("example.com", upstream=f"{each}:443") for each in ADDRESSES],
+        [RULE | {"addresses": sorted(ADDRESSES[:256])}],
+    ),
+    "opened in advance": ([request("GET", "/a"), connect("example.com", 443, "tcp")], [GET_A]),
+    "no request": ([connect("example.com", inspected=True)], []),
     "port 53": ([connect("example.com", 53)], []),
 }
 
@@ -127,6 +148,75 @@ CASES = {
 def test_a_log_gives_these_rules(box, case):
     records, allow = CASES[case]
     assert learn(box, "-", input=joined(chained(records)))[1]["policy"]["allow"] == allow
+
+
+def closed(host, protocol, conn):
+    return connect(host, 443, protocol, event="close", conn=conn, bytes_up=9, verdict=None)
+
+
+# Each record is one that keeps some rule narrow.
+WORK = [
+    {"event": "policy", "action": "start"},
+    request("GET", "/a"),
+    connect("example.com", inspected=True),
+    connect("ids.example.com", event="request", method="GET", path="/1"),
+    connect("ids.example.com", event="request", method="GET", path="/2", **REFUSED),
+    connect("ws.example.com", event="request", method="GET", path="/", irregular=True),
+    connect("ws.example.com", event="request", method="PUT", path="/", **REFUSED),
+    connect("slow.example.com", 443, "tcp", conn=7),
+    closed("slow.example.com", "tls", 7),
+    lookup("evil.example.net"),
+    connect("evil.example.net", verdict="deny"),
+    connect("plain.example.com"),
+    {"event": "control", "action": "stop"},
+]
+DAMAGE = {
+    "removed": lambda lines, at: lines[:at] + lines[at + 1 :],
+    "torn": lambda lines, at: [*lines[:at], lines[at][:40], *lines[at + 1 :]],
+    "edited": lambda lines, at: [*lines[:at], lines[at].replace(".com", ".org"), *lines[at + 1 :]],
+    "inserted": lambda lines, at: [*lines[:at], lines[at].replace("GET", "PUT"), *lines[at:]],
+    "beginning lost": lambda lines, at: lines[at + 1 :],
+    "dropped": lambda _, at: chained(
+        [*WORK[:at], {"event": "control", "reason": "audit-unavailable"}, *WORK[at + 1 :]]
+    ),
+}
+
+
+def rules_of(box, lines):
+    return json.loads(box.postern("learn", "--json", "-", input=joined(lines)).stdout)["policy"][
+        "allow"
+    ]
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_to_a_log_never_widens_the_policy(box, damage):
+    lines = chained(WORK)
+    whole = rules_of(box, lines)
+    assert whole[0] == GET_A and len(whole) == 4
+    for at in range(len(lines) - 1):
+        rules = rules_of(box, DAMAGE[damage](lines, at))
+        assert [rule for rule in rules if rule not in whole] == [], at
+        assert GET_A in rules or at < 3 or damage == "beginning lost"
+
+
+def test_folded_denials_keep_paths_exact(box):
+    folded = {"event": "request", "count": 9, **REFUSED}
+    rules = rules_of(box, chained([request("GET", "/1"), folded]))
+    assert rules == [RULE | {"methods": ["GET"], "paths": ["/1"]}]
+
+
+def test_the_logs_of_two_runs_keep_their_methods(lab, box):
+    logs = [box.postern_run("--observe", command=f"curl example.com/{x}").audit.path for x in "ab"]
+    text, report = learn(box, *logs)
+    assert "restarted" in report["gaps"][0]
+    lab.web.reset()
+    box.postern_run(command="for x in a b; do curl -d x example.com/$x; curl example.com/$x; done",
+                    policy=text)  # fmt: skip
+    lab.web.log.wait(uri="/b")
+    assert [(r["method"], r["uri"]) for r in lab.web.log.records()] == [
+        ("GET", "/a"),
+        ("GET", "/b"),
+    ]
 
 
 def test_comments_have_the_counts_the_denials_and_the_gaps(box):

@@ -86,6 +86,7 @@ static void check_reports(struct reading *reading)
     summary_write(&out, &reading->summary, true, false);
     assert(is_printable(buf_data(&out), buf_size(&out), "\n"));
 
+    (void)traffic_finish(&reading->traffic);
     json_t *report = learn_report(&reading->traffic);
     learn_write(&policy, report);
     assert(report && is_printable(buf_data(&policy), buf_size(&policy), "\n"));
