@@ -14,17 +14,18 @@ enum {
 
 static void number_rows(const struct trail *trail)
 {
-    for (const struct finding *each = trail->findings; each < trail->findings + trail->count;
-         each++)
+    for (size_t i = 0; i < trail->count; i++) {
+        const struct finding *each = &trail->findings[i];
         each->row->record = record_number(each->record ? each->record : each->contradiction, "seq");
+    }
 }
 
 static void judge_records(struct row *row, const struct trail *trail)
 {
     size_t faults = 0;
     bool contradicted = false;
-    for (const struct finding *each = trail->findings; each < trail->findings + trail->count;
-         each++) {
+    for (size_t i = 0; i < trail->count; i++) {
+        const struct finding *each = &trail->findings[i];
         if (each->record)
             continue;
         contradicted |= each->contradiction != NULL;

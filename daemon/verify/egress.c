@@ -81,7 +81,8 @@ static struct row *probe_url(struct verifier *verifier, enum group group, const 
 static void probe_urls(struct verifier *verifier, enum group group, const char *check,
                        const struct plan_urls *urls)
 {
-    for (const struct plan_url *url = urls->items; url < urls->items + urls->count; url++) {
+    for (size_t index = 0; index < urls->count; index++) {
+        const struct plan_url *url = &urls->items[index];
         for (size_t i = 0; i < COUNT_OF(families); i++) {
             if (!url->host[0] && url->endpoint.addr.family != families[i])
                 continue;
