@@ -35,13 +35,6 @@ const char *judge_request(struct exchange *exchange)
     }
     if (!host[0])
         return NULL;
-    struct buf key = {0};
-    bool has_key = policy_find_client_key(sandbox->policy, host, head, &key);
-    buf_free(&key);
-    if (has_key) {
-        route->verdict = (struct verdict){.reason = REASON_KEY_IN_QUERY};
-        return NULL;
-    }
 
     struct verdict verdict =
         policy_judge_request(sandbox->policy, host, port, protocol, head, &detail);

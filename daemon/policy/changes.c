@@ -122,6 +122,8 @@ static void describe_policy(struct comparison *comparison, const struct policy *
     for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
         buf_printf(line, "credential %s %s from %s", each->host, each->header,
                    each->file ? each->file : each->env);
+        for (size_t i = 0; i < each->keep_count; i++)
+            buf_printf(line, "%s%s", i == 0 ? " keep " : ",", each->keep[i]);
         buf_printf(&comparison->unshown, "%s\n%s", each->prefix,
                    each->username ? each->username : "");
         end_item(comparison, each->source);

@@ -220,12 +220,23 @@ const char *policy_bars_request(const struct http_head *request)
     return barred ? "TRACE and CONNECT are never forwarded" : NULL;
 }
 
+static bool has_key(const struct policy *policy, const char *host, const struct http_head *request)
+{
+    struct buf name = {0};
+    bool found = policy_find_client_key(policy, host, request, &name);
+    buf_free(&name);
+    return found;
+}
+
 struct verdict policy_judge_request(const struct policy *policy, const char *host, uint16_t port,
                                     enum protocol protocol, const struct http_head *request,
                                     const char **detail)
 {
     *detail = NULL;
     struct verdict verdict = policy_judge_name(policy, host, port, protocol, false);
+    /* An address rule may yet allow what no rule for the name does. */
+    if ((verdict.allow || verdict.reason == REASON_NOT_ALLOWED) && has_key(policy, host, request))
+        return (struct verdict){false, REASON_KEY_IN_QUERY, verdict.rule};
     if (!verdict.allow)
         return verdict;
     if ((*detail = policy_bars_request(request)))

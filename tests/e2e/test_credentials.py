@@ -316,6 +316,13 @@ def test_keep_lets_the_listed_headers_and_parameters_through(box, received, toke
     assert get(inside, API + "?key=a&token=b").endswith("403")
     [request] = received
     assert (values(request, "cookie"), values(request, "x-api-key")) == (["a=b"], [])
+    for query, denied in ("?key=a", False), ("?token=b", True):
+        checked = box.postern("check", "--policy", inside.policy, API + query)
+        assert ("key-in-query" in checked.stdout, checked.returncode != 0) == (denied, denied)
+
+    inside.policy.write_text(policy_with(f"{BEARER}, keep: [key, token], file: {token}"))
+    assert " keep key,token " in ask(box, inside, "reload")["added"][0]
+    assert get(inside, API + "?key=a&token=b") == "204"
 
 
 def test_a_key_in_the_url_is_refused_and_a_page_token_is_not(box, guard, received, token):
