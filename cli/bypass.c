@@ -81,9 +81,7 @@ static int on_reach(const struct reach *reach, void *context)
         return 0;
     if (rule_opts_out(rule))
         add_way(all, WAY_OPT_OUT, rule, https);
-    /* In a policy that inspects, so are the siblings of a denied name. */
-    bool is_front = rule->host && (rule->protocols & PROTOCOL_BIT(PROTOCOL_TCP)) == 0 &&
-                    (rule_opts_out(rule) || !policy_inspects_any(all->policy));
+    bool is_front = rule->host && !(rule->protocols & PROTOCOL_BIT(PROTOCOL_TCP));
     if (is_front && !json_object_get(all->fronts, sibling_domain(rule->host)))
         return json_object_set_new(all->fronts, sibling_domain(rule->host),
                                    json_string(rule->source));
@@ -98,7 +96,7 @@ static int compare_ranges(const void *left, const void *right)
 
 void bypasses_collect(struct bypasses *all, const struct policy *policy)
 {
-    *all = (struct bypasses){.fronts = json_object(), .policy = policy};
+    *all = (struct bypasses){.fronts = json_object()};
     if (policy_mode(policy) == POLICY_OBSERVE)
         add_way(all, WAY_STREAM, NULL, (struct port_range){1, UINT16_MAX});
     all->failed = policy_each_reach(policy, on_reach, all) < 0 || all->ways.failed ||

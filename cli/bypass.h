@@ -12,8 +12,7 @@ struct bypasses {
     struct buf ways;         /* of struct way */
     struct buf stream_ports; /* struct port_range, sorted: where a stream needs no name */
     json_t *fronts;          /* for each domain, the first rule that leaves its TLS unread */
-    const struct policy *policy;
-    bool failed; /* for want of memory */
+    bool failed;             /* for want of memory */
 };
 
 void bypasses_collect(struct bypasses *all, const struct policy *policy);

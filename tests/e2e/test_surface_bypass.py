@@ -28,6 +28,7 @@ BUT_SSH = [(["tcp"], ["1-21", "23-65535"], []), (WEB, ["22"], ["p.yaml:2"])]
         ("allow: ['udp://203.0.113.10:443']", [(["tcp"], EVERY, ["p.yaml:2"])]),
         ("allow: [www.example.com]", [(["tcp"], EVERY, ["p.yaml:2"])]),
         ("allow: ['*']", [(["tcp"], EVERY, ["p.yaml:2"])]),
+        ("allow: ['*', {host: example.org, inspect: true}]", [(["tcp"], EVERY, ["p.yaml:2"])]),
         ("allow: [{host: www.example.com, inspect: true}]", [(["tcp"], EVERY, [])]),
         ("allow: [example.org, 'udp://192.0.2.1:123', 127.0.0.1:22]", [(["tcp"], EVERY, [])]),
     ],
