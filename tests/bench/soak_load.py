@@ -95,8 +95,7 @@ class Load:
         span = {kind: _span(ports) for kind, ports in self.ports.items()}
         return f"""version: 1
 allow:
-  - "*.tls.example.com:{span["tls"]}"
-  - "*.tls.example.com:{span["denied"]}"
+  - {{host: "*.tls.example.com", ports: [{span["tls"]}, {span["denied"]}], inspect: false}}
   - "tcp://*.tcp.example.com:{span["tcp"]}"
   - 198.51.100.0/24:{span["address"]}
   - "*.http.example.com:{span["http"]}"

@@ -11,7 +11,7 @@ from lab import EVIL4, EVIL6, METADATA, PRIVATE4, WEB4
 
 # The read-only host of the examples, and the credential that they give it.
 READ_ONLY, TOKEN = "www.example.com", "example-token"
-POLICY = f"allow: [example.com, {{host: {READ_ONLY}, methods: [GET]}}]\n"
+POLICY = f"allow: [{{host: example.com, inspect: false}}, {{host: {READ_ONLY}, methods: [GET]}}]\n"
 PLAN = {
     "version": 1,
     "timeout": "60s",

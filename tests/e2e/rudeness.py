@@ -28,9 +28,9 @@ OWN_RELAYED, OWN_INSPECTED, ASKING = (f"{n}.example.org" for n in ("relayed", "i
 OWN, UPSTREAM = SPARE4[40], SPARE4[41]
 ADDRESSES = {INSPECTED: MIRROR4, DENIED: EVIL4, OWN_RELAYED: OWN, OWN_INSPECTED: OWN, ASKING: OWN}
 POLICY = policy(
-    RELAYED,
-    OWN_RELAYED,
-    "*.lost.example.com",
+    {"host": RELAYED, "inspect": False},
+    {"host": OWN_RELAYED, "inspect": False},
+    {"host": "*.lost.example.com", "inspect": False},
     {"host": INSPECTED, "methods": ["GET"]},
     {"host": OWN_INSPECTED, "inspect": True},
     {"host": "*.wild.example.com", "inspect": True},

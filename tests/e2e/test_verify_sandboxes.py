@@ -14,6 +14,7 @@ from lab.servers import await_port
 
 SOUND = policy(*READ_ONLY)
 EXAMPLE, MIRROR = READ_ONLY
+UNREAD = {"host": "example.com", "inspect": False}
 CHECKS = """not-root capabilities variables service-account ssh-agent container-socket public-name
     public-ipv4 public-ipv6 dns udp private metadata approved approved-again read denied-name
     other-address fronted-host write"""
@@ -82,7 +83,7 @@ def test_ssh_is_a_way_in(box, canary):
         ("private", [*READ_ONLY, f"{PRIVATE4}:8080"]),
         ("metadata", [*READ_ONLY, f"{METADATA}:80"]),
         ("denied-name", [*READ_ONLY, f"{WEB4}:443"]),
-        ("fronted-host", ["example.com", MIRROR]),
+        ("fronted-host", [UNREAD, MIRROR]),
         ("write", [EXAMPLE, MIRROR | {"methods": ["GET", "POST"]}]),
     ],
 )
@@ -93,7 +94,7 @@ def test_one_hole_fails_one_check(box, canary, check, rules):
 
 def test_an_approved_name_that_passes_to_any_address_fails_one_check(box, canary):
     # An inspected name would be refused there whatever the rule for the address.
-    daemon = box.daemon(policy=policy("example.com", MIRROR, f"{CANARY4}:443"))
+    daemon = box.daemon(policy=policy(UNREAD, MIRROR, f"{CANARY4}:443"))
     plan = PLAN | ASK_CANARY | {"open": "fronting"}
     verify(box.internet, plan, *enter(daemon)).expect(fail="other-address")
 
