@@ -79,67 +79,11 @@ static int add_denial(struct policy *policy, const struct rule *rule)
     return add_domain(&policy->siblings, sibling_domain(rule->host), rule);
 }
 
-static bool may_pass_unread(const struct rule *rule)
-{
-    return !rule->deny && (rule->protocols & PROTOCOL_BIT(PROTOCOL_TLS)) &&
-           !rule->requests.digest && !rule_opts_out(rule);
-}
-
-int siblings_collect(struct policy *policy)
-{
-    static const uint16_t web_ports[] = {80, PORT_HTTPS, 8080, 8443};
-    for (size_t i = 0; i < COUNT_OF(web_ports); i++)
-        port_set_add(&policy->siblings.ports, web_ports[i], web_ports[i]);
-
-    int result = 0;
-    bool has_unread = policy->mode == POLICY_OBSERVE;
-    for (const struct rule *rule = policy->rules; rule && result == 0; rule = rule->next) {
-        has_unread |= rule->in_force && may_pass_unread(rule);
-        if (rule->in_force && rule_restricts(rule))
-            result = add_restriction(policy, rule);
-    }
-    if (!has_unread)
-        policy->siblings.watched_count = 0;
-    /* A denial alone never calls for a CA, so that one can always be added to a live policy. */
-    for (const struct rule *rule = policy->rules; rule && result == 0; rule = rule->next) {
-        if (policy->inspects && rule->deny && rule->host)
-            result = add_denial(policy, rule);
-    }
-    return result;
-}
-
-void siblings_free(struct siblings *siblings)
-{
-    map_each (node, &siblings->domains)
-        free(CONTAINER_OF(node, struct domain, node));
-    map_free(&siblings->domains);
-}
-
 static const struct rule *restriction_of(const struct policy *policy, const char *host)
 {
     size_t cursor = 0;
     const struct target *target = host[0] ? index_next_name(&policy->allow, host, &cursor) : NULL;
     return target ? target->restriction : NULL;
-}
-
-const struct rule *policy_restriction(const struct policy *policy, const char *host,
-                                      const char *asked)
-{
-    const struct rule *rule = restriction_of(policy, host);
-    return rule && rule != restriction_of(policy, asked) ? rule : NULL;
-}
-
-bool policy_screens(const struct policy *policy, const struct passage *passage)
-{
-    const struct rule *rule = passage->rule;
-    if (policy->siblings.domains.count == 0 || rule_opts_out(rule))
-        return false;
-    if (passage->sni[0] &&
-        rule_opts_out(
-            policy_judge_name(policy, passage->sni, passage->port, PROTOCOL_TLS, false).rule))
-        return false;
-    bool is_stream = !passage->sni[0] || (rule && (rule->protocols & PROTOCOL_BIT(PROTOCOL_TCP)));
-    return !is_stream || port_set_has(&policy->siblings.ports, passage->port);
 }
 
 static const struct rule *find_in_domain(const struct policy *policy, const char *key,
@@ -160,6 +104,65 @@ static const struct rule *find_by_name(const struct policy *policy, const char *
         if (rule || !key[0])
             return rule;
     }
+}
+
+/* Whether only an address could make a sibling of what the rule allows. */
+static bool depends_on_address(const struct policy *policy, const struct rule *rule)
+{
+    return rule->in_force && !rule->deny && (rule->protocols & PROTOCOL_BIT(PROTOCOL_TLS)) &&
+           !rule->requests.digest && !rule_opts_out(rule) &&
+           !(rule->host && find_by_name(policy, rule->host));
+}
+
+int siblings_collect(struct policy *policy)
+{
+    static const uint16_t web_ports[] = {80, PORT_HTTPS, 8080, 8443};
+    for (size_t i = 0; i < COUNT_OF(web_ports); i++)
+        port_set_add(&policy->siblings.ports, web_ports[i], web_ports[i]);
+
+    int result = 0;
+    for (const struct rule *rule = policy->rules; rule && result == 0; rule = rule->next) {
+        if (rule->in_force && rule_restricts(rule))
+            result = add_restriction(policy, rule);
+    }
+    bool needs_addresses = policy->mode == POLICY_OBSERVE;
+    for (const struct rule *rule = policy->rules; rule && !needs_addresses; rule = rule->next)
+        needs_addresses = depends_on_address(policy, rule);
+    if (!needs_addresses)
+        policy->siblings.watched_count = 0;
+    /* A denial alone never calls for a CA, so that one can always be added to a live policy. */
+    for (const struct rule *rule = policy->rules; rule && result == 0; rule = rule->next) {
+        if (policy->inspects && rule->deny && rule->host)
+            result = add_denial(policy, rule);
+    }
+    return result;
+}
+
+void siblings_free(struct siblings *siblings)
+{
+    map_each (node, &siblings->domains)
+        free(CONTAINER_OF(node, struct domain, node));
+    map_free(&siblings->domains);
+}
+
+const struct rule *policy_restriction(const struct policy *policy, const char *host,
+                                      const char *asked)
+{
+    const struct rule *rule = restriction_of(policy, host);
+    return rule && rule != restriction_of(policy, asked) ? rule : NULL;
+}
+
+bool policy_screens(const struct policy *policy, const struct passage *passage)
+{
+    const struct rule *rule = passage->rule;
+    if (policy->siblings.domains.count == 0 || rule_opts_out(rule))
+        return false;
+    if (passage->sni[0] &&
+        rule_opts_out(
+            policy_judge_name(policy, passage->sni, passage->port, PROTOCOL_TLS, false).rule))
+        return false;
+    bool is_stream = !passage->sni[0] || (rule && (rule->protocols & PROTOCOL_BIT(PROTOCOL_TCP)));
+    return !is_stream || port_set_has(&policy->siblings.ports, passage->port);
 }
 
 const struct rule *policy_find_sibling(const struct policy *policy, const struct passage *passage)

@@ -201,6 +201,12 @@ def test_a_name_that_cannot_be_resolved_shares_every_address(lab, box):
     assert not is_untouched(lab, inside, STRANGER)
 
 
+def test_a_sibling_by_domain_costs_no_lookup(lab, box):
+    inside = box.daemon(policy=policy(WWW, READ_API))
+    assert not is_untouched(lab, inside, WWW)
+    assert {name for _, name in lab.dns.queries()} == {WWW}
+
+
 def test_observe_mode_still_holds_what_asks(lab, box):
     inside = box.daemon("--observe", policy=policy({"host": API, "ask": True}))
     for host in WWW, OTHER:
