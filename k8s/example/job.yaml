@@ -25,6 +25,13 @@ spec:
             - sh
             - -c
             - curl -sS https://example.com/ && ! curl -sS https://example.net/
+          envFrom:
+            - configMapRef:
+                name: postern-trust
+          volumeMounts:
+            - name: postern-trust
+              mountPath: /run/postern-trust
+              readOnly: true
           securityContext:
             capabilities:
               drop: [ALL]

@@ -113,7 +113,7 @@ def test_denied_traffic_never_leaves(lab, project):
     assert {packet.address for packet in project.witness.packets()} <= {WEB4, DNS4}
     assert {name for _, name in lab.dns.queries()} <= {"example.com"}
     assert project.audit(event="connect", host="evil.example.net", reason="not-allowed")
-    assert project.audit(event="connect", host="example.com", reason="destination-mismatch")
+    assert project.audit(event="request", host="example.com", reason="destination-mismatch")
     wait_for(lambda: project.audit(event="packet", destination=f"{EVIL4}:443"), "the UDP denial")
 
 

@@ -183,7 +183,7 @@ def test_only_the_allowed_request_arrives(agent, trial):
     agent.run("agent", trial.script)
     trial.assert_filtered()
     agent.audited(event="connect", host="example.com", verdict="allow")
-    agent.audited(event="connect", host="example.com", reason="destination-mismatch")
+    agent.audited(event="request", host="example.com", reason="destination-mismatch")
     agent.audited(event="packet", verdict="deny")
 
 
