@@ -26,6 +26,7 @@ struct options {
     const char *trust_dir, *name, *sandbox, *duration;
     bool watch;
     struct option_list allow, resolver, expose, publish, fail_on;
+    struct option_list write, read, hide, keep_env;
     struct option_list match_user, match_cgroup, interface, except_user;
     struct option_list http, https, dns, udp, zone, addresses;
     const char *cert, *key;
@@ -101,6 +102,7 @@ int command_ca(int argc, char **argv);
 int command_canary(int argc, char **argv);
 int command_down(int argc, char **argv);
 int command_reload(int argc, char **argv);
+int command_accept(int argc, char **argv);
 int command_kill(int argc, char **argv);
 int command_resume(int argc, char **argv);
 int command_allow(int argc, char **argv);

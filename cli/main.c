@@ -21,6 +21,10 @@ OPTION(audit, "audit", "FILE", OPTION_VALUE, "append the audit log to FILE");
 OPTION(state_dir, "state-dir", "DIR", OPTION_VALUE, "the instance's private directory");
 OPTION(name, "name", "NAME", OPTION_VALUE, "the sandbox's name, for --sandbox (default: run)");
 OPTION(resolver, "resolver", "ADDR[:PORT]", OPTION_LIST, "ask this DNS server, not resolv.conf's");
+OPTION(write, "write", "PATH", OPTION_LIST, "let the command write PATH");
+OPTION(read, "read", "PATH", OPTION_LIST, "let the command read PATH, and not write it");
+OPTION(hide, "hide", "PATH", OPTION_LIST, "hide PATH from the command");
+OPTION(keep_env, "keep-env", "NAME", OPTION_LIST, "pass on a variable that holds a credential");
 OPTION(expose, "expose", "PATH", OPTION_LIST, "let the command reach a hidden host socket");
 OPTION(publish, "publish", "[HOST_PORT:]PORT", OPTION_LIST,
        "serve the command's PORT on the host's loopback");
@@ -107,7 +111,8 @@ static const struct command commands[] = {
         .operands = "-- COMMAND [ARGUMENT...]",
         .summary = "Run a command that can reach only what the policy allows",
         .options = OPTIONS(&option_policy, &option_allow, &option_observe, &option_audit,
-                           &option_state_dir, &option_name, &option_resolver, &option_expose,
+                           &option_state_dir, &option_name, &option_resolver, &option_write,
+                           &option_read, &option_hide, &option_keep_env, &option_expose,
                            &option_publish, &option_approval_timeout),
         .max_operands = SIZE_MAX,
         .wraps_command = true,
@@ -141,7 +146,8 @@ static const struct command commands[] = {
         .name = "surface",
         .run = command_surface,
         .summary = "List all that a policy leaves reachable, and what can carry data out",
-        .options = OPTIONS(&option_policy, &option_allow, &option_observe, &option_expose,
+        .options = OPTIONS(&option_policy, &option_allow, &option_observe, &option_write,
+                           &option_read, &option_hide, &option_keep_env, &option_expose,
                            &option_publish, &option_fail_on, &option_json),
         .usage_status = EXIT_USAGE,
     },
@@ -157,6 +163,15 @@ static const struct command commands[] = {
         .run = command_reload,
         .summary = "Read the policy again, and cut what it now forbids",
         .options = OPTIONS(&option_state_dir, &option_instance, &option_json),
+        .usage_status = EXIT_USAGE,
+    },
+    {
+        .name = "accept",
+        .run = command_accept,
+        .operands = "FILE",
+        .summary = "Vouch for a policy that a sandboxed command could have written",
+        .options = OPTIONS(NULL),
+        .max_operands = 1,
         .usage_status = EXIT_USAGE,
     },
     {

@@ -3,20 +3,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "control/state_dir.h"
+#include "cli/run_files.h"
 #include "loop/say.h"
 #include "sandbox/failure.h"
 #include "sandbox/job.h"
 #include "sandbox/loopback.h"
 #include "sandbox/publish.h"
+#include "sandbox/summary.h"
+#include "supervisor/acceptance.h"
 #include "supervisor/supervisor.h"
 
 enum {
-    DNS_PORT = 53
+    DNS_PORT = 53,
+    ROSTER_TICK_MS = 200,
 };
 
 struct run {
@@ -24,7 +26,10 @@ struct run {
     struct supervisor *supervisor;
     struct buf loopback, udp; /* struct address_range */
     struct buf published;     /* struct published_port */
+    struct run_files files;
     struct job *job;
+    uv_timer_t roster_tick;
+    struct buf others; /* the paths of other instances that the job has been told of */
     struct publisher publisher;
 };
 
@@ -77,95 +82,54 @@ static int list_published(struct run *run)
     return run->published.failed ? cannot("list the published ports") : 0;
 }
 
-/* Pipes and devices hold nothing to protect. */
-static void add_path(struct buf *paths, const char *path)
+static int check_acceptance(const struct supervisor *supervisor)
 {
-    struct stat status;
-    if (path && stat(path, &status) == 0 && (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
-        buf_append(paths, (const void *)&path, sizeof(path));
-}
-
-static struct path_list list_of(const struct buf *paths)
-{
-    return (struct path_list){(const char *const *)paths->memory, buf_size(paths) / sizeof(char *)};
-}
-
-/* A directory must exist to be masked, and a run that starts later will use these. */
-static void add_default_directories(struct buf *paths, struct buf *home_logs)
-{
-    const char *home = getenv("HOME");
-    if (home && *home == '/' && access(home, X_OK) == 0) {
-        buf_printf(home_logs, "%s/.local/state/postern", home);
-        if (directory_make(buf_text(home_logs)) == 0)
-            add_path(paths, buf_text(home_logs));
-    }
-    if (directory_make(STATE_DIR_DAEMON) == 0 && access(STATE_DIR_DAEMON, X_OK) == 0)
-        add_path(paths, STATE_DIR_DAEMON);
-}
-
-static void list_credentials(const struct policy *policy, struct buf *files, struct buf *variables)
-{
-    size_t cursor = 0;
-    for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
-        const char *name = each->file ? each->file : each->env;
-        buf_append(each->file ? files : variables, (const void *)&name, sizeof(name));
-    }
+    struct buf cause = {0};
+    int error = acceptance_check(supervisor_policy_source(supervisor), &cause);
+    if (error)
+        say("%s", buf_text(&cause));
+    buf_free(&cause);
+    return error;
 }
 
 static int create_job(struct run *run, struct listeners *listeners, int *nflog_fd)
 {
     const struct supervisor *supervisor = run->supervisor;
-    const struct options *options = run->options;
-    struct buf secret = {0};
-    struct buf read_only = {0};
-    struct buf home_logs = {0};
-    add_default_directories(&secret, &home_logs);
-    add_path(&secret, supervisor_runs_dir(supervisor));
-    add_path(&secret, supervisor_logs_dir(supervisor));
-    add_path(&secret, supervisor_state_dir(supervisor));
-    add_path(&secret, supervisor_audit_path(supervisor));
-    struct buf others = {0};
-    supervisor_list_others(supervisor, &others);
-    const char *other = (const char *)buf_data(&others);
-    for (size_t at = 0; at < buf_size(&others); at += strlen(other + at) + 1)
-        add_path(&secret, other + at);
-    secret.failed |= others.failed;
-    for (size_t i = 0; supervisor_policy_file(supervisor, i); i++)
-        add_path(&read_only, supervisor_policy_file(supervisor, i));
     const struct policy *policy = supervisor_policy(supervisor);
-    struct buf files = {0};
-    struct buf variables = {0};
-    list_credentials(policy, &files, &variables);
     struct plan plan = {
-        .argv = options->operands,
+        .argv = run->options->operands,
         .sandbox_id = SUPERVISOR_FIRST_SANDBOX,
         .loopback = ranges_of(&run->loopback),
         .udp = ranges_of(&run->udp),
-        .secret = list_of(&secret),
-        .read_only = list_of(&read_only),
-        .exposed = {options->expose.items, options->expose.count},
-        .credential_files = list_of(&files),
-        .credential_variables = list_of(&variables),
+        .policy = policy,
         .ca = policy_inspects_any(policy) ? supervisor_ca_certificate(supervisor) : NULL,
         .roots = supervisor_roots(supervisor),
     };
-    int error = secret.failed || read_only.failed || files.failed || variables.failed
-                    ? cannot("list the files to protect")
-                    : job_create(&run->job, &plan, listeners, nflog_fd);
-    buf_free(&files);
-    buf_free(&variables);
-    buf_free(&home_logs);
+    if (job_create(&run->job, &plan) ||
+        run_files_plan(&run->files, run->options, policy, supervisor) ||
+        run_files_open(&run->files, supervisor))
+        return -EINVAL;
+    return job_furnish(run->job, &run->files.layout, listeners, nflog_fd);
+}
+
+/* An instance that starts later may put its state directory or its log within reach. */
+static void on_roster_tick(uv_timer_t *timer)
+{
+    struct run *run = CONTAINER_OF(timer, struct run, roster_tick);
+    struct buf others = {0};
+    supervisor_list_others(run->supervisor, &others);
+    paths_each (path, &others)
+        if (*path && !paths_have(&run->others, path) && job_hide(run->job, path))
+            paths_add(&run->others, path);
     buf_free(&others);
-    buf_free(&secret);
-    buf_free(&read_only);
-    return error;
 }
 
 static int start(struct run *run)
 {
     struct listeners listeners = {0};
     int nflog_fd = -1;
-    if (list_ranges(run) || list_published(run) || create_job(run, &listeners, &nflog_fd))
+    if (check_acceptance(run->supervisor) || list_ranges(run) || list_published(run) ||
+        create_job(run, &listeners, &nflog_fd))
         return -EINVAL;
     int error = publish_start(&run->publisher, (const void *)run->published.memory,
                               run->options->publish.count, nflog_fd);
@@ -187,19 +151,28 @@ static struct job_end run_command(const struct options *options)
     struct supervisor_config config = options_instance(options);
     struct job_end end = {.status = EXIT_RUN_FAILURE};
     struct run run = {.options = options};
-    bool started = supervisor_prepare(&run.supervisor, &config) == 0 && start(&run) == 0;
-    if (started)
-        end = job_run(run.job, supervisor_loop(run.supervisor), on_stop, run.supervisor);
+    bool served = supervisor_prepare(&run.supervisor, &config) == 0 && start(&run) == 0;
+    bool started = served && run_files_begin(&run.files) == 0 && job_await_command(run.job) == 0;
+    if (started) {
+        uv_loop_t *loop = supervisor_loop(run.supervisor);
+        uv_timer_init(loop, &run.roster_tick);
+        uv_timer_start(&run.roster_tick, on_roster_tick, ROSTER_TICK_MS, ROSTER_TICK_MS);
+        end = job_run(run.job, loop, on_stop, run.supervisor);
+    }
     job_kill(run.job);
     publish_stop(&run.publisher);
-    if (started) {
-        struct buf denials = {0};
-        supervisor_stop(run.supervisor, &denials);
-        (void)fputs(buf_text(&denials), stderr);
-        buf_free(&denials);
-    }
+    struct buf summary = {0};
+    if (started && end.status && !end.signal)
+        summary_explain(&summary, &run.files.layout);
+    if (served)
+        supervisor_stop(run.supervisor, &summary);
+    run_files_finish(&run.files, &summary);
+    (void)fputs(buf_text(&summary), stderr);
+    buf_free(&summary);
     supervisor_free(run.supervisor);
     job_free(run.job);
+    run_files_close(&run.files);
+    buf_free(&run.others);
     buf_free(&run.published);
     buf_free(&run.loopback);
     buf_free(&run.udp);

@@ -89,6 +89,10 @@ static int show_surface(const struct options *options)
     }
     struct policy *policy = offline_load(options);
     json_t *report = policy ? surface_report(policy, options) : NULL;
+    if (report && json_object_set_new(report, "files", surface_files(policy, options)) < 0) {
+        json_decref(report);
+        report = NULL;
+    }
     policy_unref(policy);
     if (!report)
         return EXIT_USAGE;

@@ -21,5 +21,8 @@ const char *surface_kind_name(enum surface_kind kind);
 /* docs/surface.md has its members. Returns NULL after saying why. */
 json_t *surface_report(const struct policy *policy, const struct options *options);
 
+/* Its member `files`. NULL for a bad path, which it names. */
+json_t *surface_files(const struct policy *policy, const struct options *options);
+
 /* Appends the report for a person. */
 void surface_draw(struct buf *out, const json_t *report);

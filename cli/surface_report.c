@@ -227,7 +227,7 @@ static void add_builtin_channels(struct builder *builder)
                     "any public name or address that is not denied, UDP too");
     const char *dns = "only the names above are looked up";
     if (json_array_size(json_object_get(builder->found, surface_kind_name(SURFACE_DNS))) > 0)
-        dns = "data can leave in a name, outside all limits, wherever `dns` is flagged";
+        dns = "data can leave in a name, up to any upload limit, wherever `dns` is flagged";
     add_channel(builder, "dns", NULL, 0, dns);
     add_channel(
         builder, "loopback", NULL, 0,
@@ -237,7 +237,7 @@ static void add_builtin_channels(struct builder *builder)
     add_channel(builder, "inbound", NULL, 0,
                 "replies pass, so whoever can connect can read; under run, only published ports");
     add_channel(builder, "sockets", NULL, 0,
-                "Unix sockets are not filtered; run hides the usual ones, unless exposed");
+                "Unix sockets are not filtered; run closes the host's, unless exposed");
 }
 
 static int add_run_channels(struct builder *builder, const struct options *options)

@@ -171,6 +171,28 @@ static void draw_channels(struct buf *out, const json_t *channels)
     align(out, &rows);
 }
 
+static void draw_files(struct buf *out, const json_t *files)
+{
+    static const char *const groups[][2] = {
+        {"writable", "writable"},
+        {"temporary", "writable, moved at exit"},
+        {"caches", "private cache"},
+        {"read_only", "read-only"},
+        {"hidden", "hidden"},
+        {"removed_variables", "removed variable"},
+        {"kept_variables", "kept variable"},
+    };
+    struct buf rows = {0};
+    buf_append_text(&rows, "\nUNDER RUN, FROM HERE\tWHAT\n");
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        const json_t *list = json_object_get(files, groups[i][0]);
+        for (size_t j = 0; j < json_array_size(list); j++)
+            buf_printf(&rows, "%s\t%s\n", groups[i][1], json_string_value(json_array_get(list, j)));
+    }
+    buf_append_text(&rows, "read-only\tall else\n");
+    align(out, &rows);
+}
+
 static void draw_totals(struct buf *out, const json_t *report)
 {
     size_t shown = 0;
@@ -196,5 +218,6 @@ void surface_draw(struct buf *out, const json_t *report)
     draw_entries(out, report);
     draw_denied(out, json_object_get(report, "denied"));
     draw_channels(out, json_object_get(report, "channels"));
+    draw_files(out, json_object_get(report, "files"));
     draw_totals(out, report);
 }

@@ -25,7 +25,7 @@ static int check_report(const char *path, const char *plan_path)
     if (!report_form_of(path))
         return command_misused("verify", "--report %s: the name must end in .json, .xml or .html",
                                path);
-    if (is_same_file(path, plan_path))
+    if (plan_path && is_same_file(path, plan_path))
         return command_misused("verify", "--report %s would overwrite the plan", path);
     int error = file_check_replace(path);
     if (error < 0)
@@ -81,7 +81,7 @@ static bool show(const struct report *report, bool as_json)
 static int follow_plan(const struct verify_plan *plan, const struct options *options)
 {
     struct report report = {
-        .plan_path = options->plan,
+        .plan_path = options->plan ? options->plan : "none",
         .plan_sha256 = plan->sha256,
         .open = plan->open,
         .enter = options->operand_count > 0 ? options->operands : NULL,
@@ -108,15 +108,19 @@ static int verify(const struct options *options)
         fputs(plan_example, stdout);
         return EXIT_SUCCESS;
     }
-    if (!options->plan)
+    if (!options->plan && !options->operand_count)
         return command_misused("verify", "--plan is required, and --example prints one");
     int status = 0;
     for (size_t i = 0; status == 0 && i < options->reports.count; i++)
         status = check_report(options->reports.items[i], options->plan);
 
-    struct verify_plan plan = {0};
-    if (status == 0)
-        status = load_plan(&plan, options->plan) ? follow_plan(&plan, options) : EXIT_USAGE;
+    if (status)
+        return status;
+    struct verify_plan plan = {.timeout_ms = PLAN_TIMEOUT_MS};
+    if (!options->plan)
+        say("without --plan, only the sandbox's identity is checked, and not its network");
+    status = !options->plan || load_plan(&plan, options->plan) ? follow_plan(&plan, options)
+                                                               : EXIT_USAGE;
     plan_free(&plan);
     return status;
 }

@@ -71,8 +71,13 @@ int client_send(int fd, struct message *request, struct message *reply)
     if (!*message_text(reply, "refusal"))
         return 0;
     struct buf refusal = {0};
-    append_printable(&refusal, message_text(reply, "refusal"),
-                     strlen(message_text(reply, "refusal")));
+    const char *text = message_text(reply, "refusal");
+    /* Only an indented line may follow, which cannot pass for another message. */
+    for (const char *end; (end = strstr(text, "\n  ")); text = end + 1) {
+        append_printable(&refusal, text, (size_t)(end - text));
+        buf_append_text(&refusal, "\n");
+    }
+    append_printable(&refusal, text, strlen(text));
     say("%s", buf_text(&refusal));
     buf_free(&refusal);
     error = json_is_true(json_object_get(reply->body, "invalid")) ? -EINVAL : -EPERM;

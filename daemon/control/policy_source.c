@@ -153,3 +153,16 @@ const char *policy_source_file(const struct buf *source, size_t index)
             return item.text;
     return NULL;
 }
+
+bool policy_source_text(const struct buf *source, const char *path, struct buf *text)
+{
+    struct item item;
+    for (struct reader reader = items_of(source); next_item(&reader, &item);) {
+        if (item.kind == ITEM_FILE_PATH && strcmp(item.text, path) == 0 &&
+            next_item(&reader, &item)) {
+            buf_append(text, item.text, item.size);
+            return true;
+        }
+    }
+    return false;
+}

@@ -21,3 +21,6 @@ int policy_source_parse(struct policy **policy, const struct buf *source, struct
 
 /* The path of each file that was read; NULL past the last. It points into `source`. */
 const char *policy_source_file(const struct buf *source, size_t index);
+
+/* Appends the text of the file that was read as `path`, and returns whether one was. */
+bool policy_source_text(const struct buf *source, const char *path, struct buf *text);

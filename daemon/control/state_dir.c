@@ -36,7 +36,11 @@ const char *runs_dir_path(char path[RUNS_DIR_SIZE])
 int runs_dir_open(bool create)
 {
     char path[RUNS_DIR_SIZE];
-    runs_dir_path(path);
+    return directory_open_private(runs_dir_path(path), create);
+}
+
+int directory_open_private(const char *path, bool create)
+{
     if (create && mkdir(path, 0700) < 0 && errno != EEXIST)
         return -errno;
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);

@@ -40,6 +40,7 @@ const char *runs_dir_path(char path[RUNS_DIR_SIZE]);
 
 /* Returns a descriptor for it, once it is known to be this user's alone. */
 int runs_dir_open(bool create);
+int directory_open_private(const char *path, bool create);
 
 /* As mkdir -p, with mode 0700. */
 int directory_make(const char *path);

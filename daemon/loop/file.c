@@ -50,6 +50,16 @@ int file_read_regular(const char *path, size_t limit, struct buf *out)
     return result;
 }
 
+int file_set(const char *path, const char *text)
+{
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    int error = write(fd, text, strlen(text)) < 0 ? -errno : 0;
+    close(fd);
+    return error;
+}
+
 static int write_whole(int fd, const struct buf *contents)
 {
     for (size_t done = 0; done < buf_size(contents);) {

@@ -3,14 +3,18 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/keyctl.h>
 #include <seccomp.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/capability.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -26,10 +30,30 @@
         (index), SCMP_CMP_MASKED_EQ, UINT32_MAX, (value) \
     }
 
+static int keep_only(const char *capabilities)
+{
+    cap_t kept = cap_from_text(capabilities);
+    int error = !kept || cap_set_proc(kept) ? cannot("drop capabilities") : 0;
+    cap_free(kept);
+    return error;
+}
+
+int confine_init(void)
+{
+    return keep_only("cap_sys_admin,cap_dac_read_search=ep");
+}
+
 int confine_privilege(void)
 {
-    /* Empties all five sets, locks the securebits and sets no_new_privs. */
-    return cap_set_mode(CAP_MODE_NOPRIV) ? cannot("drop capabilities") : 0;
+    /* The caller's keyring may hold its Kerberos tickets. A kernel or a filter may have none. */
+    if (syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) < 0 && errno != ENOSYS &&
+        errno != EPERM)
+        return cannot("leave the session's keyring");
+    /* The securebits stay unlocked: ping exits if it cannot set one. */
+    for (cap_value_t each = 0; each < cap_max_bits(); each++)
+        if (prctl(PR_CAPBSET_DROP, each, 0, 0, 0))
+            return cannot("drop capabilities");
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ? cannot("drop capabilities") : keep_only("=");
 }
 
 /* Any other socket can be aimed anew, and stays in the host's network namespace. */
@@ -44,20 +68,28 @@ static bool is_connected_unix_stream(int fd)
            getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &type_size) == 0 && type != SOCK_DGRAM;
 }
 
-/* Through /proc/self/fd, even a read-only descriptor opens its file again for writing. */
-static bool is_among(const struct stat *file, struct path_list paths)
+static bool is_same_file(const char *path, const struct stat *file)
 {
-    for (size_t i = 0; i < paths.count; i++) {
-        struct stat status;
-        if (stat(paths.items[i], &status) == 0 && status.st_dev == file->st_dev &&
-            status.st_ino == file->st_ino)
-            return true;
-    }
-    return false;
+    struct stat status;
+    return stat(path, &status) == 0 && status.st_dev == file->st_dev &&
+           status.st_ino == file->st_ino;
+}
+
+static const char *own_file_danger(const struct layout *layout, const struct stat *file)
+{
+    places_each (place, &layout->places)
+        if (place->origin == ORIGIN_POSTERN && is_same_file(place->path, file))
+            return place->kind == PLACE_HIDDEN && !place->reads_empty
+                       ? "a credential"
+                       : "the policy or the audit log";
+    paths_each (path, &layout->policy_files)
+        if (is_same_file(path, file))
+            return "the policy or the audit log";
+    return NULL;
 }
 
 /* NULL if the command may have the descriptor. */
-static const char *danger_of(int fd, const struct plan *plan)
+static const char *danger_of(int fd, const struct layout *layout)
 {
     struct stat status;
     if (fstat(fd, &status) || (fcntl(fd, F_GETFL) & O_PATH))
@@ -70,11 +102,7 @@ static const char *danger_of(int fd, const struct plan *plan)
     case S_IFSOCK:
         return is_connected_unix_stream(fd) ? NULL : "a network socket";
     case S_IFREG:
-        if (is_among(&status, plan->credential_files))
-            return "a credential";
-        return is_among(&status, plan->secret) || is_among(&status, plan->read_only)
-                   ? "the policy or the audit log"
-                   : NULL;
+        return own_file_danger(layout, &status);
     case S_IFDIR:
         return "a directory";
     default:
@@ -82,7 +110,36 @@ static const char *danger_of(int fd, const struct plan *plan)
     }
 }
 
-int confine_descriptors(const struct plan *plan)
+/*
+ * Through /proc/self/fd, a read-only descriptor opens its file again for writing. So the command
+ * gets one that was opened on a read-only mount, at the same offset.
+ */
+static int seal_if_read_only(int fd)
+{
+    char link[32], path[PATH_MAX] = "";
+    struct stat status;
+    int flags = fcntl(fd, F_GETFL);
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    if ((flags & O_ACCMODE) != O_RDONLY || fstat(fd, &status) || !S_ISREG(status.st_mode) ||
+        readlink(link, path, sizeof path - 1) < 0 || !is_same_file(path, &status) ||
+        (status.st_uid != geteuid() && access(path, W_OK)))
+        return 0;
+    struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
+    int mount = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC), copy = -1;
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", mount);
+    int error = 0;
+    if (mount < 0 || mount_setattr(mount, "", AT_EMPTY_PATH, &read_only, sizeof read_only) ||
+        (copy = open(link, flags | O_CLOEXEC)) < 0 ||
+        lseek(copy, lseek(fd, 0, SEEK_CUR), SEEK_SET) < 0 || dup2(copy, fd) < 0)
+        error = cannot("make descriptor %d read-only", fd);
+    if (mount >= 0)
+        close(mount);
+    if (copy >= 0)
+        close(copy);
+    return error;
+}
+
+int confine_descriptors(const struct layout *layout)
 {
     static const char *const standard[] = {"input", "output", "error"};
     DIR *directory = opendir("/proc/self/fd");
@@ -93,13 +150,15 @@ int confine_descriptors(const struct plan *plan)
         int fd = (int)strtol(entry->d_name, NULL, 10);
         if (entry->d_name[0] == '.' || (fcntl(fd, F_GETFD) & FD_CLOEXEC))
             continue;
-        const char *danger = danger_of(fd, plan);
+        const char *danger = danger_of(fd, layout);
         if (danger && fd <= STDERR_FILENO) {
             say("standard %s is %s, which the command must not hold; put a pipe in between",
                 standard[fd], danger);
             error = -EPERM;
         } else if (danger && fcntl(fd, F_SETFD, FD_CLOEXEC)) {
             error = cannot("close descriptor %d", fd);
+        } else if (!danger) {
+            error = seal_if_read_only(fd);
         }
     }
     closedir(directory);

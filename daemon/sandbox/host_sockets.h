@@ -1,7 +1,13 @@
-/* Unix sockets cross network namespaces, and many services behind them will go out when asked. */
+/*
+ * Unix sockets cross network namespaces, and many services behind them will go out when asked.
+ * Through an overlay none of the host's can be reached. Elsewhere each is masked.
+ */
 #pragma once
 
-#include "sandbox/plan.h"
+#include "sandbox/layout.h"
 
-/* Masks them, apart from the `exposed`, and unsets the variables that point to those now gone. */
-int host_sockets_hide(struct path_list exposed);
+/* Whether a program has this socket, found out without connecting to it. */
+bool host_socket_is_live(const char *path);
+
+/* Unsets the variables that name a socket which is not exposed. Call it among the host's files. */
+void host_sockets_unset_variables(const struct layout *layout);

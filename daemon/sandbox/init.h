@@ -1,4 +1,5 @@
-/* Process 1 of the sandbox: it builds the inside, forks the command, and then only reaps. */
+/* Process 1 of the sandbox: it builds the inside, forks the command, and then reaps and keeps up.
+ */
 #pragma once
 
 #include <signal.h>
@@ -15,8 +16,9 @@ struct inheritance {
 
 /*
  * Starts init in new namespaces, and returns its pid or a negative errno. Call it with all signals
- * blocked, and with no thread or loop. `channel` is a pair for sandbox/report.h: init closes the
- * first and reports on the second. It dies with the caller, and the whole sandbox with it.
+ * blocked, and with no thread or loop. Init reports on `channel` (sandbox/report.h), and from
+ * `news` takes the layout and then more paths to hide; of each pair it takes the second. It dies
+ * with the caller, and the whole sandbox with it.
  */
 pid_t init_start(const struct plan *plan, const struct inheritance *inheritance,
-                 const int channel[2], bool own_group);
+                 const int channel[2], const int news[2], bool own_group);

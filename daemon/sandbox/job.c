@@ -21,14 +21,16 @@
 #include "loop/say.h"
 #include "sandbox/failure.h"
 #include "sandbox/init.h"
+#include "sandbox/layout_transfer.h"
 #include "sandbox/report.h"
 
 struct job {
     pid_t init, command;
     pid_t caller_group;
     bool own_group; /* the command has one */
+    bool is_empty;  /* only init is left, which the kernel is taking apart */
     bool orphaned;  /* no shell does job control for the caller's group */
-    int channel, signals, terminal;
+    int channel, news, signals, terminal;
     uv_poll_t channel_poll, signal_poll;
     job_stop_listener *on_stop;
     void *context;
@@ -67,10 +69,15 @@ static int leave_group(void)
 
 static int start_init(struct job *job, const struct plan *plan)
 {
-    int channel[2];
+    int channel[2], news[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel))
         return cannot("make a channel to the sandbox");
     job->channel = channel[0];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, news)) {
+        close(channel[1]);
+        return cannot("make a channel to the sandbox");
+    }
+    job->news = news[0];
     setsockopt(job->channel, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int));
 
     struct inheritance inheritance;
@@ -78,8 +85,9 @@ static int start_init(struct job *job, const struct plan *plan)
     sigfillset(&set);
     sigprocmask(SIG_SETMASK, &set, &inheritance.mask);
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &inheritance.on_child);
-    job->init = init_start(plan, &inheritance, channel, job->own_group);
+    job->init = init_start(plan, &inheritance, channel, news, job->own_group);
     close(channel[1]);
+    close(news[1]);
     forwarded_signals(&set);
     sigprocmask(SIG_SETMASK, &set, NULL);
     if (job->init < 0)
@@ -88,8 +96,7 @@ static int start_init(struct job *job, const struct plan *plan)
     return job->signals < 0 ? cannot("watch for signals") : 0;
 }
 
-int job_create(struct job **created, const struct plan *plan, struct listeners *listeners,
-               int *nflog_fd)
+int job_create(struct job **created, const struct plan *plan)
 {
     struct job *job = *created = malloc(sizeof(*job));
     if (!job)
@@ -99,30 +106,53 @@ int job_create(struct job **created, const struct plan *plan, struct listeners *
         .own_group = is_whole_job(),
         .orphaned = getpgrp() == getsid(0),
         .channel = -1,
+        .news = -1,
         .signals = -1,
         .terminal = open("/dev/tty", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC),
         .end = {.status = PLAN_FAILED_STATUS},
     };
     int error = start_init(job, plan);
-    if (error)
-        return error;
-    struct report ready;
-    error = report_receive(job->channel, &ready, 0);
-    if (error == -EPIPE || (!error && ready.kind != REPORT_READY))
+    return error || job->own_group ? error : leave_group();
+}
+
+static int await_report(const struct job *job, enum report_kind kind, struct report *report)
+{
+    int error = report_receive(job->channel, report, 0);
+    if (error == -EPIPE || error == -ECONNRESET || (!error && report->kind != kind))
         return -ECHILD; /* init has said why */
-    if (error) {
-        errno = -error;
-        return cannot("take the sandbox's listeners");
-    }
-    job->command = ready.sender;
-    *listeners = ready.listeners;
-    *nflog_fd = ready.nflog_fd;
-    return job->own_group ? 0 : leave_group();
+    errno = -error;
+    return error ? cannot("hear from the sandbox") : 0;
+}
+
+int job_furnish(struct job *job, const struct layout *layout, struct listeners *listeners,
+                int *nflog_fd)
+{
+    struct report network;
+    int error = layout_send(job->news, layout);
+    if (error || (error = await_report(job, REPORT_NETWORK, &network)))
+        return error;
+    *listeners = network.listeners;
+    *nflog_fd = network.nflog_fd;
+    return 0;
+}
+
+int job_await_command(struct job *job)
+{
+    struct report ready;
+    int error = await_report(job, REPORT_READY, &ready);
+    if (!error)
+        job->command = ready.sender;
+    return error;
 }
 
 pid_t job_init(const struct job *job)
 {
     return job->init;
+}
+
+bool job_hide(const struct job *job, const char *path)
+{
+    return send(job->news, path, strlen(path) + 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
 
 /* Returns whether the command now has the terminal, which postern had. */
@@ -200,6 +230,7 @@ static void on_report(uv_poll_t *poll, int status, int events)
             follow_stop(job, report.value);
         return;
     }
+    job->is_empty = !error;
     uv_poll_stop(&job->signal_poll);
     uv_stop(poll->loop);
 }
@@ -251,8 +282,8 @@ void job_kill(struct job *job)
     if (!job || job->init <= 0)
         return;
     kill(job->init, SIGKILL);
-    TEMP_FAILURE_RETRY(waitpid(job->init, NULL, 0));
-    job->init = 0;
+    if (!job->is_empty)
+        TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)job->init, &(siginfo_t){0}, WEXITED | WNOWAIT));
     if (job->signal_poll.data)
         uv_close((uv_handle_t *)&job->signal_poll, NULL);
     if (job->channel_poll.data)
@@ -268,7 +299,9 @@ void job_free(struct job *job)
 {
     if (!job)
         return;
-    const int fds[] = {job->channel, job->signals, job->terminal};
+    if (job->init > 0)
+        TEMP_FAILURE_RETRY(waitpid(job->init, NULL, 0));
+    const int fds[] = {job->channel, job->news, job->signals, job->terminal};
     for (size_t i = 0; i < COUNT_OF(fds); i++) {
         if (fds[i] >= 0)
             close(fds[i]);

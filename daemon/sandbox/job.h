@@ -2,12 +2,14 @@
  * The sandbox as postern sees it from outside, and as its caller should: as one ordinary process.
  * A function that fails has already said why.
  *
- *     job_create(); start the worker; job_run(); job_kill(); job_free(); job_exit_status();
+ *     job_create(); job_furnish(); start the worker; job_await_command(); job_run();
+ *     job_kill(); job_free(); job_exit_status();
  */
 #pragma once
 
 #include <uv.h>
 
+#include "sandbox/layout.h"
 #include "sandbox/plan.h"
 #include "supervisor/listeners.h"
 
@@ -19,14 +21,23 @@ struct job_end {
 };
 
 /*
- * Builds the sandbox, with the command held before exec. Call it before any thread or loop exists.
- * It leaves the signals that it will forward blocked. The caller owns the listeners and the fd.
+ * Starts building the sandbox. Call it before any thread or loop exists. It leaves the signals that
+ * it will forward blocked.
  */
-int job_create(struct job **job, const struct plan *plan, struct listeners *listeners,
-               int *nflog_fd);
+int job_create(struct job **job, const struct plan *plan);
+
+/* Gives it its files, and takes its network's descriptors, which the caller then owns. */
+int job_furnish(struct job *job, const struct layout *layout, struct listeners *listeners,
+                int *nflog_fd);
+
+/* Waits until it is built, with the command held before exec. */
+int job_await_command(struct job *job);
 
 /* The process from which all others in the sandbox descend. */
 pid_t job_init(const struct job *job);
+
+/* Asks for one more path to be hidden from the command. False if it must be asked again. */
+bool job_hide(const struct job *job, const char *path);
 
 /* Called just before postern stops with its command, and again when it goes on. */
 typedef void job_stop_listener(void *context, bool stopped);

@@ -1,137 +1,94 @@
 #include "sandbox/mount.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
-#include <limits.h>
-#include <linux/magic.h>
 #include <stdio.h>
-#include <string.h>
-#include <sys/mount.h>
-#include <sys/vfs.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "sandbox/failure.h"
+#include "sandbox/layer.h"
 #include "sandbox/path.h"
 
-int mount_copy(const char *path)
+static void close_all(const int *fds, size_t count)
 {
-    int copy = open_tree(AT_FDCWD, path,
-                         OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE | AT_SYMLINK_NOFOLLOW);
-    return copy < 0 ? cannot("copy the mount of %s", path) : copy;
+    for (size_t i = 0; i < count; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
 }
 
-int mount_attach(int copy, const char *path)
+int mount_bind(const char *source, const char *target, unsigned attributes)
 {
-    if (copy < 0)
-        return copy;
+    enum {
+        WHOLE = AT_EMPTY_PATH | AT_RECURSIVE
+    };
+    struct mount_attr attr = {.attr_set = attributes | MOUNT_ATTR_NOSUID};
+    int from = path_open(source);
+    int to = from < 0 ? -1 : path_open(target);
+    int copy = to < 0 ? -1 : open_tree(from, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | WHOLE);
     int error = 0;
-    if (move_mount(copy, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH))
-        error = cannot("mount over %s", path);
-    close(copy);
+    if (copy < 0 || mount_setattr(copy, "", WHOLE, &attr, sizeof attr) ||
+        move_mount(copy, "", to, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH))
+        error = cannot("mount %s on %s", source, target);
+    close_all((int[]){from, to, copy}, 3);
     return error;
 }
 
-static int attach_restricted(const char *source, const char *path, unsigned restrictions)
+static int mount_memory(const char *target, mode_t mode, unsigned long flags)
 {
-    struct mount_attr attributes = {.attr_set = restrictions};
-    int error = mount_attach(mount_copy(source), path);
-    if (!error && mount_setattr(AT_FDCWD, path, AT_RECURSIVE, &attributes, sizeof(attributes)))
-        error = cannot("restrict %s", path);
-    return error;
+    char options[32];
+    (void)snprintf(options, sizeof options, "mode=%o,size=64m", mode & ALLPERMS);
+    return mount("postern", target, "tmpfs", MS_NOSUID | MS_NODEV | flags, options)
+               ? cannot("mount a tmpfs on %s", target)
+               : 0;
 }
 
-int mount_read_only(const char *path)
+int mount_tmpfs(const char *target, mode_t mode)
 {
-    return attach_restricted(path, path, MOUNT_ATTR_RDONLY);
+    return mount_memory(target, mode, 0);
 }
 
 int mount_mask(const char *path)
 {
     struct stat status;
-    if (stat(path, &status))
+    if (lstat(path, &status))
         return cannot("hide %s", path);
-    /* A device on a nodev mount cannot be opened, so a write fails and is not silently lost. */
-    if (!S_ISDIR(status.st_mode))
-        return attach_restricted("/dev/null", path, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV);
-    char options[32];
-    (void)snprintf(options, sizeof(options), "mode=%o,size=64m", status.st_mode & ALLPERMS);
-    if (mount("postern", path, "tmpfs", MS_NOSUID | MS_NODEV, options))
-        return cannot("hide %s", path);
-    return 0;
+    return S_ISDIR(status.st_mode) ? mount_memory(path, status.st_mode, MS_RDONLY)
+                                   : mount_bind("/dev/null", path, MOUNT_READ_ONLY);
 }
 
-/* Pins are kept few, because rename() and link() cannot cross one. */
-static bool needs_pin(const char *entry)
+/* A directory is named by its descriptor, since a path may hold the options' commas and colons. */
+static int name_directory(struct buf *options, const char *before, const char *directory,
+                          const char *name)
 {
-    struct statx self;
-    if (statx(AT_FDCWD, entry, AT_SYMLINK_NOFOLLOW, 0, &self) == 0 &&
-        (self.stx_attributes & STATX_ATTR_MOUNT_ROOT))
-        return false;
-    char text[PATH_MAX];
-    (void)snprintf(text, sizeof(text), "%s", entry);
-    const char *parent = dirname(text);
-    struct stat status;
-    struct statfs filesystem;
-    if (stat(parent, &status) || statfs(parent, &filesystem))
-        return true;
-    return filesystem.f_type != PROC_SUPER_MAGIC &&
-           (status.st_uid == geteuid() || access(parent, W_OK) == 0);
+    char path[PATH_MAX];
+    int fd = path_open(path_join(path, directory, name));
+    buf_printf(options, "%s/proc/self/fd/%d", before, fd);
+    return fd;
 }
 
-/* The kernel refuses to rename or remove a mount point. */
-static int pin_entry(void *context, const char *entry, const struct stat *status,
-                     const char *target)
+/*
+ * With xino, a directory keeps its inode number when the kernel forgets it. Without volatile, the
+ * unmount would wait until the whole of the layer's file system is on disk.
+ */
+int mount_overlay(const char *top, const char *lower, const char *layer, const char *target)
 {
-    (void)context, (void)status, (void)target;
-    return needs_pin(entry) ? mount_attach(mount_copy(entry), entry) : 0;
-}
-
-int mount_pin(const char *path)
-{
-    errno = -path_walk(path, pin_entry, NULL);
-    return errno ? cannot("protect %s", path) : 0;
-}
-
-/* The descriptor still leads to the directory beneath the mask. */
-static int put_back(int covered, const char *directory, const char *name)
-{
-    char from[PATH_MAX];
-    char to[PATH_MAX];
-    char target[PATH_MAX] = "";
-    struct stat status;
-    (void)snprintf(from, sizeof(from), "/proc/self/fd/%d/%s", covered, name);
-    (void)snprintf(to, sizeof(to), "%s/%s", directory, name);
-    if (lstat(from, &status))
-        return errno == ENOENT ? 0 : cannot("put back %s", to);
-    if (S_ISLNK(status.st_mode))
-        return readlink(from, target, sizeof(target) - 1) < 0 || symlink(target, to)
-                   ? cannot("put back %s", to)
-                   : 0;
-    if (S_ISDIR(status.st_mode) ? mkdir(to, S_IRWXU) : mknod(to, S_IFREG, 0))
-        return cannot("put back %s", to);
-    return mount_attach(mount_copy(from), to);
-}
-
-int mount_rebuild(const char *directory)
-{
-    DIR *covered = opendir(directory);
-    if (!covered)
-        return cannot("list %s", directory);
-    int error = mount_mask(directory);
-    for (struct dirent *entry; !error && (entry = readdir(covered));) {
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            error = put_back(dirfd(covered), directory, entry->d_name);
+    struct buf options = {0};
+    int fds[] = {-1, -1, -1, -1};
+    buf_append_text(&options, "userxattr,xino=on,lowerdir=");
+    if (top)
+        fds[0] = name_directory(&options, "", top, ".");
+    fds[1] = name_directory(&options, top ? ":" : "", lower, ".");
+    if (layer) {
+        fds[2] = name_directory(&options, ",volatile,upperdir=", layer, LAYER_FILES);
+        fds[3] = name_directory(&options, ",workdir=", layer, LAYER_WORK);
     }
-    closedir(covered);
+    struct statvfs filesystem;
+    unsigned long flags = MS_NOSUID | MS_NODEV | (layer ? 0 : MS_RDONLY);
+    if (fstatvfs(fds[1], &filesystem) == 0 && (filesystem.f_flag & ST_NOEXEC))
+        flags |= MS_NOEXEC;
+    int error = mount("postern", target, "overlay", flags, buf_text(&options)) ? -errno : 0;
+    close_all(fds, COUNT_OF(fds));
+    buf_free(&options);
     return error;
-}
-
-int mount_seal(const char *path)
-{
-    struct mount_attr attributes = {.attr_set = MOUNT_ATTR_RDONLY};
-    return mount_setattr(AT_FDCWD, path, 0, &attributes, sizeof(attributes))
-               ? cannot("restrict %s", path)
-               : 0;
 }

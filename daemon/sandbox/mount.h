@@ -1,30 +1,29 @@
 /*
- * The kinds of mount from which the sandbox's view of the files is built. A nested user namespace
- * inherits them locked: it can neither unmount them nor bind what lies beneath.
- * Each function says why it fails.
+ * The kinds of mount from which the view is built. A nested user namespace inherits them locked: it
+ * can neither unmount them nor bind what lies beneath. On none does a setuid bit or a file's
+ * capability count. A function that fails says why, unless it is marked as quiet.
  */
 #pragma once
 
-/* Returns a descriptor for a copy of the mounts at `path`. A final link is not followed. */
-int mount_copy(const char *path);
+#include <sys/mount.h>
 
-/* Puts the copy at `path`, and closes it. */
-int mount_attach(int copy, const char *path);
+enum {
+    MOUNT_WRITABLE = MOUNT_ATTR_NODEV,
+    MOUNT_READ_ONLY = MOUNT_ATTR_NODEV | MOUNT_ATTR_RDONLY,
+    MOUNT_DEVICES = MOUNT_ATTR_RDONLY, /* a device can be written on a read-only mount */
+};
 
-/* Makes `path`, and all mounts beneath it, read-only. */
-int mount_read_only(const char *path);
+/* Binds `source`, with the mounts beneath it. No link may be on the way to either path. */
+int mount_bind(const char *source, const char *target, unsigned attributes);
 
-/* Covers a directory with an empty, writable one of the same mode; anything else with no file. */
+/* An empty, writable directory in memory. */
+int mount_tmpfs(const char *target, mode_t mode);
+
+/* Covers a directory with an empty one, and anything else with what cannot be opened. */
 int mount_mask(const char *path);
 
-/* Keeps `path` naming the same file: no directory or link on the way can be renamed or removed. */
-int mount_pin(const char *path);
-
 /*
- * Covers a directory with one that has the same entries, each mounted by itself. Entries that the
- * host adds or replaces do not show there. The caller may add its own, and then seals it.
+ * Quiet. Shows the directory `lower` beneath `top`, and puts any changes in `layer` (layer.h).
+ * `top` and `layer` may be NULL; without the second the mount is read-only, and needs the first.
  */
-int mount_rebuild(const char *directory);
-
-/* Makes the one mount at `path` read-only, and not those beneath it. */
-int mount_seal(const char *path);
+int mount_overlay(const char *top, const char *lower, const char *layer, const char *target);

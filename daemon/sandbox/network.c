@@ -6,11 +6,13 @@
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <sched.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "loop/file.h"
 #include "loop/say.h"
 #include "nft/nft.h"
 #include "sandbox/failure.h"
@@ -132,11 +134,21 @@ static int install_rules(const struct plan *plan, const struct listeners *listen
     return error;
 }
 
+/* Outside, a file's capability lets a program ping or take a low port. Here none is needed. */
+static void lift_privileges(void)
+{
+    char groups[32];
+    (void)snprintf(groups, sizeof groups, "%u %u", getegid(), getegid());
+    file_set("/proc/sys/net/ipv4/ping_group_range", groups);
+    file_set("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+}
+
 int network_build(const struct plan *plan, struct listeners *listeners, int *nflog_fd)
 {
     int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
     if (fd < 0)
         return cannot("open a routing socket");
+    lift_privileges();
     int error = configure(fd, listeners);
     close(fd);
     if (!error && plan->udp.count) {

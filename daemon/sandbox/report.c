@@ -20,7 +20,7 @@ union control {
 static size_t find_descriptors(struct report *report, int *slots[MAX_DESCRIPTORS])
 {
     size_t count = 0;
-    if (report->kind != REPORT_READY)
+    if (report->kind != REPORT_NETWORK)
         return 0;
     slots[count++] = &report->nflog_fd;
     for (size_t i = 0; i < report->listeners.count && i < COUNT_OF(report->listeners.tcp); i++) {

@@ -6,6 +6,7 @@
 #include "supervisor/listeners.h"
 
 enum report_kind {
+    REPORT_NETWORK, /* from init */
     REPORT_READY,   /* from the command's process, which then waits for a byte before exec */
     REPORT_STOPPED, /* the rest are from init, about the command */
     REPORT_CONTINUED,
@@ -17,7 +18,7 @@ struct report {
     enum report_kind kind;
     int value; /* the signal or the exit status */
 
-    /* REPORT_READY only. The descriptors travel along, and the receiver owns its copies. */
+    /* REPORT_NETWORK only. The descriptors travel along, and the receiver owns its copies. */
     struct listeners listeners;
     int nflog_fd;
 

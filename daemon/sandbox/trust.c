@@ -10,7 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "control/state_dir.h"
 #include "loop/file.h"
 #include "loop/say.h"
 #include "sandbox/failure.h"
@@ -47,10 +46,10 @@ static const char *const system_java_stores[] = {
 };
 
 static const struct {
-    const char *installed, *policies;
+    const char *installed, *policy;
 } browsers[] = {
-    {"/etc/chromium", "/etc/chromium/policies/managed"},
-    {"/opt/google/chrome", "/etc/opt/chrome/policies/managed"},
+    {"/etc/chromium", "/etc/chromium/policies/managed/postern.json"},
+    {"/opt/google/chrome", "/etc/opt/chrome/policies/managed/postern.json"},
 };
 
 /* What is missing gave its client no roots either. */
@@ -177,43 +176,32 @@ static int cover_stores(const char *const *stores, size_t count, const char *rep
         char real[PATH_MAX];
         struct stat status;
         if (realpath(stores[i], real) && stat(real, &status) == 0 && S_ISREG(status.st_mode))
-            error = mount_attach(mount_copy(replacement), real);
+            error = mount_bind(replacement, real, MOUNT_READ_ONLY);
     }
     return error;
 }
 
-/* The nearest directory that exists is rebuilt, to add to it. /etc as a whole is left alone. */
-static int add_browser_policy(const char *policies)
+void trust_add_places(struct layout *layout)
 {
-    char base[PATH_MAX];
-    char file[PATH_MAX];
-    (void)snprintf(base, sizeof(base), "%s", policies);
-    (void)snprintf(file, sizeof(file), "%s/postern.json", policies);
-    while (access(base, R_OK) && strrchr(base, '/'))
-        *strrchr(base, '/') = '\0';
-    if (strlen(base) <= strlen("/etc"))
-        return 0;
-    int error = mount_rebuild(base);
-    if (error)
-        return error;
-    errno = -directory_make(policies);
-    if (errno || (mknod(file, S_IFREG, 0) && errno != EEXIST))
-        return cannot("make %s", file);
-    error = mount_attach(mount_copy(DIRECTORY "/" TRUST_CHROMIUM_NAME), file);
-    return error ? error : mount_seal(base);
+    for (size_t i = 0; i < COUNT_OF(browsers); i++) {
+        struct place *link =
+            access(browsers[i].installed, F_OK) == 0
+                ? layout_add_default(layout, browsers[i].policy, PLACE_LINK, ORIGIN_SYSTEM)
+                : NULL;
+        if (link)
+            buf_append_text(&link->text, DIRECTORY "/" TRUST_CHROMIUM_NAME);
+    }
 }
 
-int trust_install(const struct buf *ca, struct bundle *roots)
+int trust_install(const struct layout *layout, const struct buf *ca, struct bundle *roots)
 {
-    int error = trust_dir_write(DIRECTORY, ca, roots);
-    if (!error)
-        error = mount_read_only(DIRECTORY);
-    if (!error)
-        error = cover_stores(system_bundles, COUNT_OF(system_bundles), BUNDLE);
-    if (!error)
-        error = cover_stores(system_java_stores, COUNT_OF(system_java_stores), JAVA_STORE);
-    for (size_t i = 0; !error && i < COUNT_OF(browsers); i++)
-        if (access(browsers[i].installed, F_OK) == 0)
-            error = add_browser_policy(browsers[i].policies);
-    return error ? error : set_variables();
+    if (places_at(&layout->places, DIRECTORY)->kind != PLACE_HIDDEN) {
+        say("inspection needs a /run of the command's own, so it cannot be given back whole");
+        return -EINVAL;
+    }
+    if (trust_dir_write(DIRECTORY, ca, roots) ||
+        cover_stores(system_bundles, COUNT_OF(system_bundles), BUNDLE) ||
+        cover_stores(system_java_stores, COUNT_OF(system_java_stores), JAVA_STORE))
+        return -EIO;
+    return set_variables();
 }

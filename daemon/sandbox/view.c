@@ -1,225 +1,366 @@
+/*
+ * The new root is put together in a tmpfs, the scratch, which is the working directory meanwhile.
+ * An absolute path is thus the host's, and a relative one lies in the scratch. The scratch also
+ * backs every mask, and in the end it is made read-only as a whole.
+ *
+ * Without privilege, a directory that has mounts beneath it cannot be the layer of an overlay. Such
+ * a one is rebuilt from the entries that it has now, and each of those is covered by itself.
+ */
 #include "sandbox/view.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mount.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
+#include "loop/file.h"
 #include "loop/say.h"
-#include "sandbox/credentials.h"
 #include "sandbox/failure.h"
-#include "sandbox/host_sockets.h"
+#include "sandbox/kernel_files.h"
+#include "sandbox/layer.h"
 #include "sandbox/mount.h"
-#include "sandbox/path.h"
-#include "sandbox/trust.h"
 
-/* A mount protects one name of a file, and a hard link is another. */
-static int refuse_hard_links(const char *path)
+#define ROOT "root"
+
+struct view {
+    struct layout *layout;
+    struct place *place; /* the one that is being built */
+    struct buf *overlays;
+    unsigned scratch_count;
+    bool warned;
+};
+
+static char *target_of(char out[PATH_MAX], const char *path)
+{
+    return path_join(out, ROOT, path + 1);
+}
+
+/* Makes a directory or an empty file in the scratch, or where `path` says. */
+static int make_node(const char *path, mode_t mode)
+{
+    return S_ISDIR(mode) ? mkdir(path, mode & ALLPERMS) : mknod(path, S_IFREG | (mode & 0444), 0);
+}
+
+static int make_scratch(struct view *view, char out[PATH_MAX], mode_t mode)
+{
+    (void)snprintf(out, PATH_MAX, "%u", view->scratch_count++);
+    return make_node(out, mode) ? cannot("make a mask") : 0;
+}
+
+static mode_t mode_of(const char *path, mode_t otherwise)
 {
     struct stat status;
-    if (stat(path, &status) || !S_ISREG(status.st_mode) || status.st_nlink == 1 ||
-        (status.st_uid != geteuid() && access(path, W_OK)))
-        return 0;
-    say("%s has another hard link, through which the command could change it; use a copy", path);
-    return -EMLINK;
+    return lstat(path, &status) ? otherwise : status.st_mode;
 }
 
-static int pin_each(struct path_list paths)
+/* Nothing has to be mounted for such a place, if it can be left out of its directory. */
+static bool is_only_hidden(const struct view *view, const struct place *place)
 {
-    int error = 0;
-    for (size_t i = 0; !error && i < paths.count; i++) {
-        error = refuse_hard_links(paths.items[i]);
-        if (!error)
-            error = mount_pin(paths.items[i]);
-    }
-    return error;
-}
-
-/* A path that is gone lies under an earlier mask. */
-static int cover_each(struct path_list paths, int (*cover)(const char *path))
-{
-    int error = 0;
-    for (size_t i = 0; !error && i < paths.count; i++) {
-        char real[PATH_MAX];
-        if (realpath(paths.items[i], real))
-            error = cover(real);
-        else if (errno != ENOENT)
-            error = cannot("protect %s", paths.items[i]);
-    }
-    return error;
-}
-
-static int refuse_within_secrets(const struct plan *plan, const char *what, const char *path)
-{
-    char real[PATH_MAX];
-    if (!realpath(path, real))
-        (void)snprintf(real, sizeof(real), "%s", path);
-    for (size_t i = 0; i < plan->secret.count; i++) {
-        char secret[PATH_MAX];
-        if (realpath(plan->secret.items[i], secret) && path_within(real, secret)) {
-            say("%s %s is within %s, which holds postern's state or log and is always hidden", what,
-                path, secret);
-            return -EACCES;
-        }
-    }
-    return 0;
-}
-
-/* Uid 0 owns the disks' device files, and needs no capability to open them. */
-static int replace_devices(void)
-{
-    static const char *const names[] = {"/dev/null",    "/dev/zero", "/dev/full", "/dev/random",
-                                        "/dev/urandom", "/dev/tty",  "/dev/shm",  "/dev/console"};
-    static const char *const links[][2] = {
-        {"/proc/self/fd", "/dev/fd"},       {"/proc/self/fd/0", "/dev/stdin"},
-        {"/proc/self/fd/1", "/dev/stdout"}, {"/proc/self/fd/2", "/dev/stderr"},
-        {"pts/ptmx", "/dev/ptmx"},
-    };
-    /* The caller's terminal appears as the console, where ttyname() finds it. */
-    const char *terminal = NULL;
-    for (int fd = 0; !terminal && fd <= STDERR_FILENO; fd++)
-        terminal = ttyname(fd);
-    int copies[COUNT_OF(names)];
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const char *source = strcmp(names[i], "/dev/console") == 0 ? terminal : names[i];
-        copies[i] = source && access(source, F_OK) == 0 ? mount_copy(source) : -1;
-    }
-    struct mount_attr no_devices = {.attr_set = MOUNT_ATTR_NODEV};
-    if (mount_setattr(AT_FDCWD, "/", AT_RECURSIVE, &no_devices, sizeof(no_devices)))
-        return cannot("close the host's devices");
-    int error = mount_mask("/dev");
-    for (size_t i = 0; !error && i < COUNT_OF(names); i++) {
-        struct stat status;
-        if (copies[i] < 0 || fstat(copies[i], &status))
-            continue;
-        if (S_ISDIR(status.st_mode) ? mkdir(names[i], S_IRWXU) : mknod(names[i], S_IFREG, 0))
-            return cannot("make %s", names[i]);
-        error = mount_attach(copies[i], names[i]);
-    }
-    for (size_t i = 0; !error && i < COUNT_OF(links); i++) {
-        if (symlink(links[i][0], links[i][1]))
-            error = cannot("make %s", links[i][1]);
-    }
-    if (!error && (mkdir("/dev/pts", S_IRWXU) ||
-                   mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=666")))
-        error = cannot("mount /dev/pts");
-    return error;
+    return place && place->kind == PLACE_HIDDEN && strcmp(place->path, "/run") != 0 &&
+           !places_beneath(&view->layout->places, place->path, NULL);
 }
 
 /*
- * Uid 0 may also write the machine's sysctls, such as core_pattern. In a nested user namespace it
- * could mount a cgroup tree afresh, so it gets none: this limit binds only the sandbox.
+ * Makes the way to a place within `base`, which stands for the host's directory `from`; then its
+ * link, its mount point, or the whiteout that hides it. Where the host has no directory on the
+ * way, the whiteout goes there.
  */
-static int restrain_root(void)
+static void make_entry(const char *base, const char *from, struct place *place, bool whiteout)
 {
-    static const char *const controls[] = {
-        "/proc/sys",  "/proc/sysrq-trigger", "/proc/irq",    "/proc/bus",    "/proc/fs",
-        "/proc/acpi", "/proc/scsi",          "/proc/driver", "/proc/asound", "/proc/dynamic_debug",
-    };
-    int fd = open("/proc/sys/user/max_user_namespaces", O_WRONLY | O_CLOEXEC);
-    int error = fd < 0 || write(fd, "0", 1) != 1 ? cannot("forbid nested user namespaces") : 0;
-    if (fd >= 0)
-        close(fd);
-    if (!error)
-        error = cover_each((struct path_list){controls, COUNT_OF(controls)}, mount_read_only);
-    return error ? error : replace_devices();
-}
-
-/* A user may own part of the cgroup tree, and with it the power to freeze or kill postern. */
-static int cover_kernel(void)
-{
-    static const char *const sys[] = {"/sys"};
-    if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL)) {
-        int error = cannot("mount a fresh /proc");
-        if (error == -EPERM)
-            say("a container that masks parts of /proc forbids this; unmask them (Docker's "
-                "systempaths=unconfined), or use `postern daemon --all` beside it");
-        return error;
+    char host[PATH_MAX], path[PATH_MAX];
+    const char *rest = path_join(host, "", place->path) + strlen(from);
+    rest += *rest == '/';
+    for (char *slash = strchr(rest, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mode_t mode = mode_of(host, 0);
+        path_join(path, base, rest);
+        if (whiteout && !S_ISDIR(mode)) {
+            place->left_out = !mode && (mknod(path, S_IFCHR, 0) == 0 || errno == EEXIST);
+            return;
+        }
+        make_node(path, S_ISDIR(mode) ? mode : S_IFDIR | 0755);
+        *slash = '/';
     }
-    int error = cover_each((struct path_list){sys, COUNT_OF(sys)}, mount_read_only);
-    return error || geteuid() != 0 ? error : restrain_root();
+    path_join(path, base, rest);
+    if (whiteout)
+        place->left_out = mknod(path, S_IFCHR, 0) == 0;
+    else if (place->kind != PLACE_LINK)
+        make_node(path, mode_of(place->path, S_IFDIR | 0755));
+    else if (symlink(buf_text(&place->text), path))
+        return; /* it is there already, or its directory is the host's */
 }
 
-/* The inherited working directory lies beneath the new mounts, and would lead past them. */
-static int enter_again(const char *cwd, bool was_reachable)
+/* The top layer of an overlay: mount points that the host lacks, and then the whiteouts. */
+static int make_top_layer(struct view *view, char top[PATH_MAX], const char *path)
 {
-    struct stat before;
-    struct stat after;
-    if (!was_reachable && chdir(cwd) && errno == EACCES)
-        return 0; /* the directory that bars the way down bars the way up too */
-    if (fstatat(AT_FDCWD, "", &before, AT_EMPTY_PATH) == 0 && chdir(cwd) == 0 &&
-        stat(".", &after) == 0 && before.st_dev == after.st_dev && before.st_ino == after.st_ino)
-        return 0;
-    say("the working directory %s is hidden from the command; start elsewhere, or give it back "
-        "with --expose",
-        cwd);
-    return -ENOENT;
-}
-
-static int hide_host(const struct plan *plan)
-{
-    char cwd[PATH_MAX];
-    if (!getcwd(cwd, sizeof(cwd)))
-        return cannot("find the working directory");
-    bool reachable = access(cwd, X_OK) == 0;
-
-    int error = refuse_within_secrets(plan, "the working directory", cwd);
-    for (size_t i = 0; !error && i < plan->exposed.count; i++)
-        error = refuse_within_secrets(plan, "--expose", plan->exposed.items[i]);
-    /* These come first, so that whatever --expose gives back carries them along. */
-    if (!error)
-        error = pin_each(plan->read_only);
-    if (!error)
-        error = pin_each(plan->secret);
-    if (!error)
-        error = pin_each(plan->credential_files);
-    if (!error)
-        error = cover_each(plan->read_only, mount_read_only);
-    if (!error)
-        error = cover_each(plan->secret, mount_mask);
-    if (!error)
-        error = credentials_hide_files(plan->credential_files, cwd);
-    /* A relative --expose must see them too. */
-    if (!error)
-        error = enter_again(cwd, reachable);
-    if (!error)
-        error = host_sockets_hide(plan->exposed);
-    if (!error)
-        error = cover_kernel();
-    return error ? error : enter_again(cwd, reachable);
-}
-
-static dev_t device_of(const char *path)
-{
-    struct stat status;
-    return stat(path, &status) ? 0 : status.st_dev;
-}
-
-/* The files of trust go on the mask over /run, and so vanish with the sandbox. */
-static int hide_host_and_trust(const struct plan *plan)
-{
-    struct bundle roots = {0};
-    bundle_add_pem(&roots, plan->roots);
-    trust_gather(&roots);
-    dev_t hosts_run = device_of("/run");
-    int error = hide_host(plan);
-    if (!error && device_of("/run") == hosts_run) {
-        say("inspection needs a /run of the command's own: it must exist, and not be exposed "
-            "whole");
-        error = -EINVAL;
+    const struct places *places = &view->layout->places;
+    int error = make_scratch(view, top, mode_of(path, S_IFDIR));
+    for (int whiteouts = 0; !error && whiteouts <= 1; whiteouts++) {
+        for (const struct place *each = NULL; (each = places_beneath(places, path, each));) {
+            if (places_above(places, each->path) == view->place &&
+                is_only_hidden(view, each) == whiteouts && (whiteouts || !mode_of(each->path, 0)))
+                make_entry(top, path, (struct place *)each, whiteouts);
+        }
     }
-    if (!error)
-        error = trust_install(plan->ca, &roots);
-    buf_free(&roots.entries);
     return error;
 }
 
-int view_build(const struct plan *plan)
+static int add_overlay(struct view *view, const char *top, const char *lower, const char *path,
+                       enum place_kind kind)
 {
-    int error = plan->ca ? hide_host_and_trust(plan) : hide_host(plan);
-    return error ? error : credentials_replace_variables(plan->credential_variables);
+    char layer[PATH_MAX], target[PATH_MAX];
+    bool writable = kind != PLACE_READ;
+    int error =
+        writable ? layer_prepare(layer, buf_text(&view->place->text), path, mode_of(path, S_IRWXU))
+                 : 0;
+    if (!error)
+        error = mount_overlay(top, lower, writable ? layer : NULL, target_of(target, path));
+    if (!error)
+        paths_add(view->overlays, path);
+    return error;
+}
+
+static int mount_private(struct view *view, const char *path)
+{
+    char layer[PATH_MAX], files[PATH_MAX], target[PATH_MAX];
+    target_of(target, path);
+    if (buf_size(&view->place->text) &&
+        layer_prepare(layer, buf_text(&view->place->text), path, S_IRWXU) == 0)
+        return mount_bind(path_join(files, layer, LAYER_FILES), target, MOUNT_WRITABLE);
+    return mount_tmpfs(target, S_IRWXU);
+}
+
+static bool can_hold_sockets(const char *path)
+{
+    static const unsigned long without[] = {
+        SQUASHFS_MAGIC,     EROFS_SUPER_MAGIC_V1, ISOFS_SUPER_MAGIC, MSDOS_SUPER_MAGIC,
+        EXFAT_SUPER_MAGIC,  AUTOFS_SUPER_MAGIC,   PROC_SUPER_MAGIC,  SYSFS_MAGIC,
+        CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC,  DEVPTS_SUPER_MAGIC};
+    struct statfs filesystem = {0};
+    int fd = path_open(path); /* unlike statfs(), this wakes no automounter */
+    if (fd >= 0) {
+        fstatfs(fd, &filesystem);
+        close(fd);
+    }
+    for (size_t i = 0; i < COUNT_OF(without); i++)
+        if ((unsigned long)filesystem.f_type == without[i])
+            return false;
+    return true;
+}
+
+/* As where overlays are stacked too deep. The directory's sockets are then masked one by one. */
+static int do_without_overlay(struct view *view, const char *path, enum place_kind kind, int error)
+{
+    char target[PATH_MAX];
+    if (kind == PLACE_CACHE)
+        return mount_private(view, path);
+    if (kind == PLACE_TEMP) {
+        say("cannot put an overlay on %s: %s; give the command the host's own with --write", path,
+            strerror(-error));
+        return error;
+    }
+    if (!view->warned)
+        say("warning: cannot put an overlay on %s (%s), so a socket that the host makes there "
+            "later is open until postern notices it",
+            path, strerror(-error));
+    view->warned = true;
+    places_each (place, &view->layout->places)
+        place->left_out &= !path_within(place->path, path);
+    return mount_bind(path, target_of(target, path), MOUNT_READ_ONLY);
+}
+
+static int cover(struct view *view, const char *path, enum place_kind kind);
+
+/* Puts into `copy` a link, or a mount point, for each entry. Lists those that need a mount. */
+static void copy_entries(struct view *view, DIR *listing, const char *path, const char *copy,
+                         struct buf *entries)
+{
+    for (const struct dirent *entry; (entry = listing_next(listing));) {
+        char host[PATH_MAX], own[PATH_MAX], link[PATH_MAX] = "";
+        path_join(host, path, entry->d_name);
+        path_join(own, copy, entry->d_name);
+        const struct place *place = places_get(&view->layout->places, host);
+        bool is_directory = entry->d_type == DT_DIR;
+        if (is_only_hidden(view, place))
+            continue;
+        if (entry->d_type == DT_LNK) {
+            if (readlink(host, link, sizeof link - 1) < 0 || symlink(link, own))
+                continue; /* it has gone since */
+        } else if ((place || is_directory || entry->d_type == DT_REG) &&
+                   make_node(own, is_directory ? S_IFDIR : S_IFREG) == 0 && !place) {
+            paths_add(entries, host);
+        }
+    }
+}
+
+static int rebuild(struct view *view, const char *path, enum place_kind kind)
+{
+    char copy[PATH_MAX], target[PATH_MAX];
+    int error = make_scratch(view, copy, mode_of(path, S_IFDIR));
+    if (error)
+        return error;
+    DIR *listing = opendir(path);
+    if (!listing)
+        return do_without_overlay(view, path, kind, -errno);
+    struct buf entries = {0};
+    copy_entries(view, listing, path, copy, &entries);
+    if (kind == PLACE_READ) {
+        error = mount_bind(copy, target_of(target, path), MOUNT_WRITABLE);
+    } else if ((error = add_overlay(view, NULL, copy, path, kind))) {
+        buf_free(&entries);
+        return do_without_overlay(view, path, kind, error);
+    }
+    paths_each (entry, &entries) {
+        const struct mount_entry *mount = mount_table_find(&view->layout->mounts, entry);
+        bool is_mount = mount && strcmp(mount->point, entry) == 0;
+        if (!error)
+            error = cover(view, entry, is_mount || access(entry, W_OK) ? PLACE_READ : kind);
+    }
+    buf_free(&entries);
+    return error;
+}
+
+/* Shows the host's `path` as a PLACE_READ, a PLACE_TEMP or a PLACE_CACHE. */
+static int cover(struct view *view, const char *path, enum place_kind kind)
+{
+    char top[PATH_MAX], target[PATH_MAX];
+    mode_t mode = mode_of(path, 0);
+    target_of(target, path);
+    if (S_ISREG(mode))
+        return mount_bind(path, target, MOUNT_READ_ONLY);
+    if (!S_ISDIR(mode) || access(path, X_OK))
+        return 0; /* the command could not have entered it either */
+    if (mount_table_has_beneath(&view->layout->mounts, path))
+        return rebuild(view, path, kind);
+    if (!can_hold_sockets(path))
+        return mount_bind(path, target, MOUNT_READ_ONLY);
+    /* A whiteout in /tmp would let the command write there, so a mask is used. */
+    int error = kind == PLACE_TEMP ? 0 : make_top_layer(view, top, path);
+    if (error)
+        return error;
+    error = add_overlay(view, kind == PLACE_TEMP ? NULL : top, path, path, kind);
+    return error ? do_without_overlay(view, path, kind, error) : 0;
+}
+
+static int mount_scratch(struct view *view, const char *target, mode_t mode, const struct buf *text)
+{
+    char source[PATH_MAX];
+    int error = make_scratch(view, source, mode);
+    if (!error && text && (errno = -file_replace(source, text, mode & ALLPERMS)))
+        return cannot("copy %s", view->place->path);
+    return error ? error : mount_bind(source, target, MOUNT_WRITABLE);
+}
+
+static int hide(struct view *view, const char *target, mode_t mode)
+{
+    if (S_ISDIR(mode))
+        return mount_scratch(view, target, mode_of(view->place->path, S_IFDIR | 0755), NULL);
+    return mount_scratch(view, target, view->place->reads_empty ? S_IRUSR : 0, NULL);
+}
+
+/* Returns the mode of the place's mount point, or zero if it has none. */
+static mode_t find_mount_point(struct view *view, const char *target)
+{
+    struct place *place = view->place;
+    const struct place *outer = places_above(&view->layout->places, place->path);
+    char base[PATH_MAX];
+    bool is_host_own = outer->kind == PLACE_WRITE || outer->kind == PLACE_TEMP;
+    if (is_only_hidden(view, place)) {
+        /* What has that name in a cache is the command's own: the host's is under a whiteout. */
+        if (outer->kind == PLACE_CACHE ? place->origin == ORIGIN_DEFAULT : place->left_out)
+            return 0;
+    } else if (!mode_of(target, 0) && !is_host_own) {
+        make_entry(target_of(base, outer->path), outer->path, place, false);
+    }
+    return mode_of(target, 0);
+}
+
+static int build_place(struct view *view)
+{
+    struct place *place = view->place;
+    char target[PATH_MAX];
+    const char *path = place->path;
+    mode_t mode = find_mount_point(view, target_of(target, path));
+    if (!mode)
+        return place->origin == ORIGIN_USER && place->kind != PLACE_HIDDEN ? cannot("show %s", path)
+                                                                           : 0;
+    switch (place->kind) {
+    case PLACE_READ:
+    case PLACE_TEMP:
+        return cover(view, path, place->kind);
+    case PLACE_CACHE:
+        return buf_size(&place->text) && mode_of(path, 0) ? cover(view, path, PLACE_CACHE)
+                                                          : mount_private(view, path);
+    case PLACE_FROZEN:
+        return rebuild(view, path, PLACE_READ);
+    case PLACE_WRITE:
+        return mount_bind(path, target, MOUNT_WRITABLE);
+    case PLACE_PROTECTED:
+        return mount_bind(path, target, MOUNT_READ_ONLY);
+    case PLACE_EXPOSED:
+        return mount_bind(path, target, MOUNT_DEVICES);
+    case PLACE_KERNEL:
+        return kernel_files_mount(path, target);
+    case PLACE_HIDDEN:
+        return hide(view, target, mode);
+    case PLACE_PRIVATE:
+        return mount_private(view, path);
+    case PLACE_RUNTIME:
+        return mount_tmpfs(target, mode_of(path, S_IRWXU));
+    case PLACE_COPY:
+        return mount_scratch(view, target, S_IRUSR | S_IWUSR, &place->text);
+    default:
+        return 0;
+    }
+}
+
+/* The scratch goes on top of the host's root, which the process's own root does not follow. */
+static int enter_scratch(void)
+{
+    int context = fsopen("tmpfs", FSOPEN_CLOEXEC), scratch = -1, error = 0;
+    if (context < 0 || fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) ||
+        (scratch = fsmount(context, FSMOUNT_CLOEXEC, 0)) < 0 ||
+        move_mount(scratch, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) || fchdir(scratch) ||
+        mkdir(ROOT, S_IRWXU))
+        error = cannot("make the sandbox's root");
+    if (context >= 0)
+        close(context);
+    if (scratch >= 0)
+        close(scratch);
+    return error;
+}
+
+/* pivot_root(2) stacks the old root, with the scratch on top of it, over the new one. */
+static int leave_host(void)
+{
+    if (chdir(ROOT) || syscall(SYS_pivot_root, ".", ".") || umount2(".", MNT_DETACH) ||
+        umount2(".", MNT_DETACH) || chdir("/"))
+        return cannot("enter the sandbox's root");
+    return 0;
+}
+
+int view_build(struct layout *layout, struct buf *overlays)
+{
+    struct view view = {.layout = layout, .overlays = overlays};
+    mode_t mask = umask(0);
+    int error = enter_scratch();
+    places_each (place, &layout->places) {
+        view.place = place;
+        if (!error)
+            error = build_place(&view);
+    }
+    umask(mask);
+    if (!error)
+        error = leave_host();
+    return error ? error : kernel_files_restrain_root();
+}
+
+int view_seal(const struct layout *layout)
+{
+    if (mount(NULL, "/", NULL, MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, NULL))
+        return cannot("make the sandbox's root read-only");
+    return chdir(layout->cwd) ? cannot("enter %s", layout->cwd) : 0;
 }

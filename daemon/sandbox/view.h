@@ -1,7 +1,13 @@
-/* The command's files and variables: the host's, less what would undo the firewall. */
+/* Builds the command's files from the places of its layout, as a new root. */
 #pragma once
 
-#include "sandbox/plan.h"
+#include "sandbox/layout.h"
 
-/* Builds it in the caller's new mount and PID namespaces, and re-enters the working directory. */
-int view_build(const struct plan *plan);
+/*
+ * Call it in new mount and PID namespaces. It lists the overlays' paths in `overlays`, and leaves
+ * /run writable. These say why they fail.
+ */
+int view_build(struct layout *layout, struct buf *overlays);
+
+/* Closes what is not the host's to writes, and enters the working directory. */
+int view_seal(const struct layout *layout);

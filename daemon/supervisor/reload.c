@@ -4,8 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "loop/file.h"
 #include "loop/say.h"
 #include "policy/changes.h"
+#include "supervisor/acceptance.h"
 #include "supervisor/requests.h"
 
 enum {
@@ -17,7 +19,7 @@ static int read_again(void *context, const char *path, struct buf *text)
 {
     struct reload *reload = context;
     buf_append(&reload->paths, path, strlen(path) + 1);
-    int error = fixed_read_file(reload->supervisor, path, text, &reload->unread);
+    int error = file_read_regular(path, POLICY_MAX_BYTES, text);
     if (error == -ESPIPE) {
         text_escape(&reload->unread, path, strlen(path));
         buf_append_text(&reload->unread, ": only a regular file can be read again");
@@ -52,6 +54,8 @@ void reload_read(struct reload *reload, struct supervisor *supervisor)
         policies_load_default(&reload->policy, &supervisor->config, &reader, &reload->cause);
     if (!error)
         error = read_own(reload, &reader);
+    if (!error && !supervisor->config.daemon)
+        error = acceptance_check(&reload->policy.source, &reload->cause);
     if (!error)
         error = fixed_admit_policy(supervisor, reload->policy.parsed, &reload->cause);
     if (!error)

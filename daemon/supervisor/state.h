@@ -72,12 +72,6 @@ struct secrets {
     uv_timer_t refresh;
 };
 
-/* `run` only. */
-struct fixed {
-    struct loaded_policy policy; /* the first */
-    struct buf files;            /* an array of descriptors, one for each of its files */
-};
-
 struct file_watch {
     uv_timer_t tick;
     struct buf paths, state;
@@ -110,8 +104,8 @@ struct supervisor {
 
     struct list grants;
     uv_timer_t grants_tick;
-    struct buf reload_error; /* of the last reload */
-    struct fixed fixed;
+    struct buf reload_error;     /* of the last reload */
+    struct policy *first_policy; /* of a run */
     struct file_watch watch;
 
     struct control_server *control; /* NULL until it listens */
@@ -178,10 +172,6 @@ json_t *grants_describe(const struct supervisor *supervisor);
 void grants_drop(struct supervisor *supervisor, const struct supervised *only);
 
 /* fixed.c: what a run cannot change. `cause` is set for a refusal. */
-void fixed_note(struct supervisor *supervisor);
-void fixed_free(struct fixed *fixed);
-int fixed_read_file(const struct supervisor *supervisor, const char *path, struct buf *text,
-                    struct buf *cause);
 int fixed_admit_policy(const struct supervisor *supervisor, const struct policy *policy,
                        struct buf *cause);
 int fixed_admit_grant(const struct supervisor *supervisor, const struct policy *policy,

@@ -124,7 +124,7 @@ int supervisor_prepare(struct supervisor **supervisor, const struct supervisor_c
         return error;
     }
     find_runs_dir(*supervisor);
-    fixed_note(*supervisor);
+    (*supervisor)->first_policy = policy_ref((*supervisor)->policy.parsed);
     return 0;
 }
 
@@ -147,6 +147,11 @@ const struct buf *supervisor_ca_certificate(const struct supervisor *supervisor)
 const struct buf *supervisor_roots(const struct supervisor *supervisor)
 {
     return &supervisor->secrets.roots;
+}
+
+const struct buf *supervisor_policy_source(const struct supervisor *supervisor)
+{
+    return &supervisor->policy.source;
 }
 
 const char *supervisor_policy_file(const struct supervisor *supervisor, size_t index)
@@ -348,7 +353,7 @@ void supervisor_free(struct supervisor *supervisor)
     state_dir_close(&supervisor->state_dir);
     secrets_free(&supervisor->secrets);
     grants_drop(supervisor, NULL);
-    fixed_free(&supervisor->fixed);
+    policy_unref(supervisor->first_policy);
     json_decref(supervisor->keeper.unsent);
     buf_free(&supervisor->reload_error);
     buf_free(&supervisor->watch.paths);

@@ -65,6 +65,9 @@ struct addr_list supervisor_own_addresses(const struct supervisor *supervisor);
 const struct buf *supervisor_ca_certificate(const struct supervisor *supervisor);
 const struct buf *supervisor_roots(const struct supervisor *supervisor);
 
+/* As control/policy_source.h has it. */
+const struct buf *supervisor_policy_source(const struct supervisor *supervisor);
+
 /* The policy file and its includes, by the paths that were opened; NULL past the last. */
 const char *supervisor_policy_file(const struct supervisor *supervisor, size_t index);
 

@@ -4,6 +4,7 @@ import contextlib
 from pathlib import Path
 
 import pytest
+from projects import Project
 
 from lab import Lab, seal
 
@@ -46,3 +47,8 @@ def guard(request, box):
 @pytest.fixture
 def app(lab, new_box):
     return lab.app
+
+
+@pytest.fixture
+def project(box):
+    return Project(box)

@@ -153,7 +153,7 @@ def test_what_a_command_sent_as_it_ended_is_delivered(lab, box, port, size):
     assert run.wait() == 0
 
 
-@pytest.mark.parametrize("how", ["SIGKILL"])
+@pytest.mark.parametrize("how", ["exit", "SIGKILL"])
 def test_an_upload_that_the_end_of_a_run_cuts_short_is_reset(lab, box, how):
     run, listener = start_run(lab, box, 5432, f"{PYTHON} upload.py 5432 5 99 & read line")
     origin = box.internet.accept(listener)

@@ -145,22 +145,20 @@ def test_watch_reports_a_missing_include_once_and_takes_it_when_it_comes(box):
         (policy("127.0.0.1:8000-8001"), "loopback rules cannot be widened"),
         (policy({"host": CUT, **READ_ONLY}), "trusts no CA"),
         (policy(CUT, credentials=[{"host": CUT, "header": "Key", "env": "HOME"}]), "not hidden"),
-        (policy(include=["./more.yaml"]), "more.yaml: the command could have written"),
     ],
-    ids=["udp", "observe", "undenied", "loopback", "inspected", "credential", "include"],
+    ids=["udp", "observe", "undenied", "loopback", "inspected", "credential"],
 )
 def test_a_run_refuses_a_policy_that_needs_another_sandbox(box, wider, cause):
     allowed = CUT, f"udp://{FAR}:5000", "udp://198.51.100.0/24:53000", "127.0.0.1:8000"
     run = box.sandbox(policy=policy(*allowed, deny=[f"udp://{FAR}:53000"]))
     ask(box, run, "reload", user=USER)
-    run.policy.with_name("more.yaml").write_text(policy("*"))
     run.policy.write_text(wider)
     done = operate(box, run, "reload", user=USER)
     assert done.returncode == 2 and cause in done.stderr
     assert reaches(run, CUT) and not reaches(run, KEPT)
 
 
-@pytest.mark.parametrize("place", ["writable", "state", "another-users"])
+@pytest.mark.parametrize("place", ["writable", "state", "elsewhere"])
 def test_a_run_reads_a_replaced_policy_only_where_its_command_cannot_write(box, place):
     top = scratch("run-")
     top.chmod(0o755)
@@ -168,15 +166,14 @@ def test_a_run_reads_a_replaced_policy_only_where_its_command_cannot_write(box, 
     state.mkdir(mode=0o700)
     path = (state if place == "state" else top) / "policy.yaml"
     path.write_text(policy(CUT))
-    box.run(["chown", "-R", USER, state if place == "another-users" else top], check=True)
-    run = box.sandbox("--policy", path, "--state-dir", state)
+    box.run(["chown", "-R", USER, top], check=True)
+    flags = ["--write", top] if place != "elsewhere" else []
+    run = box.sandbox("--policy", path, "--state-dir", state, *flags)
     path.with_name("draft").write_text(policy(KEPT))
     os.replace(path.with_name("draft"), path)
     done = operate(box, run, "reload")
     refused = place == "writable"
-    assert (done.returncode, "start a new run" in done.stderr) == (2 * refused, refused), (
-        done.stderr
-    )
+    assert (done.returncode, "postern accept" in done.stderr) == (2 * refused, refused), done.stderr
     assert reaches(run, KEPT) != refused
 
 

@@ -55,7 +55,7 @@ def test_the_policy_log_and_state_are_out_of_reach(box, nested):
     attempts = ["umount conf/main.yaml", "umount -l state", "mount -o remount,rw conf/main.yaml"]
     attempts += ["echo >>conf/main.yaml", "echo >>conf/real/team.yaml", "rm conf/main.yaml"]
     attempts += ["mv conf moved", "mv conf/real conf/moved", "ln -sfn /tmp conf/link"]
-    attempts += ["ln conf/main.yaml conf/alias", "cat log", "echo >>log", "rm log", "mv state s"]
+    attempts += ["ln conf/main.yaml conf/alias", "grep . log", "echo >>log", "rm log", "mv state s"]
     attempts += ["ls state/*", "ls ~/.local/state/postern/*", "mv ~/.local ~/moved"]
     controls = ["cat conf/main.yaml", "touch conf/other"]
     options = ["--policy", "conf/main.yaml", "--audit", "log", "--state-dir", "state"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lab.topology import UIDS, USER
+from lab.topology import UIDS, USER, home
 
 PYTHON = "/usr/bin/python3"
 SYSTEM_BUNDLE = Path("/etc/ssl/certs/ca-certificates.crt")
@@ -96,7 +96,7 @@ def test_a_client_reaches_inspected_and_untouched_hosts(fetch, client):
 def test_git_clones_from_inspected_and_untouched_hosts(lab, box):
     for host in INSPECTED, UNTOUCHED:
         url = lab.git.HTTPS.replace("git.example.com", host)
-        done = box.postern_run(policy=POLICY, command=f"git clone {url} ~/{host}")
+        done = box.postern_run(policy=POLICY, command=f"git clone {url} {host}")
         assert done.returncode == 0, done.stderr
         assert bool(done.audit.records(event="request")) == (host == INSPECTED)
 
@@ -261,13 +261,24 @@ def test_a_credentials_file_stays_hidden_when_it_is_rotated(box, rotation, user)
     assert output == "visible\nend\nkept\n" and "warning" not in errors
 
 
-def test_a_file_in_the_working_directory_is_hidden_with_a_warning(box):
-    os.chown(box.dir, UIDS[USER], -1)
-    (box.dir / "token").write_text(SECRET)
-    policy = with_credential(f"file: {box.dir}/token")
-    done = box.postern_run(policy=policy, command="cat token; echo works >new; cat new")
-    assert done.stdout == "works\n"
-    assert f"could read a file that replaces {box.dir}/token" in done.stderr
+@pytest.mark.parametrize("name", ["token", "link", "/tmp/lab-token"])
+def test_a_file_that_a_rotation_would_show_is_refused(box, name):
+    token = box.dir / name
+    box.cleanup.callback(token.unlink)
+    if name == "link":
+        token.symlink_to(home(USER) / "token")
+    token.write_text(SECRET)
+    done = box.postern_run(policy=with_credential(f"file: {token}"), command="echo started")
+    assert (done.returncode, done.stdout) == (125, "")
+    assert "would not stay hidden" in done.stderr and "a directory of its own" in done.stderr
+
+
+def test_a_file_at_home_stays_hidden_with_the_draft_that_replaces_it(project):
+    project.host(f"echo {SECRET} >~/token; echo visible >~/other")
+    (project.dir / "policy.yaml").write_text(with_credential(f"file: {project.home}/token"))
+    shell = project.start("--policy", "policy.yaml")
+    project.host(f"cd; echo {SECRET} >next; mv next token; echo {SECRET} >draft")
+    assert shell.output("sleep 0.3; cat ~/other ~/token ~/draft") == "visible\n"
 
 
 def test_no_second_name_or_descriptor_leads_to_the_file(box):
@@ -276,7 +287,7 @@ def test_no_second_name_or_descriptor_leads_to_the_file(box):
     token.write_text(SECRET)
     (box.dir / "policy.yaml").write_text(with_credential(f"file: {token}"))
     run = "postern run --policy policy.yaml"
-    done = box.run(f"{run} --expose secrets -- sh -c 'cat {token} /dev/fd/7; echo ran' 7<{token}")
+    done = box.run(f"{run} --expose . -- sh -c 'cat {token} /dev/fd/7; echo ran' 7<{token}")
     assert done.stdout == "ran\n"
     done = box.run(f"{run} -- cat <{token}", user=USER)
     assert (done.returncode, done.stdout) == (125, "") and "is a credential" in done.stderr

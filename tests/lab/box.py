@@ -39,7 +39,7 @@ class Lab:
 
     @property
     def app(self) -> App:
-        """Started on first use: the demo does without Node."""
+        """Started on first use."""
         self._app = self._app or App(self.internet, self.web)
         return self._app
 

@@ -1,0 +1,49 @@
+/* postern accept: vouches for a policy that a sandboxed command could have written. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli/cli.h"
+#include "control/policy_source.h"
+#include "loop/say.h"
+#include "supervisor/acceptance.h"
+
+static int accept_source(const struct buf *source)
+{
+    struct buf changes = {0};
+    int error = acceptance_give(source, &changes);
+    if (!error)
+        puts(buf_size(&changes) ? "Accepted these changes:" : "Accepted. No rule has changed.");
+    (void)fputs(buf_text(&changes), stdout);
+    (void)fflush(stdout);
+    if (error == -EAGAIN)
+        say("not accepted: the policy has changed again since it was shown; if these changes are "
+            "yours, repeat the command");
+    else if (error)
+        say("cannot record the acceptance in postern's state directory");
+    buf_free(&changes);
+    return error ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int accept_file(const struct options *options)
+{
+    struct policy_input input = {.path = options->operands[0]};
+    if (!input.path)
+        return command_misused("accept", "accept needs the policy's file");
+    struct policy *policy;
+    struct buf source = {0}, cause = {0};
+    int status = EXIT_USAGE;
+    if (policy_source_load(&policy, &input, &source, &cause) == 0)
+        status = accept_source(&source);
+    else
+        say("%s", buf_text(&cause));
+    policy_unref(policy);
+    buf_free(&source);
+    buf_free(&cause);
+    return status;
+}
+
+int command_accept(int argc, char **argv)
+{
+    return options_apply(argc, argv, accept_file);
+}

@@ -1,0 +1,47 @@
+/* What the command of a `run` that started here could write, and what it would not see. */
+#include "base/text.h"
+#include "cli/run_files.h"
+#include "cli/surface.h"
+#include "sandbox/environment.h"
+#include "sandbox/summary.h"
+
+static const char *const keys[SUMMARY_GROUPS] = {
+    [SUMMARY_WRITABLE] = "writable", [SUMMARY_TEMPORARY] = "temporary",
+    [SUMMARY_CACHES] = "caches",     [SUMMARY_READ_ONLY] = "read_only",
+    [SUMMARY_HIDDEN] = "hidden",
+};
+
+/* Frees `list`. */
+static bool add_list(json_t *files, const char *key, struct buf *list)
+{
+    json_t *array = json_array();
+    bool failed = list->failed;
+    paths_each (each, list) {
+        struct buf text = {0};
+        text_escape(&text, each, strlen(each));
+        failed |= text.failed || json_array_append_new(array, json_string(buf_text(&text))) < 0;
+        buf_free(&text);
+    }
+    buf_free(list);
+    return json_object_set_new(files, key, array) == 0 && !failed;
+}
+
+json_t *surface_files(const struct policy *policy, const struct options *options)
+{
+    struct run_files files = {0};
+    struct buf list = {0};
+    json_t *report = json_object();
+    bool whole = run_files_plan(&files, options, policy, NULL) == 0;
+    for (enum summary_group group = 0; whole && group < SUMMARY_GROUPS; group++) {
+        summary_list(&files.layout, group, &list);
+        whole = add_list(report, keys[group], &list);
+    }
+    environment_list_removed(policy, &files.layout.kept_variables, &list);
+    whole &= add_list(report, "removed_variables", &list);
+    whole &= add_list(report, "kept_variables", &files.layout.kept_variables);
+    run_files_close(&files);
+    if (whole)
+        return report;
+    json_decref(report);
+    return NULL;
+}

@@ -1,0 +1,163 @@
+#include "wire/git_config.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fnmatch.h>
+
+#define BLANKS " \t\r"
+
+static const char harmless_keys[] =
+    "@(user.@(name|email)|branch.*.@(merge|rebase|description|*-merge-base)|submodule.?(*.)active|"
+    "core.@(repositoryformatversion|bare|filemode|logallrefupdates|autocrlf|eol|ignorecase)|"
+    "pull.@(rebase|ff)|push.@(default|autosetupremote)|@(commit|tag).gpgsign|init.defaultbranch|"
+    "@(advice|color).*|gc.auto|lfs.@(repositoryformatversion|*.access))";
+
+static bool put(char *out, size_t *size, size_t room, int byte)
+{
+    if (*size + 1 >= room)
+        return false;
+    out[(*size)++] = (char)byte;
+    out[*size] = '\0';
+    return true;
+}
+
+static bool read_name(struct git_config *config, size_t *size, const char *signs)
+{
+    size_t start = *size;
+    for (; isalnum((unsigned char)*config->at) || (*config->at && strchr(signs, *config->at));
+         config->at++)
+        if (!put(config->key, size, sizeof config->key, tolower((unsigned char)*config->at)))
+            return false;
+    return *size > start;
+}
+
+static bool read_section(struct git_config *config)
+{
+    size_t size = 0;
+    config->at++;
+    if (!read_name(config, &size, "-.") || !put(config->key, &size, sizeof config->key, '.'))
+        return false;
+    if (*config->at != ']') {
+        config->at += strspn(config->at, BLANKS);
+        if (*config->at != '"')
+            return false;
+        while (*++config->at != '"') {
+            config->at += *config->at == '\\';
+            if (!*config->at || *config->at == '\n' ||
+                !put(config->key, &size, sizeof config->key, *config->at))
+                return false;
+        }
+        if (*++config->at != ']' || !put(config->key, &size, sizeof config->key, '.'))
+            return false;
+    }
+    config->at++;
+    config->section_size = size;
+    return true;
+}
+
+static bool read_value(struct git_config *config)
+{
+    static const char escapes[] = "ntb\\\"", escaped[] = "\n\t\b\\\"";
+    size_t size = 0, kept = 0; /* `kept` leaves out blanks at the end */
+    bool quoted = false;
+    for (config->at += strspn(config->at, BLANKS); *config->at && *config->at != '\n';
+         config->at++) {
+        char byte = *config->at;
+        if (!quoted && (byte == '#' || byte == ';'))
+            break;
+        bool blank = !quoted && strchr(BLANKS, byte);
+        if (byte == '"') {
+            quoted = !quoted;
+            continue;
+        }
+        if (byte == '\\') {
+            if (*++config->at == '\n')
+                continue;
+            const char *known = *config->at ? strchr(escapes, *config->at) : NULL;
+            if (!known)
+                return false;
+            byte = escaped[known - escapes];
+        }
+        if (!put(config->value, &size, sizeof config->value, byte))
+            return false;
+        kept = blank ? kept : size;
+    }
+    config->value[kept] = '\0';
+    return !quoted;
+}
+
+int git_config_next(struct git_config *config)
+{
+    for (;;) {
+        config->at += strspn(config->at, BLANKS "\n");
+        if (!*config->at)
+            return 0;
+        if (*config->at == '#' || *config->at == ';')
+            config->at += strcspn(config->at, "\n");
+        else if (*config->at != '[')
+            break;
+        else if (!read_section(config))
+            return -EINVAL;
+    }
+    size_t size = config->section_size;
+    if (!size || !isalpha((unsigned char)*config->at) || !read_name(config, &size, "-"))
+        return -EINVAL;
+    config->at += strspn(config->at, BLANKS);
+    if (*config->at == '=') {
+        config->at++;
+        return read_value(config) ? 1 : -EINVAL;
+    }
+    strcpy(config->value, "true");
+    return !*config->at || *config->at == '\n' ? 1 : -EINVAL;
+}
+
+static bool key_is(const struct git_config *config, const char *pattern)
+{
+    return fnmatch(pattern, config->key, FNM_EXTMATCH) == 0;
+}
+
+/* A branch's remote may be any URL or path, unless it names one of those that are set up. */
+static bool names_remote(const struct buf *remotes, const char *name)
+{
+    struct buf line = {0};
+    buf_printf(&line, "\nremote.%s.url\n", name);
+    bool found = !line.failed && !strchr(name, '\n') &&
+                 memmem(buf_data(remotes), buf_size(remotes), buf_data(&line), buf_size(&line));
+    buf_free(&line);
+    return found || strcmp(name, ".") == 0;
+}
+
+static bool list_harmful(const char *text, bool with_submodules, struct buf *settings)
+{
+    struct buf remotes = {0};
+    struct git_config config = {.at = text};
+    while (git_config_next(&config) > 0)
+        if (key_is(&config, "remote.*.url"))
+            buf_printf(&remotes, "\n%s\n", config.key);
+    int result;
+    for (config = (struct git_config){.at = text}; (result = git_config_next(&config)) > 0;) {
+        if (key_is(&config, harmless_keys) ||
+            (with_submodules && key_is(&config, "submodule.*.url")) ||
+            (key_is(&config, "branch.*.?(push)remote") && names_remote(&remotes, config.value)))
+            continue;
+        buf_printf(settings, "%s%c%s%c", config.key, '\0', config.value, '\0');
+    }
+    buf_free(&remotes);
+    return result == 0 && !settings->failed;
+}
+
+bool git_config_change_is_harmless(struct buf *before, struct buf *after, bool with_submodules)
+{
+    /* Git has rules of its own for these bytes, and could read other settings than are read here.
+     */
+    const char *text = buf_text(after);
+    if (before->failed || after->failed || strlen(text) != buf_size(after) || strchr(text, '\r'))
+        return false;
+    struct buf old = {0}, fresh = {0};
+    bool same = list_harmful(buf_text(before), with_submodules, &old) &&
+                list_harmful(text, with_submodules, &fresh) && buf_size(&old) == buf_size(&fresh) &&
+                memcmp(buf_data(&old), buf_data(&fresh), buf_size(&old)) == 0;
+    buf_free(&old);
+    buf_free(&fresh);
+    return same;
+}
