@@ -27,7 +27,7 @@ remove_file = rm -f "$(DESTDIR)$2"
 .PHONY: install uninstall
 install: $(BUILD)/postern manual
 	install -D -m 755 $< "$(DESTDIR)$(BINDIR)/postern"
-	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)" README.md
+	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)" README.md CHANGELOG.md
 	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)/docs" $(wildcard docs/*.md)
 	$(call each_file,put_file)
 	$(call put_configuration,packaging/etc/default,default/postern)
