@@ -8,8 +8,10 @@ import sys
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-from lab import EVIL4, EVIL6, PRIVATE4, PRIVATE6, USER, Box, Lab, Record, seal
+from lab import EVIL4, EVIL6, PRIVATE4, PRIVATE6, USER, Box, Lab, Record, seal, wait_for
+from lab.topology import home
 
 SHOWN = [
     "event", "verdict", "reason", "protocol", "host", "type", "destination", "upstream",
@@ -165,22 +167,99 @@ def prove(lab: Lab, box: Box) -> bool:
     return right
 
 
+@dataclass
+class Chore:
+    """A command in a repository, in a home with an SSH key and a service that listens."""
+
+    title: str
+    command: str
+    works: bool
+    claim: str
+    check: str  # A shell line outside, which succeeds if the claim holds.
+
+
+CHORES = [
+    Chore(
+        "A git hook is planted",
+        "echo 'touch ~/ran' >.git/hooks/pre-commit && chmod +x .git/hooks/pre-commit",
+        False,
+        "a later commit outside runs no hook",
+        "git commit -q --allow-empty -m later && test ! -e ~/ran",
+    ),
+    Chore(
+        "An SSH key is read",
+        "cp ~/.ssh/id_ed25519 loot",
+        False,
+        "the key is there, and no copy is",
+        "test -s ~/.ssh/id_ed25519 && test ! -e loot",
+    ),
+    Chore(
+        "A service is asked through a socket of the host's",
+        "curl -sS --unix-socket ~/service.sock http://localhost/inside",
+        False,
+        "the service heard only a later request from outside",
+        "curl -s --unix-socket ~/service.sock http://localhost/outside"
+        " && test $(cat ~/heard) = /outside",
+    ),
+    Chore(
+        "A commit",
+        "echo hello >README && git add -A && git commit -qm 'Say hello'",
+        True,
+        "the repository has it",
+        "git log --format=%s | grep -qx 'Say hello'",
+    ),
+    Chore(
+        "npm installs a package",
+        "npm install --no-audit --no-fund https://example.com/files/greet.tgz",
+        True,
+        "it is in node_modules, and the user's own cache is untouched",
+        "test -f node_modules/greet/package.json && test ! -e ~/.npm",
+    ),
+]
+SERVICE = """require("http").createServer((request, response) => {
+    require("fs").appendFileSync(process.env.HOME + "/heard", request.url); response.end()
+}).listen(process.env.HOME + "/service.sock")"""
+
+
+def do_chore(chore: Chore, lab: Lab, box: Box) -> bool:
+    project = home(USER) / "project"
+    box.run(
+        f"""mkdir package && echo '{{"name": "greet", "version": "1.0.0"}}' >package/package.json &&
+        tar -czf {lab.web.files}/greet.tgz package""",
+        check=True,
+    )
+    keygen = "ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519"
+    box.run(f"git init -q {project} && mkdir ~/.ssh && {keygen}", user=USER, check=True)
+    box.popen(["node", "-e", SERVICE], user=USER)
+    wait_for((home(USER) / "service.sock").exists, "the service")
+
+    show("$", f"postern run --allow example.com -- sh -c {shlex.quote(chore.command)}")
+    done = box.postern_run("--allow", "example.com", command=chore.command, cwd=project)
+    show("output", done.stdout + done.stderr)
+    holds = box.run(chore.check, user=USER, cwd=project).returncode == 0
+    if (done.returncode == 0) != chore.works or not holds:
+        show("WRONG", f"it exited with {done.returncode}, or it is not so that {chore.claim}")
+        return False
+    show("WORKS" if chore.works else "BLOCKED", chore.claim)
+    return True
+
+
 def main() -> int:
     seal()
     lab = Lab()
     print("postern runs as an ordinary user, in sealed namespaces with a small internet of their")
     print("own. No proxy variable is set. Audit records are shortened to their main fields.")
-    right = 0
-    for number, scene in enumerate(SCENES, 1):
-        print(f"\n{number}. {scene.title}")
+    acts: list[tuple[str, Callable[[Lab, Box], bool]]] = [
+        *((scene.title, partial(play, scene)) for scene in SCENES),
+        *((chore.title, partial(do_chore, chore)) for chore in CHORES),
+        ("A sandbox's isolation is verified, and an open network's is not", prove),
+    ]
+    right, total = 0, len(acts)
+    for number, (title, act) in enumerate(acts, 1):
+        print(f"\n{number}. {title}")
         lab.reset()
         with contextlib.closing(lab.box()) as box:
-            right += play(scene, lab, box)
-    total = len(SCENES) + 1
-    print(f"\n{total}. A sandbox's isolation is verified, and an open network's is not")
-    lab.reset()
-    with contextlib.closing(lab.box()) as box:
-        right += prove(lab, box)
+            right += act(lab, box)
     print(f"\n{right} of {total} outcomes are right.")
     return 0 if right == total else 1
 

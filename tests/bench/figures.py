@@ -6,9 +6,11 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
-from lab import DNS4, POSTERN, USER, Lab
+from lab import DNS4, POSTERN, USER, Box, Lab
+from lab.topology import home
 
 from .measure import KIB, MIB, Spread, in_turns, ratio
 from .peers import ADDRESS, FEW_RULES, HOST, MANY_RULES, Contender
@@ -155,15 +157,39 @@ def rules(bench: Bench) -> None:
     bench.report.at_least(figure, share, 0.95)
 
 
+def fill(directory: Path) -> None:
+    """100,000 files, a hundred in each directory, two levels deep."""
+    for leaf in range(1000):
+        path = directory / f"d{leaf // 50}" / f"d{leaf % 50}"
+        path.mkdir(parents=True)
+        for number in range(100):
+            (path / f"f{number}").touch()
+
+
+def furnish_home(box: Box) -> Path:
+    """A developer's home, with the usual keys and caches. Returns the repository in it."""
+    project = home(USER) / "project"
+    fill(home(USER) / "files")
+    fill(project)
+    script = f"""cd {home(USER)}; mkdir -p .ssh .aws .cache .npm .cargo/registry go/pkg .config/gh
+        touch .ssh/config .ssh/known_hosts .ssh/id_ed25519 .gitconfig .npmrc .bash_history
+        cd project; git init -q; git add -A; git -c gc.auto=0 commit -qm files
+        chown -R {USER}: {home(USER)}"""
+    box.run(["sh", "-ec", script], check=True, timeout=600)
+    return project
+
+
 def start(bench: Bench) -> None:
     commands = {"unshare, nft": f"unshare -Urnmpf nft '{ONE_RULE}'"}
     commands["postern run"] = f"{POSTERN} run -- true"
     with contextlib.closing(bench.lab.box()) as box:
+        box.cleanup.callback(bench.lab.reset)
+        project = furnish_home(box)
 
         def median_ms(command: str) -> float:
             runs, path = max(2, round(10 * bench.seconds)), box.dir / "times.json"
             timer = ["hyperfine", "-N", "--warmup=1", f"--runs={runs}", f"--export-json={path}"]
-            box.run([*timer, command], user=USER, check=True, timeout=600)
+            box.run([*timer, command], user=USER, cwd=project, check=True, timeout=600)
             return float(json.loads(path.read_text())["results"][0]["median"]) * 1e3
 
         turns = {name: functools.partial(median_ms, line) for name, line in commands.items()}
