@@ -89,7 +89,13 @@ CLOSE = BARE | {"event": "close", "bytes_up": 5, "bytes_down": 9000}
 DENIAL = REQUEST | {"verdict": "deny", "reason": "not-allowed", "count": 3, "detail": "\x1b[2J"}
 LOOKUP = CONNECT | {"event": "dns", "type": "A", "reason": "observed"}
 
+GIT_CONFIG = b'[core]\n\tbare = false\n[remote "origin"]\n\turl = "https://example.com/a" # b\n'
+
 SEEDS = {
+    "git_config": {
+        "upstream": GIT_CONFIG + b"\0" + GIT_CONFIG + b'[branch "x"]\nremote = origin\n',
+        "continued": GIT_CONFIG + b"\0" + GIT_CONFIG + b"[user] name = a\\\n[alias]\nst = !b",
+    },
     "policy": {
         "names": parts(b"a.example.com", b"", b"a.example.com:8080", RULES, TEAM),
         "addresses": parts(b"10.0.0.9:5432", b"", b"0.0.0.0/0:80", RULES, TEAM),
@@ -118,6 +124,7 @@ SEEDS = {
 }
 
 WORDS = {
+    "git_config": [b"[core]", b"[include]", b"hooksPath=", b"fsmonitor=", b"path=", b"\\\n"],
     "policy": [
         *YAML_WORDS,
         *keys("allow deny include mode host cidr ports protocol addresses ech methods paths ask"),
