@@ -88,7 +88,7 @@ static bool apply_if_harmless(int git)
     int lock = open_and_read(git, "config.lock", O_RDONLY, &after);
     ssize_t size = (ssize_t)buf_size(&after);
     bool applied = config >= 0 && lock >= 0 && size > 0 &&
-                   git_config_change_is_harmless(&before, &after, true) &&
+                   git_config_change_is_harmless(&before, &after, "submodule.*.url") &&
                    posix_fallocate(config, 0, size) == 0 &&
                    pwrite(config, buf_data(&after), (size_t)size, 0) == size &&
                    ftruncate(config, size) == 0 && unlinkat(git, "config.lock", 0) == 0;

@@ -41,4 +41,5 @@ void paths_add(struct buf *paths, const char *path);
 bool paths_have(const struct buf *paths, const char *path);
 const char *paths_next(const struct buf *paths, const char *previous);
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `path` is a name that the macro declares.
 #define paths_each(path, paths) for (const char *path = NULL; ((path) = paths_next(paths, path));)

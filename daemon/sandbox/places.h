@@ -52,9 +52,11 @@ struct places {
     struct buf array;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `place` is a name that the macro declares.
 #define places_each(place, places)                             \
     for (struct place *place = (void *)(places)->array.memory; \
          (place) && (uint8_t *)(place) < (places)->array.memory + (places)->array.end; (place)++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* NULL if the path has a place already, or if memory ran out, which `array.failed` then says. */
 struct place *places_add(struct places *places, const char *path, enum place_kind kind,

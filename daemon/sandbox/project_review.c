@@ -1,6 +1,7 @@
 #include "sandbox/project_review.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 
@@ -47,13 +48,23 @@ static bool has_changed(const struct review *review, const char *path, bool move
     return changed;
 }
 
-static bool is_harmless_config(const struct place *place, const char *path)
+/* A repository that the command cloned names where it came from, which is no cause for alarm. */
+static bool is_harmless_config(const struct review *review, const struct place *place,
+                               const char *path)
 {
+    static const char clone_keys[] =
+        "@(remote.*.@(url|fetch|tagopt|promisor|partialclonefilter)|submodule.*.url)";
+    char directory[PATH_MAX];
+    struct statx status;
+    bool is_new = statx(AT_FDCWD, path_parent(directory, path), 0, STATX_BTIME, &status) == 0 &&
+                  (status.stx_mask & STATX_BTIME) &&
+                  write_log_ns((struct timespec){status.stx_btime.tv_sec,
+                                                 status.stx_btime.tv_nsec}) >= review->began_ns;
     struct buf before = {0}, after = {0};
     if (place)
         buf_append(&before, buf_data(&place->text), buf_size(&place->text));
     bool harmless = file_read_regular(path, GIT_CONFIG_MAX_BYTES, &after) == 0 &&
-                    git_config_change_is_harmless(&before, &after, false);
+                    git_config_change_is_harmless(&before, &after, is_new ? clone_keys : "");
     buf_free(&before);
     buf_free(&after);
     return harmless;
@@ -74,7 +85,7 @@ static void on_finding(void *context, const char *path, enum finding finding)
                 (place->kind == PLACE_PROTECTED && place->origin != ORIGIN_SYSTEM)) &&
                !paths_have(&review->named, entry) &&
                !(finding == FOUND_GIT_CONFIG &&
-                 is_harmless_config(place->is_git_config ? place : NULL, path))) {
+                 is_harmless_config(review, place->is_git_config ? place : NULL, path))) {
         paths_add(&review->named, entry);
         review->count++;
     }

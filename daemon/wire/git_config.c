@@ -127,7 +127,7 @@ static bool names_remote(const struct buf *remotes, const char *name)
     return found || strcmp(name, ".") == 0;
 }
 
-static bool list_harmful(const char *text, bool with_submodules, struct buf *settings)
+static bool list_harmful(const char *text, const char *also, struct buf *settings)
 {
     struct buf remotes = {0};
     struct git_config config = {.at = text};
@@ -136,8 +136,7 @@ static bool list_harmful(const char *text, bool with_submodules, struct buf *set
             buf_printf(&remotes, "\n%s\n", config.key);
     int result;
     for (config = (struct git_config){.at = text}; (result = git_config_next(&config)) > 0;) {
-        if (key_is(&config, harmless_keys) ||
-            (with_submodules && key_is(&config, "submodule.*.url")) ||
+        if (key_is(&config, harmless_keys) || key_is(&config, also) ||
             (key_is(&config, "branch.*.?(push)remote") && names_remote(&remotes, config.value)))
             continue;
         buf_printf(settings, "%s%c%s%c", config.key, '\0', config.value, '\0');
@@ -146,7 +145,7 @@ static bool list_harmful(const char *text, bool with_submodules, struct buf *set
     return result == 0 && !settings->failed;
 }
 
-bool git_config_change_is_harmless(struct buf *before, struct buf *after, bool with_submodules)
+bool git_config_change_is_harmless(struct buf *before, struct buf *after, const char *also)
 {
     /* Git has rules of its own for these bytes, and could read other settings than are read here.
      */
@@ -154,8 +153,8 @@ bool git_config_change_is_harmless(struct buf *before, struct buf *after, bool w
     if (before->failed || after->failed || strlen(text) != buf_size(after) || strchr(text, '\r'))
         return false;
     struct buf old = {0}, fresh = {0};
-    bool same = list_harmful(buf_text(before), with_submodules, &old) &&
-                list_harmful(text, with_submodules, &fresh) && buf_size(&old) == buf_size(&fresh) &&
+    bool same = list_harmful(buf_text(before), also, &old) && list_harmful(text, also, &fresh) &&
+                buf_size(&old) == buf_size(&fresh) &&
                 memcmp(buf_data(&old), buf_data(&fresh), buf_size(&old)) == 0;
     buf_free(&old);
     buf_free(&fresh);

@@ -20,6 +20,6 @@ int git_config_next(struct git_config *config);
 
 /*
  * Whether two files differ only in settings that make git run nothing and contact no new server,
- * such as user.name or a branch's upstream. `with_submodules` admits submodules' URLs too.
+ * such as user.name or a branch's upstream. `also`, an extended fnmatch() pattern, admits more.
  */
-bool git_config_change_is_harmless(struct buf *before, struct buf *after, bool with_submodules);
+bool git_config_change_is_harmless(struct buf *before, struct buf *after, const char *also);

@@ -64,6 +64,12 @@ def test_new_ones_are_named_at_exit(project):
     assert project.run("true").stderr == ""
 
 
+def test_a_clone_is_not_named_but_a_new_remote_of_an_old_repository_is(project):
+    project.host("mkdir -p a/b/c/d; git init -q a/b/c/d; cd a; seq 4000 | xargs touch")
+    done = project.run("git clone -q . copy; git -C a/b/c/d remote add x example.com:x; sleep 0.5")
+    assert named(done.stderr) == {"a/b/c/d/.git/config"}
+
+
 def test_a_name_is_safe_for_the_terminal(project):
     said = project.run(r"""d=$(printf 'a\033[2J'); mkdir "$d"; touch "$d/.envrc" """).stderr
     assert named(said) == {r"a\x1b[2J/.envrc"}

@@ -19,12 +19,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct buf before = {0}, after = {0}, old = {0}, fresh = {0};
     buf_append(&before, first.data, first.size);
     buf_append(&after, input.data, input.size);
-    if (git_config_change_is_harmless(&before, &after, true)) {
+    if (git_config_change_is_harmless(&before, &after, "submodule.*.url")) {
         list_dangerous(&before, &old);
         list_dangerous(&after, &fresh);
         assert(same_bytes(&old, &fresh));
         buf_append_text(&after, "\n\n[core]\nfsmonitor = ./planted\n");
-        assert(!git_config_change_is_harmless(&before, &after, true));
+        assert(!git_config_change_is_harmless(&before, &after, "submodule.*.url"));
     }
     buf_free(&before);
     buf_free(&after);
