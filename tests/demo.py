@@ -210,7 +210,7 @@ CHORES = [
     ),
     Chore(
         "npm installs a package",
-        "npm install --no-audit --no-fund https://example.com/files/greet.tgz",
+        "npm install --no-audit --no-update-notifier https://example.com/files/greet.tgz",
         True,
         "it is in node_modules, and the user's own cache is untouched",
         "test -f node_modules/greet/package.json && test ! -e ~/.npm",

@@ -418,3 +418,4 @@ def test_verify_finds_no_credential_and_no_agent(project):
     assert failing("postern run --") == set()
     assert failing("env") == {"variables", "ssh-agent"}
     agent.terminate()
+    agent.wait()  # It removes its socket, which later tests would find.

@@ -123,3 +123,4 @@ def test_an_agent_that_starts_later_cannot_be_used(project):
     assert not shell.works(f"{variable} ssh-add -l")
     assert "ED25519" in project.host(f"{variable} ssh-add -l")
     agent.terminate()
+    agent.wait()  # It removes its socket, which later tests would find.
