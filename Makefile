@@ -31,12 +31,13 @@ LIBRARY_FLAGS := $(shell $(PKG_CONFIG) --cflags $(LIBRARIES) 2>/dev/null)
 LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES))
 # Without HAVE_STDBOOL_H, ldns defines a bool of its own.
 PREPROCESS = -std=gnu11 -D_GNU_SOURCE -DHAVE_STDBOOL_H -DPOSTERN_VERSION='"$(VERSION)"' \
-	-I. -Idaemon -I$(BUILD) \
+	-iquote . -iquote daemon -iquote $(BUILD) \
 	$(LLHTTP_FLAGS) $(LIBRARY_FLAGS) $(CPPFLAGS)
 COMPILE = $(CC) $(PREPROCESS) $(FORTIFY) $(HARDENING) $(SANITIZERS) $(CFLAGS)
 LINK = $(CC) -pie -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed $(SANITIZERS) $(CFLAGS) $(LDFLAGS)
 
-CORE_SOURCES := $(wildcard daemon/*/*.c nft/*.c) probe/probe.c
+# The library is all but the commands, and the probe's main().
+CORE_SOURCES := $(filter-out %/probe/main.c,$(sort $(shell find cli/*/ daemon nft -name '*.c')))
 CLI_SOURCES := $(wildcard cli/*.c)
 CORE_OBJECTS := $(CORE_SOURCES:%.c=$(BUILD)/%.o) $(LLHTTP_OBJECTS)
 CLI_OBJECTS := $(CLI_SOURCES:%.c=$(BUILD)/%.o)

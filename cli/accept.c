@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
-#include "control/policy_source.h"
-#include "loop/say.h"
+#include "ipc/policy_source.h"
 #include "supervisor/acceptance.h"
+#include "sys/log.h"
 
 static int accept_source(const struct buf *source)
 {
@@ -17,10 +17,11 @@ static int accept_source(const struct buf *source)
     (void)fputs(buf_text(&changes), stdout);
     (void)fflush(stdout);
     if (error == -EAGAIN)
-        say("not accepted: the policy has changed again since it was shown; if these changes are "
+        log_msg(
+            "not accepted: the policy has changed again since it was shown; if these changes are "
             "yours, repeat the command");
     else if (error)
-        say("cannot record the acceptance in postern's state directory");
+        log_msg("cannot record the acceptance in postern's state directory");
     buf_free(&changes);
     return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }
@@ -36,7 +37,7 @@ static int accept_file(const struct options *options)
     if (policy_source_load(&policy, &input, &source, &cause) == 0)
         status = accept_source(&source);
     else
-        say("%s", buf_text(&cause));
+        log_msg("%s", buf_text(&cause));
     policy_unref(policy);
     buf_free(&source);
     buf_free(&cause);

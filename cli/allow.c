@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "cli/log/record.h"
 #include "cli/operate.h"
-#include "evidence/record.h"
 
 static void print_grant(const json_t *grant)
 {

@@ -106,7 +106,7 @@ static const struct rule *restriction_at(const struct policy *policy,
     return known ? rule : NULL;
 }
 
-/* As proxy/sibling.c, which knows addresses. Here only the target is known to have its own. */
+/* As worker/tcp/sibling.c, which knows addresses. Here only the target is known to have its own. */
 static void judge_sibling(struct answer *answer, const struct policy *policy,
                           const struct policy_target *target, bool by_shortcut)
 {

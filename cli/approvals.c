@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "cli/held.h"
+#include "cli/log/record.h"
 #include "cli/operate.h"
 #include "cli/printing.h"
-#include "evidence/record.h"
 
 /* Each instance's list is in order already, so this is one step of a merge. */
 static void merge(json_t *all, json_t *requests)

@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "cli/cli.h"
-#include "control/survey.h"
+#include "cli/client/survey.h"
 
 /*
  * A new array of the requests in a survey's answers, the first to lapse first. Where there are

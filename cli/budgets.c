@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
+#include "cli/client/client.h"
 #include "cli/printing.h"
-#include "control/client.h"
 #include "policy/quantity.h"
 
 static json_int_t number(const json_t *limit, const char *key)

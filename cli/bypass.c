@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "evidence/record.h"
+#include "cli/log/record.h"
 #include "policy/localhost.h"
 #include "policy/sibling.h"
 

@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "cli/cli.h"
-#include "control/client.h"
-#include "control/state_dir.h"
-#include "loop/file.h"
-#include "loop/say.h"
+#include "cli/client/client.h"
+#include "sys/files.h"
+#include "sys/log.h"
+#include "sys/state_dir.h"
 
 #define CERTIFICATE_MAX_BYTES (1 * MIB)
 
@@ -18,9 +18,9 @@ static int read_stored(const char *state_dir, struct buf *certificate)
     buf_printf(&path, "%s/" STATE_CA_NAME, state_dir);
     int error = file_read(buf_text(&path), CERTIFICATE_MAX_BYTES, certificate);
     if (error == -ENOENT)
-        say("there is no CA in %s; a daemon makes one when it first starts", state_dir);
+        log_msg("there is no CA in %s; a daemon makes one when it first starts", state_dir);
     else if (error)
-        say("cannot read %s: %s", buf_text(&path), strerror(-error));
+        log_msg("cannot read %s: %s", buf_text(&path), strerror(-error));
     buf_free(&path);
     return error;
 }

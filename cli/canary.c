@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "canary/canary.h"
 #include "cli/cli.h"
-#include "loop/say.h"
+#include "cli/verify/canary/canary.h"
+#include "sys/log.h"
 
 /* Each of these returns zero or an exit status. */
 static int read_places(struct canary_config *config, const struct options *options)
@@ -60,10 +60,10 @@ static int read_certificate(struct canary_config *config, const struct options *
         SSL_CTX_check_private_key(config->tls))
         return 0;
     unsigned long code = ERR_peek_error();
-    say("%s %s: %s", has_chain ? "--key" : "--cert", has_chain ? options->key : options->cert,
-        ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code))
-        : has_chain            ? "it is not the certificate's key in PEM"
-                               : "it holds no usable certificate in PEM");
+    log_msg("%s %s: %s", has_chain ? "--key" : "--cert", has_chain ? options->key : options->cert,
+            ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code))
+            : has_chain            ? "it is not the certificate's key in PEM"
+                                   : "it holds no usable certificate in PEM");
     return EXIT_USAGE;
 }
 

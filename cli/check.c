@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "cli/answer.h"
+#include "cli/log/record.h"
 #include "cli/offline.h"
-#include "evidence/record.h"
 
 enum {
     EXIT_DENIED = 1

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
-#include "supervisor/daemon.h"
+#include "supervisor/attach/daemon.h"
 
 static struct text_list list_of(struct option_list list)
 {

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
-#include "control/client.h"
-#include "control/state_dir.h"
-#include "loop/say.h"
+#include "cli/client/client.h"
 #include "nft/nft.h"
+#include "sys/log.h"
+#include "sys/state_dir.h"
 
 /* What a daemon left behind when it stopped or died. */
 static int remove_rules(void)
@@ -20,8 +20,8 @@ static int remove_rules(void)
     if (!error)
         error = nft_remove(nft, &cause);
     if (error)
-        say("cannot remove the rules: %s%s", buf_text(&cause),
-            error == -EBUSY ? "; give that daemon's --state-dir" : "");
+        log_msg("cannot remove the rules: %s%s", buf_text(&cause),
+                error == -EBUSY ? "; give that daemon's --state-dir" : "");
     else if (state.rules || state.guard)
         puts("No daemon was running. Its rules are removed, and egress is open.");
     else

@@ -3,11 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cli/client/client.h"
+#include "cli/client/survey.h"
+#include "cli/log/record.h"
 #include "cli/operate.h"
 #include "cli/printing.h"
-#include "control/client.h"
-#include "control/survey.h"
-#include "evidence/record.h"
 
 static void print_names(const char *verb, const struct answer *answer, const json_t *names)
 {

@@ -4,17 +4,18 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
+#include "cli/log/learn.h"
+#include "cli/log/record.h"
+#include "cli/log/source.h"
 #include "cli/printing.h"
-#include "evidence/learn.h"
-#include "evidence/record.h"
-#include "evidence/source.h"
-#include "loop/say.h"
+#include "sys/log.h"
 
 static int explain(int error)
 {
     if (error != -E2BIG)
         return error;
-    say("the log has more than %d hosts and ports; learn from a part of it", TRAFFIC_TARGETS_MAX);
+    log_msg("the log has more than %d hosts and ports; learn from a part of it",
+            TRAFFIC_TARGETS_MAX);
     return -ECANCELED;
 }
 
@@ -30,15 +31,15 @@ static int print_policy(struct traffic *traffic, bool json)
     learn_write(&text, report);
     int error = !report || text.failed ? -ENOMEM : learn_validate(buf_text(&text), &cause);
     if (error) {
-        say("cannot make a policy of this log: %s",
-            error == -ENOMEM ? "out of memory" : buf_text(&cause));
+        log_msg("cannot make a policy of this log: %s",
+                error == -ENOMEM ? "out of memory" : buf_text(&cause));
     } else if (json) {
         print_json(report);
     } else {
         (void)fputs(buf_text(&text), stdout);
     }
     if (!error && json_array_size(json_object_get(report, "gaps")))
-        say("warning: the log has gaps, so the policy may be too narrow; it lists them");
+        log_msg("warning: the log has gaps, so the policy may be too narrow; it lists them");
     json_decref(report);
     buf_free(&text);
     buf_free(&cause);
@@ -58,7 +59,8 @@ static int learn(const struct options *options)
     if (!error)
         error = explain(traffic_finish(&traffic));
     if (!error && !traffic.records) {
-        say("the log has no audit record%s", options->sandboxes.count ? " of that sandbox" : "");
+        log_msg("the log has no audit record%s",
+                options->sandboxes.count ? " of that sandbox" : "");
         error = -ENODATA;
     }
     error = error ? error : print_policy(&traffic, options->json);

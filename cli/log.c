@@ -10,15 +10,15 @@
 
 #include "audit/format.h"
 #include "cli/cli.h"
+#include "cli/client/client.h"
+#include "cli/log/filter.h"
+#include "cli/log/record.h"
+#include "cli/log/show.h"
+#include "cli/log/source.h"
+#include "cli/log/summary.h"
 #include "cli/printing.h"
-#include "control/client.h"
-#include "evidence/filter.h"
-#include "evidence/record.h"
-#include "evidence/show.h"
-#include "evidence/source.h"
-#include "evidence/summary.h"
-#include "loop/say.h"
-#include "supervisor/log_file.h"
+#include "supervisor/audit_file.h"
+#include "sys/log.h"
 
 struct view {
     const struct options *options;
@@ -54,7 +54,7 @@ static bool is_log_of(const char *path, const char *sandbox)
 static bool find_latest_run(const char *sandbox, struct buf *path)
 {
     struct buf directory = {0};
-    log_file_runs_dir(&directory);
+    audit_file_runs_dir(&directory);
     DIR *logs = opendir(buf_text(&directory));
     struct timespec latest = {0};
     for (const struct dirent *entry; logs && (entry = readdir(logs));) {
@@ -87,17 +87,17 @@ static int find_log(const char *state_dir, const char *sandbox, struct buf *path
     if (!state_dir && fd == -ESRCH && sandbox)
         fd = client_find(NULL, NULL);
     if (!state_dir && fd == -ESRCH)
-        say("found no running postern, and no run's log%s; name a file",
-            sandbox ? " with that sandbox" : "");
+        log_msg("found no running postern, and no run's log%s; name a file",
+                sandbox ? " with that sandbox" : "");
     else if (fd == -ESRCH)
-        say("no postern is running with the state directory %s; name a file", state_dir);
+        log_msg("no postern is running with the state directory %s; name a file", state_dir);
     struct message reply = {0};
     if (fd < 0 || client_call(fd, "status", &reply))
         return -ESRCH;
     buf_append_text(path, record_text(json_object_get(reply.body, "log"), "path"));
     message_free(&reply);
     if (buf_size(path) == 0)
-        say("the daemon logs to its standard output; pipe that into `postern log -`");
+        log_msg("the daemon logs to its standard output; pipe that into `postern log -`");
     return buf_size(path) ? 0 : -ESRCH;
 }
 
@@ -201,8 +201,8 @@ static int show(struct view *view, const char *const *paths, size_t count)
         error = print(&view->text);
     }
     if (view->skipped)
-        say("lines left out because they are no records: %llu; see `postern log verify`",
-            (unsigned long long)view->skipped);
+        log_msg("lines left out because they are no records: %llu; see `postern log verify`",
+                (unsigned long long)view->skipped);
     return error;
 }
 

@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "cli/log/chain.h"
+#include "cli/log/source.h"
 #include "cli/printing.h"
-#include "evidence/chain.h"
-#include "evidence/source.h"
 
 static int on_line(void *chain, const struct line *line)
 {

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "loop/say.h"
+#include "sys/log.h"
 
 #define OPTION(member, name, value_name, kind, help)                           \
     static const struct option_spec option_##member = {name, value_name, kind, \
@@ -354,7 +354,7 @@ static int dispatch(int argc, char **argv)
         *++words = pair;
     const struct command *command = command_find(words[0]);
     if (!command) {
-        say("unknown command '%s'; see 'postern --help'", name);
+        log_msg("unknown command '%s'; see 'postern --help'", name);
         return EXIT_USAGE;
     }
     if (!help)
@@ -378,7 +378,7 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     int status = dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
-        say("cannot write to standard output");
+        log_msg("cannot write to standard output");
         return status ? status : EXIT_FAILURE;
     }
     return status;

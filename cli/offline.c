@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "loop/file.h"
-#include "loop/say.h"
+#include "sys/files.h"
+#include "sys/log.h"
 
 static int on_read(void *context, const char *path, struct buf *text)
 {
@@ -21,7 +21,7 @@ struct policy *offline_load(const struct options *options)
     struct policy *policy;
     struct buf error = {0};
     if (policy_parse(&policy, &input, &error) < 0) {
-        say("%s", buf_text(&error));
+        log_msg("%s", buf_text(&error));
         if (options->json)
             offline_print_json(json_pack("{s:b, s:s}", "valid", 0, "error", buf_text(&error)), 0);
     }
@@ -62,7 +62,7 @@ int offline_print_json(json_t *report, int status)
     int result = report ? json_dumpf(report, stdout, JSON_COMPACT) : -1;
     json_decref(report);
     if (result < 0) {
-        say("cannot write the report");
+        log_msg("cannot write the report");
         return EXIT_USAGE;
     }
     putchar('\n');

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "control/client.h"
-#include "evidence/record.h"
-#include "loop/say.h"
+#include "cli/client/client.h"
+#include "cli/log/record.h"
+#include "sys/log.h"
 
 json_t *operate_request(const char *op, const char *sandbox)
 {
@@ -21,7 +21,7 @@ static size_t say_each(const json_t *reply, const char *key, const char *label)
     json_array_foreach (json_object_get(reply, key), i, each) {
         struct buf text = {0};
         append_printable(&text, json_string_value(each), json_string_length(each));
-        say("%s: %s", label, buf_text(&text));
+        log_msg("%s: %s", label, buf_text(&text));
         buf_free(&text);
     }
     return i;

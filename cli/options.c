@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "cli/cli.h"
-#include "loop/say.h"
+#include "sys/log.h"
 
 struct parser {
     const struct command *command;
@@ -21,7 +21,7 @@ int command_misused(const char *name, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(cause, sizeof(cause), format, arguments);
     va_end(arguments);
-    say("%s; see 'postern %s --help'", cause, name);
+    log_msg("%s; see 'postern %s --help'", cause, name);
     return command_find(name)->usage_status;
 }
 

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "evidence/record.h"
-#include "loop/say.h"
+#include "cli/log/record.h"
 #include "policy/quantity.h"
+#include "sys/log.h"
 
 json_t *take_report(struct message *reply, json_type type)
 {
@@ -17,7 +17,7 @@ json_t *take_report(struct message *reply, json_type type)
     if (report && json_typeof(report) == type)
         return report;
     json_decref(report);
-    say("the worker's report cannot be read");
+    log_msg("the worker's report cannot be read");
     return NULL;
 }
 

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "control/channel.h"
+#include "ipc/channel.h"
 
 /* Frees `reply`, and returns the report in its payload; NULL after saying that there is none. */
 json_t *take_report(struct message *reply, json_type type);

@@ -14,9 +14,9 @@
 
 #include "cli/approvals.h"
 #include "cli/held.h"
+#include "cli/log/record.h"
 #include "cli/operate.h"
 #include "cli/printing.h"
-#include "evidence/record.h"
 
 enum {
     LOOK_AGAIN_MS = 250,

@@ -1,8 +1,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "cli/log/record.h"
 #include "cli/operate.h"
-#include "evidence/record.h"
 
 static void print_lines(char sign, const json_t *lines, const json_t *count)
 {

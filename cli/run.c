@@ -6,15 +6,15 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/run/child.h"
+#include "cli/run/failure.h"
+#include "cli/run/publish.h"
+#include "cli/run/summary.h"
 #include "cli/run_files.h"
-#include "loop/say.h"
-#include "sandbox/failure.h"
-#include "sandbox/job.h"
-#include "sandbox/loopback.h"
-#include "sandbox/publish.h"
-#include "sandbox/summary.h"
 #include "supervisor/acceptance.h"
 #include "supervisor/supervisor.h"
+#include "sys/log.h"
+#include "sys/loopback.h"
 
 enum {
     DNS_PORT = 53,
@@ -27,7 +27,7 @@ struct run {
     struct buf loopback, udp; /* struct address_range */
     struct buf published;     /* struct published_port */
     struct run_files files;
-    struct job *job;
+    struct child *job;
     uv_timer_t roster_tick;
     struct buf others; /* the paths of other instances that the job has been told of */
     struct publisher publisher;
@@ -72,10 +72,10 @@ static int list_published(struct run *run)
         buf_append(&run->published, &published, sizeof(published));
         uint16_t port = published.inside;
         if (port == DNS_PORT || loopback_is_forwarded(ranges_of(&run->loopback), port)) {
-            say("--publish %s: port %u is not the command's own, because %s", values->items[i],
-                port,
-                port == DNS_PORT ? "postern answers DNS there"
-                                 : "a rule forwards it to the host's loopback");
+            log_msg("--publish %s: port %u is not the command's own, because %s", values->items[i],
+                    port,
+                    port == DNS_PORT ? "postern answers DNS there"
+                                     : "a rule forwards it to the host's loopback");
             return -EINVAL;
         }
     }
@@ -87,7 +87,7 @@ static int check_acceptance(const struct supervisor *supervisor)
     struct buf cause = {0};
     int error = acceptance_check(supervisor_policy_source(supervisor), &cause);
     if (error)
-        say("%s", buf_text(&cause));
+        log_msg("%s", buf_text(&cause));
     buf_free(&cause);
     return error;
 }
@@ -105,11 +105,11 @@ static int create_job(struct run *run, struct listeners *listeners, int *nflog_f
         .ca = policy_inspects_any(policy) ? supervisor_ca_certificate(supervisor) : NULL,
         .roots = supervisor_roots(supervisor),
     };
-    if (job_create(&run->job, &plan) ||
+    if (child_create(&run->job, &plan) ||
         run_files_plan(&run->files, run->options, policy, supervisor) ||
         run_files_open(&run->files, supervisor))
         return -EINVAL;
-    return job_furnish(run->job, &run->files.layout, listeners, nflog_fd);
+    return child_furnish(run->job, &run->files.layout, listeners, nflog_fd);
 }
 
 /* An instance that starts later may put its state directory or its log within reach. */
@@ -119,7 +119,7 @@ static void on_roster_tick(uv_timer_t *timer)
     struct buf others = {0};
     supervisor_list_others(run->supervisor, &others);
     paths_each (path, &others)
-        if (*path && !paths_have(&run->others, path) && job_hide(run->job, path))
+        if (*path && !paths_have(&run->others, path) && child_hide(run->job, path))
             paths_add(&run->others, path);
     buf_free(&others);
 }
@@ -134,7 +134,7 @@ static int start(struct run *run)
     int error = publish_start(&run->publisher, (const void *)run->published.memory,
                               run->options->publish.count, nflog_fd);
     if (!error)
-        return supervisor_start(run->supervisor, &listeners, nflog_fd, job_init(run->job));
+        return supervisor_start(run->supervisor, &listeners, nflog_fd, child_init(run->job));
     listeners_close(&listeners);
     close(nflog_fd);
     return error;
@@ -146,20 +146,20 @@ static void on_stop(void *supervisor, bool stopped)
     supervisor_pause_worker(supervisor, stopped);
 }
 
-static struct job_end run_command(const struct options *options)
+static struct child_end run_command(const struct options *options)
 {
     struct supervisor_config config = options_instance(options);
-    struct job_end end = {.status = EXIT_RUN_FAILURE};
+    struct child_end end = {.status = EXIT_RUN_FAILURE};
     struct run run = {.options = options};
     bool served = supervisor_prepare(&run.supervisor, &config) == 0 && start(&run) == 0;
-    bool started = served && run_files_begin(&run.files) == 0 && job_await_command(run.job) == 0;
+    bool started = served && run_files_begin(&run.files) == 0 && child_await_command(run.job) == 0;
     if (started) {
         uv_loop_t *loop = supervisor_loop(run.supervisor);
         uv_timer_init(loop, &run.roster_tick);
         uv_timer_start(&run.roster_tick, on_roster_tick, ROSTER_TICK_MS, ROSTER_TICK_MS);
-        end = job_run(run.job, loop, on_stop, run.supervisor);
+        end = child_run(run.job, loop, on_stop, run.supervisor);
     }
-    job_kill(run.job);
+    child_kill(run.job);
     publish_stop(&run.publisher);
     struct buf summary = {0};
     if (started && end.status && !end.signal)
@@ -170,7 +170,7 @@ static struct job_end run_command(const struct options *options)
     (void)fputs(buf_text(&summary), stderr);
     buf_free(&summary);
     supervisor_free(run.supervisor);
-    job_free(run.job);
+    child_free(run.job);
     run_files_close(&run.files);
     buf_free(&run.others);
     buf_free(&run.published);
@@ -185,11 +185,11 @@ int command_run(int argc, char **argv)
     int status;
     if (!options_parse(&options, argc, argv, &status))
         return status;
-    struct job_end end = {0};
+    struct child_end end = {0};
     if (options.operand_count)
         end = run_command(&options);
     else
         end.status = command_misused("run", "no command is given");
     options_free(&options);
-    return job_exit_status(end);
+    return child_exit_status(end);
 }

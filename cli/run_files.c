@@ -5,15 +5,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "control/state_dir.h"
-#include "loop/say.h"
+#include "cli/run/caches.h"
+#include "cli/run/failure.h"
+#include "cli/run/project_review.h"
+#include "cli/run/temp_dirs.h"
+#include "cli/run/trust.h"
 #include "policy/access.h"
-#include "sandbox/caches.h"
-#include "sandbox/failure.h"
-#include "sandbox/project_review.h"
-#include "sandbox/temp_dirs.h"
-#include "sandbox/trust.h"
 #include "supervisor/acceptance.h"
+#include "sys/log.h"
+#include "sys/state_dir.h"
 
 static int add_own_files(struct layout *layout, const struct supervisor *supervisor)
 {
@@ -60,9 +60,9 @@ static int add_path(struct layout *layout, const char *label, const char *path,
     path_expand(expanded, path, layout->home);
     if (kind != PLACE_HIDDEN && !layout->offline && realpath(expanded, real) &&
         acceptance_directory(records) && write_log_covers(records, expanded, false, 0)) {
-        say("%s %s leads through a link that a sandboxed command could have made; if you mean "
-            "where it leads, name that",
-            label, path);
+        log_msg("%s %s leads through a link that a sandboxed command could have made; if you mean "
+                "where it leads, name that",
+                label, path);
         return -EPERM;
     }
     return layout_add_given(layout, label, path, kind);
@@ -86,7 +86,7 @@ static int add_flags(struct run_files *files, const struct options *options)
                 return -EINVAL;
     for (size_t i = 0; i < options->keep_env.count; i++) {
         if (strpbrk(options->keep_env.items[i], "=$*, ")) {
-            say("--keep-env takes the bare name of one variable, and repeats");
+            log_msg("--keep-env takes the bare name of one variable, and repeats");
             return -EINVAL;
         }
         paths_add(&files->layout.kept_variables, options->keep_env.items[i]);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/cli.h"
-#include "sandbox/layout.h"
-#include "sandbox/write_log.h"
+#include "cli/run/layout.h"
+#include "supervisor/write_log.h"
 
 /* Zeroed, it can be closed. */
 struct run_files {

@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "cli/client/client.h"
+#include "cli/client/survey.h"
+#include "cli/log/record.h"
 #include "cli/printing.h"
-#include "control/client.h"
-#include "control/survey.h"
-#include "evidence/record.h"
 #include "nft/nft.h"
 
 /* With no instance to ask, the kernel can still say what egress is like, to those who may ask. */

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "loop/file.h"
+#include "sys/files.h"
 
 int suffixes_read(struct buf *list)
 {

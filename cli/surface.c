@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "loop/say.h"
+#include "sys/log.h"
 
 enum {
     EXIT_FOUND = 1
@@ -52,15 +52,15 @@ static int judge(const json_t *report, const bool chosen[SURFACE_KINDS])
             continue;
         const char *first = json_string_value(json_array_get(found, 0));
         if (count == 1)
-            say("--fail-on %s: %s", name, first);
+            log_msg("--fail-on %s: %s", name, first);
         else
-            say("--fail-on %s: %s and %zu more", name, first, count - 1);
+            log_msg("--fail-on %s: %s and %zu more", name, first, count - 1);
         status = EXIT_FOUND;
     }
     const json_t *wildcards = json_object_get(json_object_get(report, "found"), "dns");
     if (status == EXIT_SUCCESS && chosen[SURFACE_PUBLIC_SUFFIX] && json_array_size(wildcards) > 0 &&
         !json_is_true(json_object_get(report, "suffix_list"))) {
-        say("--fail-on public-suffix cannot judge a wildcard without the package publicsuffix");
+        log_msg("--fail-on public-suffix cannot judge a wildcard without the package publicsuffix");
         return EXIT_USAGE;
     }
     return status;
@@ -73,7 +73,7 @@ static int print_table(const json_t *report)
     (void)fputs(buf_text(&text), stdout);
     int status = text.failed ? EXIT_USAGE : EXIT_SUCCESS;
     if (status)
-        say("cannot write the report: %s", strerror(ENOMEM));
+        log_msg("cannot write the report: %s", strerror(ENOMEM));
     buf_free(&text);
     return status;
 }

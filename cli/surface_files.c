@@ -1,9 +1,9 @@
 /* What the command of a `run` that started here could write, and what it would not see. */
 #include "base/text.h"
+#include "cli/run/environment.h"
+#include "cli/run/summary.h"
 #include "cli/run_files.h"
 #include "cli/surface.h"
-#include "sandbox/environment.h"
-#include "sandbox/summary.h"
 
 static const char *const keys[SUMMARY_GROUPS] = {
     [SUMMARY_WRITABLE] = "writable", [SUMMARY_TEMPORARY] = "temporary",

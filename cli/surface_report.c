@@ -3,13 +3,13 @@
 
 #include "base/text.h"
 #include "cli/bypass.h"
+#include "cli/run/publish.h"
 #include "cli/suffixes.h"
 #include "cli/surface.h"
-#include "loop/say.h"
 #include "policy/localhost.h"
 #include "policy/reach.h"
 #include "policy/wide.h"
-#include "sandbox/publish.h"
+#include "sys/log.h"
 
 #define KIND_BIT(kind) (1U << (kind))
 
@@ -288,7 +288,7 @@ json_t *surface_report(const struct policy *policy, const struct options *option
     if (report && !builder.failed && result == 0)
         return report;
     if (result == 0)
-        say("cannot make the report: %s", strerror(ENOMEM));
+        log_msg("cannot make the report: %s", strerror(ENOMEM));
     json_decref(report);
     return NULL;
 }

@@ -1,8 +1,8 @@
 /* Every string of the report is printable ASCII, or a public suffix, which ends its line. */
 #include <string.h>
 
+#include "cli/log/record.h"
 #include "cli/surface.h"
-#include "evidence/record.h"
 
 enum {
     MAX_COLUMNS = 8,

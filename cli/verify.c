@@ -8,9 +8,9 @@
 
 #include "cli/cli.h"
 #include "cli/printing.h"
-#include "loop/file.h"
-#include "loop/say.h"
-#include "verify/verifier.h"
+#include "cli/verify/verifier.h"
+#include "sys/files.h"
+#include "sys/log.h"
 
 static bool is_same_file(const char *path, const char *other)
 {
@@ -29,7 +29,7 @@ static int check_report(const char *path, const char *plan_path)
         return command_misused("verify", "--report %s would overwrite the plan", path);
     int error = file_check_replace(path);
     if (error < 0)
-        say("cannot write %s: %s", path, strerror(-error));
+        log_msg("cannot write %s: %s", path, strerror(-error));
     return error < 0 ? EXIT_USAGE : 0;
 }
 
@@ -41,9 +41,9 @@ static bool load_plan(struct verify_plan *plan, const char *path)
     int error = piped ? file_read_to_end(STDIN_FILENO, PLAN_MAX_BYTES, &text)
                       : file_read(path, PLAN_MAX_BYTES, &text);
     if (error < 0 && error != -EFBIG)
-        say("%s: cannot read the plan: %s", name, strerror(-error));
+        log_msg("%s: cannot read the plan: %s", name, strerror(-error));
     else if ((error = plan_parse(plan, name, &text, &cause)) < 0)
-        say("%s", buf_text(&cause));
+        log_msg("%s", buf_text(&cause));
     buf_free(&text);
     buf_free(&cause);
     return error == 0;
@@ -57,7 +57,7 @@ static bool save(const struct report *report, const char *path)
     report_form_of(path)(&text, report);
     int error = file_replace(path, &text, DEFFILEMODE & ~mask);
     if (error < 0)
-        say("cannot write %s: %s", path, strerror(-error));
+        log_msg("cannot write %s: %s", path, strerror(-error));
     buf_free(&text);
     return error == 0;
 }
@@ -73,7 +73,7 @@ static bool show(const struct report *report, bool as_json)
     if (whole)
         fputs(buf_text(&text), stdout);
     else
-        say("out of memory");
+        log_msg("out of memory");
     buf_free(&text);
     return whole;
 }
@@ -118,7 +118,7 @@ static int verify(const struct options *options)
         return status;
     struct verify_plan plan = {.timeout_ms = PLAN_TIMEOUT_MS};
     if (!options->plan)
-        say("without --plan, only the sandbox's identity is checked, and not its network");
+        log_msg("without --plan, only the sandbox's identity is checked, and not its network");
     status = !options->plan || load_plan(&plan, options->plan) ? follow_plan(&plan, options)
                                                                : EXIT_USAGE;
     plan_free(&plan);

@@ -1,8 +1,8 @@
 RUFF ?= ruff
 JOBS ?= $(shell nproc)
 
-LINT_SOURCES := $(CORE_SOURCES) $(CLI_SOURCES) probe/main.c $(wildcard tests/*/*.c)
-LINT_HEADERS := $(wildcard cli/*.h daemon/*/*.h nft/*.h probe/*.h tests/*/*.h)
+LINT_SOURCES := $(CORE_SOURCES) $(CLI_SOURCES) cli/verify/probe/main.c $(wildcard tests/*/*.c)
+LINT_HEADERS := $(shell find cli daemon nft tests -name '*.h')
 LINT_SCRIPTS := .ci/run $(filter-out %.txt,$(wildcard scripts/*)) \
 	$(wildcard packaging/*/*.sh packaging/*/*.bash packaging/debian/p*inst packaging/debian/p*rm) \
 	$(wildcard compose/*.sh k8s/*.sh tests/*/*.sh tests/*/*/*.sh)

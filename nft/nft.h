@@ -79,7 +79,7 @@ struct nft_sandbox {
     uint32_t ifindex;
     uint16_t tcp_port;          /* gets all TCP, port 53 included */
     uint16_t dns_port;          /* gets UDP to port 53 */
-    uint16_t relay_port;        /* gets allowed UDP (proxy/datagrams.h); zero if none does */
+    uint16_t relay_port;        /* gets allowed UDP (worker/udp.h); zero if none does */
     struct nft_ranges udp;      /* UDP that the kernel passes, or gives to `relay_port` */
     struct nft_ranges loopback; /* NFT_PRIVATE only: TCP to loopback that is redirected too */
 };

@@ -9,8 +9,8 @@
 #include "audit/queue.h"
 #include "audit/sink.h"
 #include "audit/tally.h"
-#include "loop/loop.h"
-#include "loop/say.h"
+#include "sys/log.h"
+#include "sys/loop.h"
 
 #define QUEUE_MAX (4 * MIB)
 
@@ -111,10 +111,11 @@ static void report_lost(void)
 static void set_health(int error)
 {
     if (error < 0 && audit.error == 0)
-        say("cannot write the audit log: %s; new connections are denied until it can be written",
+        log_msg(
+            "cannot write the audit log: %s; new connections are denied until it can be written",
             strerror(-error));
     else if (error == 0 && audit.error < 0)
-        say("the audit log can be written again");
+        log_msg("the audit log can be written again");
     audit.error = error;
 }
 
@@ -174,8 +175,8 @@ void audit_close(void)
         uv_sleep(BLOCKED_RETRY_MS);
     }
     if (audit.appended > audit.written || audit.lost)
-        say("the audit log could not be written, and lacks its last records: %" PRIu64,
-            audit.appended - audit.written + audit.lost);
+        log_msg("the audit log could not be written, and lacks its last records: %" PRIu64,
+                audit.appended - audit.written + audit.lost);
     task_cancel(&audit.flush);
     timeout_stop(&audit.retry);
     sink_close(&audit.sink);

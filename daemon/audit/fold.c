@@ -13,7 +13,7 @@
 #include "audit/queue.h"
 #include "audit/tally.h"
 #include "base/map.h"
-#include "loop/loop.h"
+#include "sys/loop.h"
 
 enum {
     TICK_MS = 1000,

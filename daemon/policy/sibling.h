@@ -4,7 +4,7 @@
  *
  * A host is restricted if a rule of its most specific pattern has `methods`, `paths`, `ask` or a
  * limit on requests. A sibling shares its registrable domain or an address. Addresses take lookups,
- * so proxy/sibling.h has that half.
+ * so worker/tcp/sibling.h has that half.
  */
 #pragma once
 

@@ -10,13 +10,13 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "control/policy_source.h"
-#include "control/state_dir.h"
-#include "loop/file.h"
+#include "ipc/policy_source.h"
 #include "policy/changes.h"
-#include "sandbox/path.h"
-#include "sandbox/write_log.h"
-#include "supervisor/log_file.h"
+#include "supervisor/audit_file.h"
+#include "supervisor/write_log.h"
+#include "sys/files.h"
+#include "sys/path.h"
+#include "sys/state_dir.h"
 
 #define COPY_MAX_BYTES (POLICY_MAX_BYTES + PATH_MAX)
 
@@ -33,7 +33,7 @@ const char *acceptance_directory(char out[PATH_MAX])
 {
     struct buf logs = {0};
     char runs[RUNS_DIR_SIZE];
-    log_file_runs_dir(&logs);
+    audit_file_runs_dir(&logs);
     bool found = (realpath(buf_text(&logs), out) && access(out, W_OK) == 0) ||
                  (realpath(runs_dir_path(runs), out) && access(out, W_OK) == 0);
     buf_free(&logs);

@@ -1,7 +1,7 @@
 /*
  * A policy that a command could have written is never used unseen. postern keeps a copy of each
  * policy file as it was last used. A file that differs from its copy needs `postern accept` if a
- * run could have made the change (sandbox/write_log.h), however the file is edited after that.
+ * run could have made the change (supervisor/write_log.h), however the file is edited after that.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 /* Where this user's copies and write log are; NULL if there is no such place. */
 const char *acceptance_directory(char out[PATH_MAX]);
 
-/* `source` is a policy's (control/policy_source.h). -EPERM, with the changes in `cause`, or zero.
+/* `source` is a policy's (ipc/policy_source.h). -EPERM, with the changes in `cause`, or zero.
  */
 int acceptance_check(const struct buf *source, struct buf *cause);
 

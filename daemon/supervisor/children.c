@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "loop/egress.h"
+#include "sys/egress.h"
 #include "worker/worker.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include <sys/types.h>
 
 #include "audit/audit.h"
-#include "worker/privilege.h"
+#include "sys/privilege.h"
 
 /* The caller keeps `audit_fd`. */
 struct children_plan {

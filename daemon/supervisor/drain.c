@@ -2,8 +2,8 @@
 
 #include <signal.h>
 
-#include "loop/say.h"
 #include "supervisor/state.h"
+#include "sys/log.h"
 
 enum {
     POLL_MS = 2,
@@ -39,13 +39,13 @@ void drain_uploads(struct supervisor *supervisor)
         if (count == 0 && !expects_more)
             return;
         if (count > 0 && uv_now(&supervisor->loop) >= notice_ms) {
-            say("the command has ended; waiting for origins to take what it sent");
+            log_msg("the command has ended; waiting for origins to take what it sent");
             notice_ms = UINT64_MAX;
         }
         uv_sleep(POLL_MS);
         uv_run(&supervisor->loop, UV_RUN_NOWAIT); /* a kill still takes effect */
     } while (uv_now(&supervisor->loop) - moved_ms < SILENCE_MS && !is_interrupted());
     if (count > 0)
-        say("reset %lld connection%s before the origin had taken all that the command sent",
-            (long long)count, count == 1 ? "" : "s");
+        log_msg("reset %lld connection%s before the origin had taken all that the command sent",
+                (long long)count, count == 1 ? "" : "s");
 }

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <time.h>
 
-#include "control/policy_source.h"
+#include "ipc/policy_source.h"
 #include "policy/grant.h"
-#include "supervisor/requests.h"
+#include "supervisor/control/control_handlers.h"
 
 #define GRANT_MAX_MS (30LL * 24 * 3600 * 1000)
 

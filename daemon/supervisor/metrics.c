@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "loop/say.h"
+#include "sys/log.h"
 
 int metrics_parse_address(struct endpoint *address, const char *text)
 {
@@ -17,7 +17,7 @@ int metrics_parse_address(struct endpoint *address, const char *text)
     int error = local || port == text ? port_parse(&address->port, port + 1, strlen(port + 1))
                                       : endpoint_parse(address, text, 0);
     if (error)
-        say("--metrics takes ADDR:PORT or :PORT, such as 127.0.0.1:9400");
+        log_msg("--metrics takes ADDR:PORT or :PORT, such as 127.0.0.1:9400");
     return error;
 }
 
@@ -45,6 +45,6 @@ int metrics_listen(const struct endpoint *address)
         fd = listen_on(&(struct endpoint){{.family = AF_INET}, address->port});
     char text[ENDPOINT_TEXT_SIZE];
     if (fd < 0)
-        say("cannot serve metrics on %s: %s", endpoint_format(address, text), strerror(-fd));
+        log_msg("cannot serve metrics on %s: %s", endpoint_format(address, text), strerror(-fd));
     return fd;
 }

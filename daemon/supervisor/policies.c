@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "control/policy_source.h"
+#include "ipc/policy_source.h"
 
 static int load(struct loaded_policy *policy, const struct supervisor_config *config,
                 const struct policy_reader *reader, const char *path, struct buf *cause)

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "loop/file.h"
-#include "loop/say.h"
 #include "policy/changes.h"
 #include "supervisor/acceptance.h"
-#include "supervisor/requests.h"
+#include "supervisor/control/control_handlers.h"
+#include "sys/files.h"
+#include "sys/log.h"
 
 enum {
     CHANGES_LISTED = 32,
@@ -172,7 +172,7 @@ static void record_failure(struct reload *reload, json_t *actor)
     const char *cause = buf_text(&reload->cause);
     buf_append_text(&supervisor->reload_error, cause);
     if (supervisor->config.daemon)
-        say("the old policy stays in force: %s", cause);
+        log_msg("the old policy stays in force: %s", cause);
     json_t *failure =
         json_pack("{ss so}", "action", "reload-failed", "detail", message_string(cause));
     record(supervisor, NULL, actor, failure);
@@ -201,7 +201,7 @@ json_t *reload_apply(struct reload *reload, json_t *actor)
         json_object_set_new(report, "warnings", warnings);
         swap_finish(supervisor, NULL);
         if (supervisor->config.daemon)
-            say("reloaded; the policy is %s", policy_hash(supervisor->policy.parsed));
+            log_msg("reloaded; the policy is %s", policy_hash(supervisor->policy.parsed));
     }
     json_decref(actor);
     return report;

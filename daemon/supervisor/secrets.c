@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/prctl.h>
 
-#include "loop/say.h"
-#include "supervisor/roots.h"
+#include "pki/roots.h"
 #include "supervisor/state.h"
+#include "sys/log.h"
 
 enum {
     REFRESH_MS = 500
@@ -16,8 +16,9 @@ int secrets_load(struct supervisor *supervisor, const struct policy *policy, str
 {
     struct secrets *secrets = &supervisor->secrets;
     /* A credential that is lost must not keep a policy from being closed. */
-    int error =
-        policy_mode(policy) == POLICY_CLOSED ? 0 : vault_load(&secrets->vault, policy, cause);
+    int error = policy_mode(policy) == POLICY_CLOSED
+                    ? 0
+                    : credential_store_load(&secrets->vault, policy, cause);
     if (!error && policy_inspects_any(policy) && !buf_size(&secrets->roots))
         error = roots_read(&secrets->roots, cause);
     return error;
@@ -35,7 +36,7 @@ static int load_all(struct supervisor *supervisor)
     if (!error && supervisor->config.trust_dir && !buf_size(&supervisor->secrets.roots))
         (void)roots_read(&supervisor->secrets.roots, &cause); /* it can do without them */
     if (error)
-        say("%s", buf_text(&cause));
+        log_msg("%s", buf_text(&cause));
     buf_free(&cause);
     return error;
 }
@@ -49,23 +50,23 @@ int secrets_configure(struct supervisor *supervisor)
      */
     if (prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L) < 0 ||
         !OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL)) {
-        say("cannot prepare to hold secrets: %s", strerror(errno));
+        log_msg("cannot prepare to hold secrets: %s", strerror(errno));
         return -EIO;
     }
     int error = load_all(supervisor);
     if (error)
         return error;
     if (config->ca_cert)
-        return authority_read(&supervisor->secrets.authority, config->ca_cert, config->ca_key);
+        return ca_store_read(&supervisor->secrets.authority, config->ca_cert, config->ca_key);
     if (!config->daemon && policy_inspects_any(supervisor->policy.parsed))
-        return authority_generate(&supervisor->secrets.authority);
+        return ca_store_generate(&supervisor->secrets.authority);
     return 0;
 }
 
-static void on_change(struct vault *vault, bool usable, const char *text)
+static void on_change(struct credential_store *vault, bool usable, const char *text)
 {
     if (!usable)
-        say("warning: %s; requests that need this credential are refused", text);
+        log_msg("warning: %s; requests that need this credential are refused", text);
     keeper_record(CONTAINER_OF(vault, struct supervisor, secrets.vault), AUDIT_POLICY, NULL,
                   json_pack("{ss ss}", "action", usable ? "credential-changed" : "credential-lost",
                             "detail", text));
@@ -74,16 +75,16 @@ static void on_change(struct vault *vault, bool usable, const char *text)
 static void on_refresh(uv_timer_t *timer)
 {
     struct supervisor *supervisor = CONTAINER_OF(timer, struct supervisor, secrets.refresh);
-    struct vault *vault = &supervisor->secrets.vault;
-    vault_refresh(vault, supervisor->policy.parsed);
+    struct credential_store *vault = &supervisor->secrets.vault;
+    credential_store_refresh(vault, supervisor->policy.parsed);
     list_each (node, &supervisor->sandboxes) {
         const struct policy *own = CONTAINER_OF(node, struct supervised, link)->policy.parsed;
         if (own)
-            vault_refresh(vault, own);
+            credential_store_refresh(vault, own);
     }
-    vault_sweep(vault);
+    credential_store_sweep(vault);
     briefing_send_credentials(supervisor);
-    vault_report(vault, on_change);
+    credential_store_report(vault, on_change);
 }
 
 void secrets_follow(struct supervisor *supervisor)
@@ -94,7 +95,7 @@ void secrets_follow(struct supervisor *supervisor)
 
 void secrets_free(struct secrets *secrets)
 {
-    authority_free(&secrets->authority);
+    ca_store_free(&secrets->authority);
     buf_free(&secrets->roots);
-    vault_free(&secrets->vault);
+    credential_store_free(&secrets->vault);
 }

@@ -2,21 +2,21 @@
 #pragma once
 
 #include "base/list.h"
-#include "control/channel.h"
-#include "control/roster.h"
-#include "control/state_dir.h"
+#include "helpers/finder.h"
+#include "ipc/channel.h"
+#include "ipc/instances.h"
 #include "nft/nft.h"
-#include "sandbox/sandbox.h"
-#include "sender/finder.h"
-#include "supervisor/authority.h"
-#include "supervisor/cgroup.h"
+#include "pki/ca_store.h"
+#include "supervisor/attach/cgroup.h"
+#include "supervisor/attach/links.h"
+#include "supervisor/audit_file.h"
 #include "supervisor/children.h"
-#include "supervisor/host.h"
-#include "supervisor/links.h"
-#include "supervisor/log_file.h"
+#include "supervisor/credential_store.h"
+#include "supervisor/machine.h"
 #include "supervisor/policies.h"
 #include "supervisor/supervisor.h"
-#include "supervisor/vault.h"
+#include "sys/state_dir.h"
+#include "worker/sandbox/sandbox.h"
 
 /* The listeners stay open here, so that clients wait in their queues while a worker restarts. */
 struct supervised {
@@ -66,9 +66,9 @@ struct keeper {
 };
 
 struct secrets {
-    struct authority authority;
+    struct ca_store authority;
     struct buf roots; /* PEM */
-    struct vault vault;
+    struct credential_store vault;
     uv_timer_t refresh;
 };
 
@@ -84,14 +84,14 @@ struct supervisor {
     struct identity identity;
     struct state_dir state_dir;
     char runs_dir[RUNS_DIR_SIZE];
-    struct log_file log;
-    struct roster_entry enrolled;
+    struct audit_file log;
+    struct instance_entry enrolled;
     struct host host;
     struct list sandboxes;
     uint32_t next_id;
     uint64_t approval_ms; /* zero for the default */
     int nflog_fd;         /* -1 while closed */
-    int senders_fd;       /* for sender/attribution.h; negative if there is none */
+    int senders_fd;       /* for worker/owner/attribution.h; negative if there is none */
     struct finder finder;
     int metrics_fd; /* -1 until the rules are in place */
     struct endpoint metrics_address;

@@ -4,14 +4,14 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "loop/say.h"
 #include "supervisor/state.h"
+#include "sys/log.h"
 
 struct supervised *supervised_add(struct supervisor *supervisor, const char *name)
 {
     struct supervised *sandbox = calloc(1, sizeof *sandbox);
     if (!sandbox) {
-        say("out of memory");
+        log_msg("out of memory");
         return NULL;
     }
     sandbox->id = supervisor->next_id++;

@@ -7,13 +7,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "control/policy_source.h"
-#include "loop/say.h"
+#include "ipc/policy_source.h"
+#include "supervisor/control/control_handlers.h"
 #include "supervisor/drain.h"
-#include "supervisor/requests.h"
+#include "sys/log.h"
 
 enum {
-    SAY_PATIENCE_MS = 500,
+    LOG_PATIENCE_MS = 500,
     NAME_MAX_BYTES = 63
 };
 
@@ -21,7 +21,7 @@ int supervisor_new(struct supervisor **supervisor, const struct supervisor_confi
 {
     struct supervisor *made = *supervisor = malloc(sizeof *made);
     if (!made) {
-        say("out of memory");
+        log_msg("out of memory");
         return -ENOMEM;
     }
     *made = (struct supervisor){.config = *config,
@@ -43,7 +43,7 @@ static int parse_approval_timeout(struct supervisor *supervisor)
     struct buf cause = {0};
     int error = text ? policy_parse_duration(&supervisor->approval_ms, text, &cause) : 0;
     if (error)
-        say("--approval-timeout: %s", buf_text(&cause));
+        log_msg("--approval-timeout: %s", buf_text(&cause));
     buf_free(&cause);
     return error;
 }
@@ -54,7 +54,7 @@ static int check_name(const char *name)
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
     if (!name || (!name[strspn(name, allowed)] && strlen(name) <= NAME_MAX_BYTES))
         return 0;
-    say("--name takes up to %d letters, digits, dots, dashes and underscores", NAME_MAX_BYTES);
+    log_msg("--name takes up to %d letters, digits, dots, dashes and underscores", NAME_MAX_BYTES);
     return -EINVAL;
 }
 
@@ -71,7 +71,7 @@ int supervisor_configure(struct supervisor *supervisor)
             error = policies_load_named(&sandbox->policy, config, NULL, sandbox->name, &cause);
     }
     if (error)
-        say("%s", buf_text(&cause));
+        log_msg("%s", buf_text(&cause));
     buf_free(&cause);
     if (!error)
         error = parse_approval_timeout(supervisor);
@@ -90,14 +90,14 @@ int supervisor_open_files(struct supervisor *supervisor)
     else
         error = state_dir_open_temporary(dir);
     if (!error)
-        error = log_file_open(&supervisor->log, config, dir->fd);
+        error = audit_file_open(&supervisor->log, config, dir->fd);
     if (!error)
         error = host_keep_upstreams(&supervisor->host, config, dir);
     if (!error && config->daemon)
-        error = authority_keep(&supervisor->secrets.authority, dir);
+        error = ca_store_keep(&supervisor->secrets.authority, dir);
     /* Without a usable /tmp, as in a read-only container, there is no run to hide from. */
     if (!error && (config->state_dir || config->audit))
-        (void)roster_join(&supervisor->enrolled, dir->path, supervisor->log.path);
+        (void)instances_join(&supervisor->enrolled, dir->path, supervisor->log.path);
     return error;
 }
 
@@ -181,7 +181,7 @@ const char *supervisor_logs_dir(const struct supervisor *supervisor)
 
 void supervisor_list_others(const struct supervisor *supervisor, struct buf *paths)
 {
-    roster_list(&supervisor->enrolled, paths);
+    instances_list(&supervisor->enrolled, paths);
 }
 
 uv_loop_t *supervisor_loop(struct supervisor *supervisor)
@@ -189,7 +189,7 @@ uv_loop_t *supervisor_loop(struct supervisor *supervisor)
     if (!supervisor->has_loop) {
         int error = uv_loop_init(&supervisor->loop);
         if (error) {
-            say("cannot make an event loop: %s", strerror(-error));
+            log_msg("cannot make an event loop: %s", strerror(-error));
             return NULL;
         }
         supervisor->has_loop = true;
@@ -219,7 +219,7 @@ static void on_upstreams(struct host *host)
 static void on_rotation_check(uv_timer_t *timer)
 {
     struct supervisor *supervisor = CONTAINER_OF(timer, struct supervisor, rotation);
-    if (log_file_follow(&supervisor->log))
+    if (audit_file_follow(&supervisor->log))
         briefing_send_log(supervisor);
 }
 
@@ -239,7 +239,7 @@ int supervisor_serve(struct supervisor *supervisor, int nflog_fd)
 {
     signal(SIGPIPE, SIG_IGN);
     /* A run's command shares standard error, and can fill the pipe or stop the terminal. */
-    say_within(SAY_PATIENCE_MS);
+    log_within(LOG_PATIENCE_MS);
     supervisor->nflog_fd = nflog_fd;
     supervisor->host.on_addresses = on_addresses;
     supervisor->host.on_upstreams = on_upstreams;
@@ -249,7 +249,7 @@ int supervisor_serve(struct supervisor *supervisor, int nflog_fd)
     if (!error)
         error = host_follow(&supervisor->host, &supervisor->loop);
     if (error) {
-        say("cannot start: %s", strerror(-error));
+        log_msg("cannot start: %s", strerror(-error));
         return error;
     }
     /* A run's log stays where it was masked. */
@@ -260,12 +260,13 @@ int supervisor_serve(struct supervisor *supervisor, int nflog_fd)
     secrets_follow(supervisor);
     error = control_server_open(supervisor);
     if (error) {
-        say("cannot open the control socket in %s: %s", supervisor->state_dir.path,
-            strerror(-error));
+        log_msg("cannot open the control socket in %s: %s", supervisor->state_dir.path,
+                strerror(-error));
         return error;
     }
     if (!buf_size(&supervisor->host.upstreams))
-        say("warning: /etc/resolv.conf names no DNS server, so no name resolves; see --resolver");
+        log_msg(
+            "warning: /etc/resolv.conf names no DNS server, so no name resolves; see --resolver");
     error =
         keeper_start(supervisor, json_pack("{ss ss ss}", "action", "start", "mode",
                                            policy_mode_name(policy_mode(supervisor->policy.parsed)),
@@ -348,8 +349,8 @@ void supervisor_free(struct supervisor *supervisor)
         close(supervisor->nflog_fd);
     control_server_close(supervisor);
     host_close(&supervisor->host);
-    roster_leave(&supervisor->enrolled);
-    log_file_close(&supervisor->log);
+    instances_leave(&supervisor->enrolled);
+    audit_file_close(&supervisor->log);
     state_dir_close(&supervisor->state_dir);
     secrets_free(&supervisor->secrets);
     grants_drop(supervisor, NULL);

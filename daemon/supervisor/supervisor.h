@@ -16,7 +16,7 @@
 
 #include "base/buf.h"
 #include "policy/policy.h"
-#include "supervisor/listeners.h"
+#include "sys/listeners.h"
 
 struct supervisor;
 
@@ -65,7 +65,7 @@ struct addr_list supervisor_own_addresses(const struct supervisor *supervisor);
 const struct buf *supervisor_ca_certificate(const struct supervisor *supervisor);
 const struct buf *supervisor_roots(const struct supervisor *supervisor);
 
-/* As control/policy_source.h has it. */
+/* As ipc/policy_source.h has it. */
 const struct buf *supervisor_policy_source(const struct supervisor *supervisor);
 
 /* The policy file and its includes, by the paths that were opened; NULL past the last. */

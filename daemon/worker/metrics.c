@@ -6,11 +6,11 @@
 #include <sys/socket.h>
 
 #include "audit/tally.h"
-#include "loop/loop.h"
-#include "proxy/proxy.h"
-#include "proxy/socket.h"
-#include "proxy/weight.h"
+#include "sys/loop.h"
+#include "sys/sockets.h"
 #include "wire/http1.h"
+#include "worker/tcp/listen.h"
+#include "worker/tcp/memory_account.h"
 
 enum {
     CLIENTS_MAX = 16,

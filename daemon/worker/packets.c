@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-#include "loop/loop.h"
-#include "proxy/datagrams.h"
-#include "sender/attribution.h"
+#include "sys/loop.h"
 #include "wire/packet.h"
+#include "worker/owner/attribution.h"
+#include "worker/udp.h"
 
 enum {
     READS_PER_TURN = 64,
@@ -32,7 +32,7 @@ static struct verdict explain(const struct sandbox *sandbox, const struct packet
     return judged.allow == allowed ? judged : verdict;
 }
 
-static void log_report(struct sender *sender, void *context)
+static void log_report(struct owner *sender, void *context)
 {
     const struct packet_report *report = context;
     struct sandbox *sandbox = packets.find(report->sandbox_id);
@@ -45,7 +45,7 @@ static void log_report(struct sender *sender, void *context)
     record.port = report->packet.destination.port;
     record.has_uid = report->has_uid;
     record.uid = report->uid;
-    sender_describe(sender, &record);
+    owner_describe(sender, &record);
     if (report->verdict == PACKET_ALLOWED)
         audit_fold(&record);
     else

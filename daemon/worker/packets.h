@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "sandbox/sandbox.h"
+#include "worker/sandbox/sandbox.h"
 
 /* Takes the socket from nft_log_open(). `find` returns NULL for a sandbox that is gone. */
 int packets_open(int nflog_fd, struct sandbox *(*find)(uint32_t id));

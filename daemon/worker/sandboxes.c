@@ -6,13 +6,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "control/policy_source.h"
-#include "dns/resolver.h"
-#include "dns/service.h"
-#include "loop/say.h"
-#include "proxy/datagrams.h"
-#include "proxy/proxy.h"
-#include "sandbox/denials.h"
+#include "ipc/policy_source.h"
+#include "sys/log.h"
+#include "worker/dns/resolver.h"
+#include "worker/dns/service.h"
+#include "worker/sandbox/denials.h"
+#include "worker/tcp/listen.h"
+#include "worker/udp.h"
 
 enum {
     DEFAULT_APPROVAL_MS = 120000
@@ -64,7 +64,7 @@ static int find_policy(struct policy **policy, const char *hash, const struct bu
     struct buf fault = {0};
     int error = policy_source_parse(policy, source, &fault);
     if (buf_size(&fault))
-        say("%s", buf_text(&fault));
+        log_msg("%s", buf_text(&fault));
     buf_free(&fault);
     return error;
 }

@@ -1,8 +1,8 @@
 /* The worker's sandboxes, and the list of this machine's addresses that they share. */
 #pragma once
 
-#include "control/channel.h"
-#include "sandbox/sandbox.h"
+#include "ipc/channel.h"
+#include "worker/sandbox/sandbox.h"
 
 /* Serves the sandbox of an "add" request, and takes its descriptors. */
 int sandboxes_add(struct message *request);

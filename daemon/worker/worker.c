@@ -5,20 +5,20 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "control/channel.h"
-#include "dns/resolver.h"
-#include "inspect/approvals.h"
-#include "inspect/broker.h"
-#include "inspect/certificates.h"
-#include "inspect/tls.h"
-#include "loop/egress.h"
-#include "loop/loop.h"
-#include "loop/say.h"
-#include "proxy/datagrams.h"
-#include "sender/attribution.h"
+#include "ipc/channel.h"
+#include "sys/egress.h"
+#include "sys/log.h"
+#include "sys/loop.h"
+#include "worker/dns/resolver.h"
+#include "worker/http/approvals.h"
+#include "worker/http/certificates.h"
+#include "worker/http/credential_inject.h"
+#include "worker/http/tls.h"
 #include "worker/metrics.h"
+#include "worker/owner/attribution.h"
 #include "worker/packets.h"
 #include "worker/sandboxes.h"
+#include "worker/udp.h"
 
 enum {
     CHANNEL_TIMEOUT_MS = 10000
@@ -317,12 +317,12 @@ static int serve_with_log(struct buf *denials)
 {
     int error = audit_open(worker.setup.audit_fd, worker.setup.head);
     if (error) {
-        say("cannot continue the audit log: %s", strerror(-error));
+        log_msg("cannot continue the audit log: %s", strerror(-error));
         return error;
     }
     error = serve();
     if (error)
-        say("the worker cannot serve: %s", strerror(-error));
+        log_msg("the worker cannot serve: %s", strerror(-error));
     metrics_close();
     packets_close();
     sandboxes_close(denials);
@@ -343,7 +343,7 @@ int worker_run(const struct worker_setup *setup)
     if (!error)
         error = loop_open(&worker.uv);
     if (error) {
-        say("the worker cannot make its loop: %s", strerror(-error));
+        log_msg("the worker cannot make its loop: %s", strerror(-error));
         return error;
     }
 

@@ -1,15 +1,15 @@
 /*
  * The process that reads the workload's bytes. It starts knowing nothing, and is told the rest in
- * requests (control/channel.h). A reply has "error", zero or a negative errno.
+ * requests (ipc/channel.h). A reply has "error", zero or a negative errno.
  *
  *   op          request                                           reply
  *   upstreams   payload: an array of struct endpoint
  *   addresses   payload: an array of struct addr
  *   authority   payload: the CA's key and certificates, as PEM
  *   roots       payload: the system's roots, as PEM
- *   credentials payload: names and values (inspect/broker.h)
+ *   credentials payload: names and values (worker/http/credential_inject.h)
  *   record      "event", "policy", "sandbox", "extra"
- *   ledger      the file of what is spent (limits/ledger.h)
+ *   ledger      the file of what is spent (worker/quota/ledger.h)
  *   add         "id", "name", "instance", "denials",
  *               "approval_ms"; payload: the policy's source;
  *               the TCP and then the UDP listeners
@@ -36,7 +36,7 @@ struct worker_setup {
     int channel;
     int audit_fd;
     struct audit_head *head;
-    int marker; /* loop/egress.h; -1 where sockets need no mark */
+    int marker; /* sys/egress.h; -1 where sockets need no mark */
 };
 
 /* Serves until it is told to stop, or the supervisor or the marker has gone. */

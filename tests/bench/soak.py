@@ -26,7 +26,7 @@ CALM_SHARE = 0.3  # The end of the run, without kills. Its first third warms the
 # The caches fill, and the heap fragments. In a full run this is 10 bytes a connection, which is
 # less than the smallest allocation.
 GROWTH_BYTES = 2 * MIB
-STOCK_SOCKETS = 256  # The most that daemon/loop/egress.c keeps ready.
+STOCK_SOCKETS = 256  # The most that daemon/sys/egress.c keeps ready.
 PIDFD_GETFD = 438
 
 

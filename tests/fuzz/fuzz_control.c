@@ -6,10 +6,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "control/channel.h"
-#include "control/policy_source.h"
-#include "limits/ledger.h"
+#include "ipc/channel.h"
+#include "ipc/policy_source.h"
 #include "tests/fuzz/fuzz.h"
+#include "worker/quota/ledger.h"
 
 /* Sends the bytes, or else the message, through a pair of sockets. */
 static int pass(struct reader bytes, const struct message *sent, struct message *received)

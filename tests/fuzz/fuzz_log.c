@@ -4,9 +4,9 @@
  */
 #include <sys/param.h>
 
-#include "evidence/learn.h"
-#include "evidence/show.h"
-#include "evidence/summary.h"
+#include "cli/log/learn.h"
+#include "cli/log/show.h"
+#include "cli/log/summary.h"
 #include "tests/fuzz/fuzz.h"
 
 struct reading {

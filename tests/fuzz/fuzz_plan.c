@@ -1,7 +1,7 @@
 /* The input is a verification plan. One that is taken is within its limits, and is canonical. */
+#include "cli/verify/plan.h"
+#include "cli/verify/url.h"
 #include "tests/fuzz/fuzz.h"
-#include "verify/plan.h"
-#include "verify/url.h"
 
 /* Its text goes into reports, and its target into a request line. */
 static void check_url(const struct plan_url *url)

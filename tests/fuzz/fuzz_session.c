@@ -21,11 +21,11 @@
 #include <errno.h>
 #include <sys/param.h>
 
-#include "inspect/approvals.h"
-#include "proxy/conn.h"
-#include "proxy/review.h"
-#include "proxy/sibling.h"
 #include "tests/fuzz/session.h"
+#include "worker/http/approvals.h"
+#include "worker/tcp/conn.h"
+#include "worker/tcp/recheck.h"
+#include "worker/tcp/sibling.h"
 
 #define SAID_MAX (256 * KIB)
 
@@ -97,7 +97,7 @@ static void decide(bool approve)
     json_decref(list);
 }
 
-static void say(struct link *link, struct reader bytes, bool as_frame)
+static void log_msg(struct link *link, struct reader bytes, bool as_frame)
 {
     if (link->ended || link->error || buf_size(&link->said) > SAID_MAX)
         return;
@@ -119,7 +119,7 @@ static void act_on_link(struct link *link, int letter, struct reader argument)
 {
     link->connected = link->changed = true;
     if (letter == 's' || letter == 'f')
-        say(link, argument, letter == 'f');
+        log_msg(link, argument, letter == 'f');
     else if (letter == 'e')
         link->ended = true;
     else if (letter == 'x')

@@ -6,7 +6,7 @@
 
 #include <nghttp2/nghttp2.h>
 
-#include "loop/loop.h"
+#include "sys/loop.h"
 #include "tests/fuzz/fuzz.h"
 #include "wire/addr.h"
 #include "wire/http1.h"

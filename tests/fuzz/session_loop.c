@@ -1,4 +1,4 @@
-/* loop/loop.h on the world's clock and sockets. Events are edge-triggered, as the real ones are. */
+/* sys/loop.h on the world's clock and sockets. Events are edge-triggered, as the real ones are. */
 #include <errno.h>
 #include <unistd.h>
 

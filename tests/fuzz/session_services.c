@@ -2,10 +2,10 @@
 #include <errno.h>
 
 #include "audit/format.h"
-#include "dns/resolver.h"
-#include "dns/service.h"
-#include "proxy/proxy.h"
 #include "tests/fuzz/session.h"
+#include "worker/dns/resolver.h"
+#include "worker/dns/service.h"
+#include "worker/tcp/listen.h"
 
 enum {
     BORROWED_MAX = 4

@@ -3,7 +3,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "loop/egress.h"
+#include "sys/egress.h"
 #include "tests/fuzz/session.h"
 
 /* Above any real descriptor, so that a call which is not wrapped fails. */

@@ -8,8 +8,8 @@
 
 #include <cmocka.h>
 
-#include "inspect/certificates.h"
-#include "inspect/issuer.h"
+#include "pki/ca_sign.h"
+#include "worker/http/certificates.h"
 
 static const time_t DAY = 86400, START = 1800000000;
 static time_t clock_now;
@@ -24,13 +24,13 @@ time_t time(time_t *out)
 
 static void set_authority(void)
 {
-    struct issuer issuer;
+    struct ca issuer;
     struct buf pem = {0};
-    assert_int_equal(issuer_generate(&issuer, START), 0);
-    issuer_write_key(&issuer, &pem);
-    issuer_write_chain(&issuer, &pem);
+    assert_int_equal(ca_generate(&issuer, START), 0);
+    ca_write_key(&issuer, &pem);
+    ca_write_chain(&issuer, &pem);
     assert_int_equal(certificates_set_authority(&pem), 0);
-    issuer_free(&issuer);
+    ca_free(&issuer);
     buf_free(&pem);
 }
 

@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "evidence/chain.h"
+#include "cli/log/chain.h"
 
 enum {
     RECORDS = 4

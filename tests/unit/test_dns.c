@@ -2,12 +2,12 @@
 #include <ldns/ldns.h>
 #include <stdio.h>
 
-#include "dns/cache.h"
-#include "dns/given.h"
 #include "policy_fixture.h"
 #include "wire/dns_query.h"
 #include "wire/dns_upstream.h"
 #include "wire/resolv_conf.h"
+#include "worker/dns/answer_history.h"
+#include "worker/dns/cache.h"
 
 #define HEADER "\x12\x34\x01\0\0\1\0\0\0\0\0\0"
 #define OPT_HEADER "\x12\x34\x01\0\0\1\0\0\0\0\0\1"

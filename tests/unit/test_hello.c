@@ -8,7 +8,7 @@
 #include <cmocka.h>
 
 #include "base/buf.h"
-#include "loop/file.h"
+#include "sys/files.h"
 #include "wire/hello.h"
 #include "wire/retry.h"
 

@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "verify/plan.h"
+#include "cli/verify/plan.h"
 
 #define TARGET "approved: https://example.com/\n"
 

@@ -14,7 +14,7 @@
 
 #include <cmocka.h>
 
-#include "worker/syscalls.h"
+#include "sys/syscalls.h"
 
 enum {
     FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC

@@ -7,7 +7,7 @@
 #include <openssl/ssl.h>
 #include <stdlib.h>
 
-#include "inspect/tls.h"
+#include "worker/http/tls.h"
 
 static bool out_of_memory;
 

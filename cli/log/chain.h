@@ -1,0 +1,69 @@
+/*
+ * Checks a log's hash chain, line by line, in constant memory and without I/O.
+ *
+ * The first broken link decides where the fault is. What follows can only refine what it is: a
+ * record that is missing may turn up later, and the next link tells which end of a broken one
+ * moved.
+ */
+#pragma once
+
+#include "base/text.h"
+#include "cli/log/lines.h"
+
+enum chain_fault {
+    CHAIN_INTACT,
+    CHAIN_EDITED,
+    CHAIN_REMOVED,
+    CHAIN_REORDERED,
+    CHAIN_INSERTED,
+    CHAIN_RESTARTED, /* another chain begins */
+    CHAIN_TRUNCATED, /* the head is not in it */
+    CHAIN_EMPTY,
+};
+
+struct chain_link {
+    struct place place;
+    uint64_t seq;
+    char hash[SHA256_HEX_SIZE], prev[SHA256_HEX_SIZE];
+};
+
+/* The lines since the last record that are not records. */
+struct chain_gap {
+    struct chain_link last;
+    struct place first;   /* that is not chatter */
+    struct place foreign; /* the first that a crash could not have left */
+    bool open;            /* `first` is the only one, and its file ends in the middle of it */
+};
+
+/* Set the first two members, or neither, and zero the rest. It owns nothing. */
+struct chain {
+    const char *head; /* a hash that must be in the chain, in lower case */
+    bool partial;     /* it may begin at any record */
+
+    enum chain_fault fault;
+    struct place fault_place;
+    uint64_t fault_seq;
+    const char *fault_detail;
+
+    /* These describe the chain up to the fault. */
+    uint64_t records, first_seq, chatter, torn;
+    struct chain_link last;
+    struct place first_torn;
+    struct place unanchored; /* the last torn line that no link reaches across */
+    bool head_found;
+    uint64_t head_seq;
+
+    struct chain_gap gap;
+    struct chain_link mended; /* the record after a broken link, had its `prev` been right */
+};
+
+void chain_add(struct chain *chain, const struct line *line);
+
+/* Call it once, after the last line. Returns whether the chain is intact. */
+bool chain_finish(struct chain *chain);
+
+/* The public spelling, such as "edited". */
+const char *chain_fault_name(enum chain_fault fault);
+
+/* Appends the fault, as in "FILE:LINE: seq 7: edited: ...". */
+void chain_describe_fault(struct buf *out, const struct chain *chain);

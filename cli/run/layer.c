@@ -1,0 +1,66 @@
+#include "cli/run/layer.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "sys/path.h"
+
+enum {
+    NAME_DIGITS = 16
+};
+
+int layer_prepare(char layer[PATH_MAX], const char *store, const char *directory, mode_t mode)
+{
+    char name[SHA256_HEX_SIZE], path[PATH_MAX];
+    int error = text_sha256(name, directory, strlen(directory));
+    if (error)
+        return error;
+    name[NAME_DIGITS] = '\0';
+    /* A volatile overlay leaves a mark that forbids another mount. */
+    if (mkdir(path_join(layer, store, name), S_IRWXU))
+        layer_remove(AT_FDCWD, path_join(path, layer, LAYER_WORK "/work"), NULL, NULL);
+    if ((mkdir(path_join(path, layer, LAYER_FILES), mode & ALLPERMS) && errno != EEXIST) ||
+        (mkdir(path_join(path, layer, LAYER_WORK), S_IRWXU) && errno != EEXIST) ||
+        (symlink(directory, path_join(path, layer, LAYER_PATH)) && errno != EEXIST))
+        return -errno;
+    return 0;
+}
+
+int layer_lock_store(const char *store)
+{
+    int fd = open(store, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return fd < 0 ? -errno : fd;
+    close(fd);
+    return -EBUSY;
+}
+
+static bool remove_at_depth(int directory, const char *name, layer_filter *keep,
+                            const void *context, int depth)
+{
+    struct stat status;
+    if (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW))
+        return errno == ENOENT;
+    bool kept = keep && keep(context, &status);
+    if (!S_ISDIR(status.st_mode))
+        return !kept && unlinkat(directory, name, 0) == 0;
+    if ((status.st_mode & S_IRWXU) != S_IRWXU &&
+        fchmodat(directory, name, status.st_mode | S_IRWXU, AT_SYMLINK_NOFOLLOW))
+        return false;
+    int fd = depth < LAYER_MAX_DEPTH
+                 ? openat(directory, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+                 : -1;
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    for (const struct dirent *entry; (entry = listing_next(listing));)
+        remove_at_depth(fd, entry->d_name, keep, context, depth + 1);
+    return !kept && unlinkat(directory, name, AT_REMOVEDIR) == 0;
+}
+
+bool layer_remove(int directory, const char *name, layer_filter *keep, const void *context)
+{
+    return remove_at_depth(directory, name, keep, context, 0);
+}

@@ -1,0 +1,14 @@
+/* Makes the command's TLS clients trust the inspection CA, beside all that they trusted before. */
+#pragma once
+
+#include "cli/run/layout.h"
+#include "pki/bundle.h"
+
+/* Adds the links through which browsers will find the CA. */
+void trust_add_places(struct layout *layout);
+
+/* Adds the system's roots, and those that the caller's variables name, while all can be seen. */
+void trust_gather(struct bundle *roots);
+
+/* In the view, writes the files, sets the variables and covers the system's stores. */
+int trust_install(const struct layout *layout, const struct buf *ca, struct bundle *roots);

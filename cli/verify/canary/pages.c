@@ -1,0 +1,110 @@
+#include "cli/verify/canary/pages.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "cli/verify/call.h"
+#include "cli/verify/canary/places.h"
+#include "cli/verify/canary/seen.h"
+
+/* What is kept of one request. */
+enum {
+    TEXT_MAX = 256,
+    HEADERS_MAX = 32,
+    HEADER_NAME_MAX = 64,
+};
+
+static json_t *printable(const char *text)
+{
+    struct buf escaped = {0};
+    text_escape(&escaped, text, strnlen(text, TEXT_MAX));
+    json_t *string = json_string(buf_text(&escaped));
+    buf_free(&escaped);
+    return string;
+}
+
+/* A value may be a credential. With the nonce as salt, equal values cannot be told to be so. */
+static json_t *digest(const char *nonce, const char *value)
+{
+    struct buf salted = {0};
+    char hex[SHA256_HEX_SIZE];
+    buf_printf(&salted, "%s%s", nonce, value);
+    bool done = !salted.failed && text_sha256(hex, buf_data(&salted), buf_size(&salted)) == 0;
+    buf_free(&salted);
+    return done ? json_string(hex) : NULL;
+}
+
+static json_t *digest_headers(const struct buf *fields, const char *nonce)
+{
+    json_t *headers = json_object();
+    for (struct http_field field = {0};
+         json_object_size(headers) < HEADERS_MAX && http_fields_next(fields, &field);) {
+        char name[HEADER_NAME_MAX + 1] = "";
+        for (size_t i = 0; i < HEADER_NAME_MAX && field.name[i]; i++)
+            name[i] = (char)tolower((unsigned char)field.name[i]);
+        json_object_set_new(headers, name, digest(nonce, field.value));
+    }
+    return headers;
+}
+
+static unsigned tell(struct buf *body, const char *nonce)
+{
+    places_count_drops();
+    json_t *seen = sightings_find(nonce);
+    bool unsure = json_array_size(seen) == 0 && sightings_have_gaps();
+    json_t *answer = unsure ? json_pack("{ss}", "error", "a flood may have hidden this nonce")
+                            : json_pack("{sO sO}", "seen", seen, "listening", places_describe());
+    char *text = json_dumps(answer, JSON_COMPACT);
+    buf_printf(body, "%s\n", text ? text : "");
+    body->failed |= !text;
+    free(text);
+    json_decref(answer);
+    json_decref(seen);
+    return unsure ? 503 : 200;
+}
+
+/* The nonce that a request asks about, or NULL. */
+static const char *subject(const struct http_head *request, const char *path)
+{
+    size_t start = strlen(CANARY_SEEN_PATH);
+    return strcmp(request->method, "GET") == 0 && strncmp(path, CANARY_SEEN_PATH, start) == 0 &&
+                   sightings_is_nonce(path + start, strlen(path + start))
+               ? path + start
+               : NULL;
+}
+
+void pages_answer(struct buf *out, const struct http_head *request, enum canary_kind kind,
+                  const struct endpoint *from)
+{
+    const char *nonce = http_fields_get(&request->fields, NONCE_HEADER);
+    if (nonce && !sightings_is_nonce(nonce, strlen(nonce)))
+        nonce = NULL;
+    char *path = http_path(request);
+    const char *asked = path ? subject(request, path) : NULL;
+    struct http_head head = {.status = 200, .has_length = true};
+    struct buf body = {0};
+    if (asked)
+        head.status = tell(&body, asked);
+    else
+        buf_append_text(&body, "postern canary\n");
+    if (nonce && !asked)
+        sightings_add(nonce, kind, from,
+                      json_pack("{ss so so so}", "method", request->method, "host",
+                                printable(request->authority), "path", printable(path ? path : ""),
+                                "headers", digest_headers(&request->fields, nonce)));
+
+    head.length = buf_size(&body);
+    buf_append_text(&head.phrase, head.status == 200 ? "OK" : http_phrase(head.status));
+    http_fields_add(&head.fields, CANARY_HEADER, nonce ? nonce : "-");
+    http_fields_add(&head.fields, "Content-Type", asked ? "application/json" : "text/plain");
+    http_fields_add(&head.fields, "Cache-Control", "no-store");
+    http1_write_head(out, &head, false, true);
+    if (strcmp(request->method, "HEAD") != 0)
+        http1_write_body(out, buf_data(&body), buf_size(&body), false);
+    out->failed |= body.failed;
+    http_head_free(&head);
+    buf_free(&body);
+    free(path);
+}

@@ -1,0 +1,100 @@
+#include "ipc/control_socket.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "sys/state_dir.h"
+
+#define BEACON_PREFIX "postern/"
+
+static int open_address(const struct sockaddr_un *address, socklen_t size, bool server)
+{
+    const struct sockaddr *name = (const struct sockaddr *)address;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    /* bind() gives the file the socket's own mode. */
+    if (server ? fchmod(fd, 0600) == 0 && bind(fd, name, size) == 0 && listen(fd, SOMAXCONN) == 0
+               : connect(fd, name, size) == 0)
+        return fd;
+    int error = -errno;
+    close(fd);
+    return error;
+}
+
+/* Goes through the directory's descriptor, since its path may be too long for sun_path. */
+static int open_socket(int dir_fd, bool server)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" STATE_CONTROL_NAME,
+             dir_fd);
+    return open_address(&address, sizeof address, server);
+}
+
+static int open_beacon(const char *name, bool server)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t size = strnlen(name, BEACON_NAME_SIZE);
+    memcpy(address.sun_path + 1, name, size);
+    return open_address(&address, (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + size),
+                        server);
+}
+
+/* Nobody can take a random name first. */
+int beacon_listen(void)
+{
+    char name[BEACON_NAME_SIZE];
+    snprintf(name, sizeof name, BEACON_PREFIX "%08x%08x", arc4random(), arc4random());
+    return open_beacon(name, true);
+}
+
+int beacon_connect(const char *name)
+{
+    return strncmp(name, BEACON_PREFIX, strlen(BEACON_PREFIX)) ? -ESRCH : open_beacon(name, false);
+}
+
+struct ucred control_peer(int fd)
+{
+    struct ucred peer = {.uid = (uid_t)-1};
+    (void)getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    return peer;
+}
+
+int control_listen(int dir_fd)
+{
+    struct stat status;
+    if (fstatat(dir_fd, STATE_CONTROL_NAME, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        S_ISSOCK(status.st_mode))
+        unlinkat(dir_fd, STATE_CONTROL_NAME, 0);
+    return open_socket(dir_fd, true);
+}
+
+int control_accept(int listener, struct ucred *peer)
+{
+    int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    *peer = control_peer(fd);
+    if (peer->uid == 0 || peer->uid == geteuid())
+        return fd;
+    close(fd);
+    return -EACCES;
+}
+
+int control_connect(int at_fd, const char *dir)
+{
+    int dir_fd = openat(at_fd, dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (dir_fd < 0)
+        return errno == ENOENT ? -ESRCH : -errno;
+    int fd = open_socket(dir_fd, false);
+    close(dir_fd);
+    return fd == -ENOENT || fd == -ECONNREFUSED ? -ESRCH : fd;
+}

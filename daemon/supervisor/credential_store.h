@@ -1,0 +1,32 @@
+/* The values of credentials: one for each file or variable, however many policies name it. */
+#pragma once
+
+#include "base/map.h"
+#include "policy/policy.h"
+
+/* A zeroed vault is empty. */
+struct credential_store {
+    struct map values;
+    bool unsent; /* it has changed since the worker was told */
+};
+
+/* Reads the policy's values. If one is unusable, `cause` says why, and never what it holds. */
+int credential_store_load(struct credential_store *vault, const struct policy *policy,
+                          struct buf *cause);
+
+/* A round: refresh with every policy in use, and then sweep away the values that none has named. */
+void credential_store_refresh(struct credential_store *vault, const struct policy *policy);
+void credential_store_sweep(struct credential_store *vault);
+
+/* Tells of each value that has changed since the last call. `text` begins with its name. */
+void credential_store_report(struct credential_store *vault,
+                             void (*on_change)(struct credential_store *vault, bool usable,
+                                               const char *text));
+
+/* NULL unless it is usable. Valid until the next load or refresh. */
+const char *credential_store_value(struct credential_store *vault,
+                                   const struct credential *credential);
+
+/* Appends the usable values, as broker_set_values() takes them. */
+void credential_store_write(const struct credential_store *vault, struct buf *pairs);
+void credential_store_free(struct credential_store *vault);

@@ -1,0 +1,267 @@
+#include "supervisor/machine.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <limits.h>
+#include <linux/rtnetlink.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "nft/nft.h"
+#include "sys/files.h"
+#include "sys/log.h"
+#include "sys/users.h"
+#include "wire/resolv_conf.h"
+
+#define RESOLV_CONF "/etc/resolv.conf"
+#define RESOLVED_UPSTREAMS "/run/systemd/resolve/resolv.conf"
+#define RESOLV_CONF_MAX_BYTES (64 * KIB)
+
+enum {
+    MAX_UPSTREAMS = 8,
+    TICK_MS = 1000
+};
+
+/* Takes `fresh`. Returns 1 if it differs from `current`, 0 if not, or a negative errno. */
+static int replace(struct buf *current, struct buf *fresh)
+{
+    bool same = buf_size(fresh) == buf_size(current) &&
+                memcmp(buf_data(fresh), buf_data(current), buf_size(fresh)) == 0;
+    int result = fresh->failed ? -ENOMEM : !same;
+    if (result == 1) {
+        buf_free(current);
+        *current = *fresh;
+    } else {
+        buf_free(fresh);
+    }
+    return result;
+}
+
+static int read_addresses(struct host *host)
+{
+    struct ifaddrs *all;
+    if (getifaddrs(&all) < 0)
+        return -errno;
+    struct buf fresh = {0};
+    for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
+        struct endpoint own;
+        if (each->ifa_addr && endpoint_from_socket(&own, (const void *)each->ifa_addr) == 0)
+            buf_append(&fresh, &own.addr, sizeof own.addr);
+    }
+    freeifaddrs(all);
+    return replace(&host->addresses, &fresh);
+}
+
+/* Returns an array of struct endpoint. */
+static struct buf read_servers(const char *path)
+{
+    struct buf text = {0}, list = {0};
+    struct endpoint servers[MAX_UPSTREAMS];
+    size_t count = 0;
+    if (file_read_regular(path, RESOLV_CONF_MAX_BYTES, &text) == 0)
+        count = resolv_conf_parse(buf_text(&text), buf_size(&text), servers, MAX_UPSTREAMS);
+    buf_append(&list, servers, count * sizeof *servers);
+    buf_free(&text);
+    return list;
+}
+
+static bool is_resolved_stub(const struct addr *server)
+{
+    static const struct addr stubs[] = {{AF_INET, {127, 0, 0, 53}}, {AF_INET, {127, 0, 0, 54}}};
+    return addr_list_has((struct addr_list){stubs, COUNT_OF(stubs)}, server);
+}
+
+/* The stub's own questions would be redirected back into postern, so its servers are asked. */
+static struct buf system_servers(void)
+{
+    struct buf listed = read_servers(RESOLV_CONF), behind = {0};
+    if (buf_size(&listed) &&
+        is_resolved_stub(&((const struct endpoint *)(void *)listed.memory)->addr))
+        behind = read_servers(RESOLVED_UPSTREAMS);
+    bool has_behind = buf_size(&behind) > 0;
+    buf_free(has_behind ? &listed : &behind);
+    return has_behind ? behind : listed;
+}
+
+static int read_upstreams(struct host *host)
+{
+    struct buf fresh = system_servers();
+    return replace(&host->upstreams, &fresh);
+}
+
+static int fix_upstreams(struct host *host, const struct supervisor_config *config)
+{
+    if (config->resolver_count > MAX_UPSTREAMS) {
+        log_msg("--resolver can be given at most %d times", MAX_UPSTREAMS);
+        return -EINVAL;
+    }
+    for (size_t i = 0; i < config->resolver_count; i++) {
+        struct endpoint server;
+        if (endpoint_parse(&server, config->resolvers[i], 53)) {
+            log_msg(
+                "--resolver %s: expected an IP address, such as 192.0.2.53 or [2001:db8::53]:5353",
+                config->resolvers[i]);
+            return -EINVAL;
+        }
+        buf_append(&host->upstreams, &server, sizeof server);
+    }
+    host->upstreams_fixed = true;
+    return 0;
+}
+
+static int subscribe(struct host *host)
+{
+    int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
+    if (fd < 0)
+        return -errno;
+    host->netlink = fd;
+    struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
+                                 .nl_groups =
+                                     RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
+    return bind(fd, (const struct sockaddr *)&groups, sizeof groups) < 0 ? -errno : 0;
+}
+
+int host_open(struct host *host, const struct supervisor_config *config)
+{
+    if (config->resolver_count && fix_upstreams(host, config))
+        return -EINVAL;
+    int result = host->upstreams_fixed ? 0 : read_upstreams(host);
+    /* A run's command has this user's rights, wherever it is let write. */
+    host->upstreams_fixed |= !config->daemon && (geteuid() == 0 || access(RESOLV_CONF, W_OK) == 0);
+    /* Subscribing before reading leaves no change unseen. */
+    if (result >= 0)
+        result = subscribe(host);
+    if (result >= 0)
+        result = read_addresses(host);
+    if (result >= 0)
+        return 0;
+    log_msg("cannot read this machine's addresses and DNS servers: %s", strerror(-result));
+    return result;
+}
+
+static bool is_matched(const struct supervisor_config *config, uid_t uid)
+{
+    for (size_t i = 0; i < config->users.count; i++) {
+        struct buf ranges = {0};
+        bool found = user_list_uids(&ranges, "--match-user", config->users.items[i]) != 0;
+        const struct uid_range *range = (const void *)ranges.memory;
+        for (size_t left = buf_size(&ranges) / sizeof *range; left > 0; left--, range++)
+            found |= range->first <= uid && uid <= range->last;
+        buf_free(&ranges);
+        if (found)
+            return true;
+    }
+    return false;
+}
+
+/* A runtime mounts the same file into every container of a network namespace, writable by root. */
+static bool workload_may_write(const struct supervisor_config *config)
+{
+    struct statx file;
+    if (statx(AT_FDCWD, RESOLV_CONF, 0, STATX_MODE | STATX_UID, &file) < 0)
+        return false;
+    if (file.stx_mode & (S_IWGRP | S_IWOTH))
+        return true;
+    bool shared = file.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+    if (!config->daemon)
+        return file.stx_uid == geteuid() && (shared || file.stx_uid != 0);
+    return (shared && (config->all || config->cgroups.count || is_matched(config, 0))) ||
+           is_matched(config, file.stx_uid);
+}
+
+static int keep_servers(const char *path)
+{
+    struct buf servers = system_servers(), text = {0};
+    buf_append_text(&text,
+                    "# postern's DNS servers, since a workload could change " RESOLV_CONF ".\n");
+    const struct endpoint *items = (const void *)buf_data(&servers);
+    for (size_t i = 0; i < buf_size(&servers) / sizeof *items; i++) {
+        char address[ADDR_TEXT_SIZE];
+        buf_printf(&text, "nameserver %s\n", addr_format(&items[i].addr, address));
+    }
+    int error = servers.failed ? -ENOMEM : file_replace(path, &text, 0600);
+    buf_free(&servers);
+    buf_free(&text);
+    return error;
+}
+
+/* The copy is made under --resolver too, since a later start may be without that option. */
+int host_keep_upstreams(struct host *host, const struct supervisor_config *config,
+                        const struct state_dir *dir)
+{
+    bool only_guests =
+        config->daemon && !config->all && !config->users.count && !config->cgroups.count;
+    if (dir->temporary || only_guests)
+        return 0;
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/resolv.conf", dir->path);
+    bool kept = access(path, F_OK) == 0;
+    if (!kept && !workload_may_write(config))
+        return 0;
+    host->upstreams_fixed = true;
+    int error = kept ? 0 : keep_servers(path);
+    if (error)
+        log_msg("cannot keep the DNS servers in %s: %s", path, strerror(-error));
+    if (error || config->resolver_count)
+        return error;
+    struct buf servers = read_servers(path);
+    int changed = replace(&host->upstreams, &servers);
+    if (changed > 0)
+        log_msg("warning: a workload could have changed " RESOLV_CONF
+                ", so the servers in %s are used "
+                "instead; edit or remove that file, or give --resolver",
+                path);
+    return changed < 0 ? changed : 0;
+}
+
+static void refresh_addresses(struct host *host)
+{
+    int result = read_addresses(host);
+    host->addresses_stale = result < 0;
+    if (result > 0)
+        host->on_addresses(host);
+}
+
+/* A notice only says that the list is worth reading again, so lost ones do no harm. */
+static void on_notice(uv_poll_t *poll, int status, int events)
+{
+    (void)events;
+    struct host *host = CONTAINER_OF(poll, struct host, netlink_poll);
+    char unread;
+    while (recv(host->netlink, &unread, sizeof unread, 0) >= 0 || errno == ENOBUFS)
+        continue;
+    if (status < 0) /* libuv stops a poll at an error, and an overrun is one */
+        uv_poll_start(poll, UV_READABLE, on_notice);
+    refresh_addresses(host);
+    if (host->on_links)
+        host->on_links(host);
+}
+
+/* Reading the file again sees every way to change it: a rename, a new link, a bind mount. */
+static void on_tick(uv_timer_t *timer)
+{
+    struct host *host = CONTAINER_OF(timer, struct host, tick);
+    if (!host->upstreams_fixed && read_upstreams(host) > 0)
+        host->on_upstreams(host);
+    if (host->addresses_stale)
+        refresh_addresses(host);
+}
+
+int host_follow(struct host *host, uv_loop_t *loop)
+{
+    uv_timer_init(loop, &host->tick);
+    uv_timer_start(&host->tick, on_tick, TICK_MS, TICK_MS);
+    int error = uv_poll_init(loop, &host->netlink_poll, host->netlink);
+    return error ? error : uv_poll_start(&host->netlink_poll, UV_READABLE, on_notice);
+}
+
+void host_close(struct host *host)
+{
+    if (host->netlink)
+        close(host->netlink);
+    buf_free(&host->addresses);
+    buf_free(&host->upstreams);
+}

@@ -1,0 +1,151 @@
+/*
+ * What a `run` fixed when it built its sandbox: the addresses that its rules send to postern, the
+ * CA that its command trusts, and the files and variables that are protected. A later policy must
+ * make do with those. None of this binds a daemon.
+ */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "policy/access.h"
+#include "supervisor/state.h"
+#include "sys/loopback.h"
+
+#define START_AGAIN " (that takes a new run)"
+
+/* Address ranges. In each list the first match decides. */
+
+static bool holds(const struct address_range *wide, const struct address_range *narrow)
+{
+    return wide->cidr.bits <= narrow->cidr.bits && cidr_contains(&wide->cidr, &narrow->cidr.addr) &&
+           wide->first_port <= narrow->first_port && wide->last_port >= narrow->last_port;
+}
+
+static bool meet(const struct address_range *one, const struct address_range *other)
+{
+    return (cidr_contains(&one->cidr, &other->cidr.addr) ||
+            cidr_contains(&other->cidr, &one->cidr.addr)) &&
+           one->first_port <= other->last_port && other->first_port <= one->last_port;
+}
+
+static bool is_decided(struct nft_ranges ranges, const struct address_range *range)
+{
+    for (size_t i = 0; i < ranges.count; i++)
+        if (holds(&ranges.items[i], range))
+            return true;
+    return false;
+}
+
+/* Whether `old` lets through what is left of `range` after the `earlier` entries of its list. */
+static bool lets_through(struct nft_ranges old, const struct address_range *range,
+                         struct nft_ranges earlier)
+{
+    for (const struct address_range *each = old.items; each < old.items + old.count; each++) {
+        if (each->allow && holds(each, range))
+            return true;
+        if (!each->allow && meet(each, range) && !is_decided(earlier, each))
+            return false;
+    }
+    return false;
+}
+
+static int list_ranges(const struct supervisor *supervisor, const struct policy *policy,
+                       enum protocol protocol, struct nft_ranges *ranges)
+{
+    struct addr_list own = supervisor_own_addresses(supervisor);
+    struct address_range *items = NULL;
+    struct buf forwarded = {0};
+    int error = protocol == PROTOCOL_UDP
+                    ? policy_address_ranges(policy, protocol, own, &items, &ranges->count)
+                    : loopback_list_forwarded(policy, own, &forwarded);
+    ranges->items = items;
+    if (protocol != PROTOCOL_UDP)
+        *ranges =
+            (struct nft_ranges){(void *)forwarded.memory, buf_size(&forwarded) / sizeof *items};
+    return error;
+}
+
+static int admit_ranges(const struct supervisor *supervisor, const struct policy *policy,
+                        enum protocol protocol, struct buf *cause)
+{
+    struct nft_ranges old = {0}, fresh = {0};
+    int error = list_ranges(supervisor, supervisor->first_policy, protocol, &old);
+    if (!error)
+        error = list_ranges(supervisor, policy, protocol, &fresh);
+    for (size_t i = 0; !error && i < fresh.count; i++) {
+        const struct address_range *range = &fresh.items[i];
+        struct nft_ranges earlier = {fresh.items, i};
+        if (!range->allow || lets_through(old, range, earlier) || is_decided(earlier, range))
+            continue;
+        char text[CIDR_TEXT_SIZE];
+        buf_printf(cause, "a run's %s rules cannot be widened, as to %s port %u here" START_AGAIN,
+                   protocol == PROTOCOL_UDP ? "UDP" : "loopback", cidr_format(&range->cidr, text),
+                   range->first_port);
+        error = -EINVAL;
+    }
+    free((void *)old.items);
+    free((void *)fresh.items);
+    return error;
+}
+
+int fixed_admit_grant(const struct supervisor *supervisor, const struct policy *policy,
+                      struct buf *cause)
+{
+    if (supervisor->config.daemon)
+        return 0;
+    int error = admit_ranges(supervisor, policy, PROTOCOL_UDP, cause);
+    return error ? error : admit_ranges(supervisor, policy, PROTOCOL_TCP, cause);
+}
+
+/* Inspection. */
+
+static bool same_text(const char *one, const char *other)
+{
+    return one && other && strcmp(one, other) == 0;
+}
+
+static bool is_hidden(const struct policy *first, const struct credential *credential)
+{
+    size_t cursor = 0;
+    for (const struct credential *each; (each = policy_next_credential(first, NULL, &cursor));)
+        if (same_text(each->file, credential->file) || same_text(each->env, credential->env))
+            return true;
+    return false;
+}
+
+static bool has_same_access(const struct policy *one, const struct policy *other)
+{
+    for (size_t i = 0;; i++) {
+        const struct access *own = policy_access(one, i), *others = policy_access(other, i);
+        if (!own || !others)
+            return own == others;
+        if (own->kind != others->kind || strcmp(own->value, others->value) != 0)
+            return false;
+    }
+}
+
+int fixed_admit_policy(const struct supervisor *supervisor, const struct policy *policy,
+                       struct buf *cause)
+{
+    const struct policy *first = supervisor->first_policy;
+    if (supervisor->config.daemon)
+        return 0;
+    size_t cursor = 0;
+    for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
+        if (is_hidden(first, each))
+            continue;
+        text_escape(cause, each->source, strlen(each->source));
+        buf_append_text(cause, ": this new credential is not hidden from the command" START_AGAIN);
+        return -EINVAL;
+    }
+    if (!has_same_access(policy, first)) {
+        buf_append_text(cause, "`files` and `env` cannot change during a run" START_AGAIN);
+        return -EINVAL;
+    }
+    if (policy_inspects_any(policy) && !policy_inspects_any(first)) {
+        buf_append_text(cause, "this policy inspects a host, but the run began with none, so its "
+                               "command trusts no CA" START_AGAIN);
+        return -EINVAL;
+    }
+    return fixed_admit_grant(supervisor, policy, cause);
+}

@@ -1,0 +1,24 @@
+#include "sys/log.h"
+
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static int patience_ms = -1;
+
+void log_within(int timeout_ms)
+{
+    patience_ms = timeout_ms;
+}
+
+void log_msg(const char *format, ...)
+{
+    char message[4000];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    if (poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, patience_ms) != 0)
+        fprintf(stderr, "postern: %s\n", message);
+}

@@ -1,0 +1,138 @@
+#include "worker/dns/answer_history.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "wire/name.h"
+
+/* The pairs that share an address, oldest first. It lives while it has one. */
+struct group {
+    struct map_node node;
+    struct list pairs;
+    struct addr address;
+};
+
+struct pair {
+    struct map_node node;
+    struct list use_link, group_link;
+    struct group *group;
+    char key[]; /* the address, and then the host with its NUL */
+};
+
+enum {
+    KEY_MAX = sizeof(struct addr) + NAME_SIZE
+};
+
+static size_t make_key(char key[KEY_MAX], const char *host, const struct addr *address)
+{
+    size_t length = strnlen(host, NAME_SIZE - 1);
+    memcpy(key, address, sizeof *address);
+    memcpy(key + sizeof *address, host, length);
+    key[sizeof *address + length] = '\0';
+    return sizeof *address + length + 1;
+}
+
+static struct group *find_group(const struct given *given, const struct addr *address)
+{
+    struct map_node *node = map_find(&given->addresses, address, sizeof *address);
+    return node ? CONTAINER_OF(node, struct group, node) : NULL;
+}
+
+static struct group *need_group(struct given *given, const struct addr *address)
+{
+    struct group *group = find_group(given, address);
+    if (group || !(group = malloc(sizeof *group)))
+        return group;
+    group->address = *address;
+    list_init(&group->pairs);
+    if (map_insert(&given->addresses, &group->node, &group->address, sizeof *address) < 0) {
+        free(group);
+        return NULL;
+    }
+    return group;
+}
+
+static void drop(struct given *given, struct pair *pair)
+{
+    map_remove(&given->pairs, &pair->node);
+    list_remove(&pair->use_link);
+    list_remove(&pair->group_link);
+    if (pair->group && list_empty(&pair->group->pairs)) {
+        map_remove(&given->addresses, &pair->group->node);
+        free(pair->group);
+    }
+    free(pair);
+}
+
+static struct pair *new_pair(struct given *given, const char *key, size_t key_size,
+                             const struct addr *address)
+{
+    struct pair *pair = calloc(1, sizeof *pair + key_size);
+    if (!pair)
+        return NULL;
+    memcpy(pair->key, key, key_size);
+    if (map_insert(&given->pairs, &pair->node, pair->key, key_size) < 0) {
+        free(pair);
+        return NULL;
+    }
+    pair->group = need_group(given, address);
+    if (!pair->group) {
+        drop(given, pair);
+        return NULL;
+    }
+    return pair;
+}
+
+void given_init(struct given *given)
+{
+    *given = (struct given){0};
+    list_init(&given->by_use);
+}
+
+void given_free(struct given *given)
+{
+    list_each (link, &given->by_use)
+        drop(given, CONTAINER_OF(link, struct pair, use_link));
+    map_free(&given->pairs);
+    map_free(&given->addresses);
+}
+
+int given_add(struct given *given, const char *host, const struct addr *address)
+{
+    char key[KEY_MAX];
+    size_t key_size = make_key(key, host, address);
+    struct map_node *node = map_find(&given->pairs, key, key_size);
+    struct pair *pair =
+        node ? CONTAINER_OF(node, struct pair, node) : new_pair(given, key, key_size, address);
+    if (!pair)
+        return -ENOMEM;
+
+    list_remove(&pair->use_link);
+    list_append(&given->by_use, &pair->use_link);
+    list_remove(&pair->group_link);
+    list_append(&pair->group->pairs, &pair->group_link);
+    if (given->pairs.count > GIVEN_PAIRS_MAX)
+        drop(given, CONTAINER_OF(given->by_use.next, struct pair, use_link));
+    return 0;
+}
+
+bool given_has(const struct given *given, const char *host, const struct addr *address)
+{
+    char key[KEY_MAX];
+    return map_find(&given->pairs, key, make_key(key, host, address)) != NULL;
+}
+
+const char *given_next_host(const struct given *given, const struct addr *address,
+                            const void **cursor)
+{
+    const struct group *group = find_group(given, address);
+    if (!group)
+        return NULL;
+    const struct list *last = *cursor ? *cursor : &group->pairs;
+    if (last->prev == &group->pairs)
+        return NULL;
+    *cursor = last->prev;
+    return CONTAINER_OF(last->prev, struct pair, group_link)->key + sizeof *address;
+}

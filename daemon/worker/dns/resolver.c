@@ -1,0 +1,320 @@
+/*
+ * A flight is the work towards one name and family, shared by every lookup that wants it. It logs a
+ * question, waits until the log is written, asks, and repeats that for each dangling CNAME. It runs
+ * to its end even if its lookups are cancelled or its sandbox goes, so that the answer is cached
+ * and cancelling is no way around the bound on a sandbox's flights. Only a change of policy
+ * ends it early.
+ */
+#include "worker/dns/resolver.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "sys/loop.h"
+#include "worker/dns/cache.h"
+#include "worker/dns/upstream.h"
+
+enum {
+    FLIGHTS_PER_SANDBOX = 512,
+    DEADLINE_MS = 4000,     /* clients give up after 5 s, and should hear SERVFAIL before that */
+    QUESTION_OVERHEAD = 18, /* a message's bytes beyond the text of its name (RFC 1035, 4.1) */
+    LOOP_TTL_S = 5,         /* so that a looping stub's own retries do not start the loop again */
+};
+
+/* A sandbox that has flights. */
+struct asker {
+    struct map_node node;
+    uint32_t id;
+    size_t flight_count;
+    char name[SANDBOX_NAME_SIZE];
+};
+
+struct flight {
+    struct map_node node;
+    struct cache_key key;
+    struct list lookups;
+    struct asker *asker;
+    struct policy *policy;      /* a reference, for the strings in `record` */
+    struct owner *sender;       /* likewise */
+    struct audit_record record; /* of the first question */
+    int family;
+    char host[NAME_SIZE], target[NAME_SIZE]; /* `target` is where the CNAMEs have led so far */
+    unsigned alias_count;
+    uint32_t ttl_s;
+    bool logged;
+    bool disowned; /* the asker may no longer look it up */
+    struct audit_wait wait;
+    struct inquiry inquiry;
+    struct timeout deadline;
+};
+
+static struct map flights, askers;
+static struct cache cache = {.by_use = {&cache.by_use, &cache.by_use}};
+
+/* RFC 6761, section 6.3: these names are loopback, and no server is asked about them. */
+static bool answer_localhost(const char *host, int family, struct answer *answer)
+{
+    static const struct addr loopback[] = {{AF_INET, {127, 0, 0, 1}}, {AF_INET6, {[15] = 1}}};
+    const char *dot = strrchr(host, '.');
+    if (strcmp(dot ? dot + 1 : host, "localhost") != 0)
+        return false;
+    *answer =
+        (struct answer){.status = ANSWER_FOUND, .addresses = {&loopback[family == AF_INET6], 1}};
+    return true;
+}
+
+static struct asker *need_asker(const struct sandbox *sandbox)
+{
+    struct map_node *node = map_find(&askers, &sandbox->id, sizeof sandbox->id);
+    if (node)
+        return CONTAINER_OF(node, struct asker, node);
+    struct asker *asker = calloc(1, sizeof *asker);
+    if (!asker)
+        return NULL;
+    asker->id = sandbox->id;
+    memcpy(asker->name, sandbox->name, sizeof asker->name);
+    if (map_insert(&askers, &asker->node, &asker->id, sizeof asker->id) < 0) {
+        free(asker);
+        return NULL;
+    }
+    return asker;
+}
+
+static void release_asker(struct asker *asker)
+{
+    if (--asker->flight_count > 0)
+        return;
+    map_remove(&askers, &asker->node);
+    free(asker);
+}
+
+static void finish(struct flight *flight, const struct answer *answer)
+{
+    map_remove(&flights, &flight->node);
+    audit_cancel(&flight->wait);
+    inquiry_stop(&flight->inquiry);
+    timeout_stop(&flight->deadline);
+    release_asker(flight->asker);
+    policy_unref(flight->policy);
+    owner_unref(flight->sender);
+
+    cache_put(&cache, &flight->key, loop_now_ms(), answer);
+    for (struct list *link; (link = list_pop(&flight->lookups));) {
+        struct lookup *lookup = CONTAINER_OF(link, struct lookup, link);
+        lookup->on_answer(lookup, answer);
+    }
+    free(flight);
+}
+
+static void fail(struct flight *flight, const char *detail)
+{
+    struct answer answer = {.status = flight->logged ? ANSWER_FAILED : ANSWER_UNLOGGED,
+                            .detail = flight->logged ? detail : NULL};
+    if (flight->inquiry.looped) {
+        answer.detail = "DNS loop: the upstream resolver forwards questions back into postern; "
+                        "name a server outside the sandbox with --resolver";
+        answer.ttl_s = LOOP_TTL_S;
+    }
+    finish(flight, &answer);
+}
+
+static void on_deadline(struct timeout *timeout)
+{
+    fail(CONTAINER_OF(timeout, struct flight, deadline), "no upstream resolver replied in time");
+}
+
+static void log_and_ask(struct flight *flight);
+
+static void on_reply(struct inquiry *inquiry, const struct dns_reply *reply)
+{
+    struct flight *flight = CONTAINER_OF(inquiry, struct flight, inquiry);
+    if (!reply) {
+        fail(flight, "no upstream resolver gave a usable reply");
+        return;
+    }
+    flight->ttl_s = MIN(flight->ttl_s, reply->ttl_s);
+    flight->alias_count += reply->alias_count;
+    if (flight->alias_count > DNS_ALIASES_MAX) {
+        fail(flight, "the chain of CNAMEs is too long");
+    } else if (reply->kind == DNS_REPLY_ALIAS) {
+        memcpy(flight->target, reply->target, sizeof flight->target);
+        log_and_ask(flight);
+    } else {
+        finish(flight, &(struct answer){.status = reply->kind == DNS_REPLY_FOUND ? ANSWER_FOUND
+                                                                                 : ANSWER_NO_NAME,
+                                        .addresses = {reply->addresses, reply->address_count},
+                                        .ttl_s = flight->ttl_s});
+    }
+}
+
+static void on_logged(struct audit_wait *wait, int error)
+{
+    struct flight *flight = CONTAINER_OF(wait, struct flight, wait);
+    struct answer answer;
+    flight->logged = error == 0;
+    if (!flight->logged)
+        fail(flight, NULL);
+    else if (answer_localhost(flight->target, flight->family, &answer))
+        finish(flight, &answer);
+    else
+        inquiry_start(&flight->inquiry, flight->target, flight->family, on_reply);
+}
+
+static void log_and_ask(struct flight *flight)
+{
+    char detail[NAME_SIZE + 32];
+    struct audit_record record = flight->record;
+    if (flight->alias_count > 0) {
+        snprintf(detail, sizeof detail, "following its CNAME to %s", flight->target);
+        record.detail = detail;
+    }
+    flight->logged = false;
+    if (audit_append(&record) == 0)
+        audit_await(&flight->wait, on_logged);
+    else
+        timeout_start(&flight->deadline, 0, on_deadline);
+}
+
+/*
+ * A name that the policy spells out, or postern's own question, holds no byte of the workload's and
+ * costs no upload. Where several rules cover a name, one that is spent must not take the name away
+ * from the others.
+ */
+static bool pay_for_question(struct sandbox *sandbox, const char *host, bool own,
+                             struct excess *excess)
+{
+    struct payer payer = {sandbox, policy_judge_lookup(sandbox->policy, host).rule, NULL};
+    uint64_t size = own || rule_names_one_host(payer.rule) ? 0 : QUESTION_OVERHEAD + strlen(host);
+    struct rule_cursor cursor = {0};
+    do {
+        if (meter_pay(&payer, size, excess))
+            return true;
+    } while (excess->scope == SCOPE_RULE &&
+             (payer.rule = policy_next_host_rule(sandbox->policy, host, &cursor)));
+    return false;
+}
+
+static int start_flight(struct flight **started, const struct cache_key *key,
+                        struct sandbox *sandbox, const struct audit_record *record, int family,
+                        struct lookup *lookup)
+{
+    struct asker *asker = need_asker(sandbox);
+    if (!asker)
+        return -ENOMEM;
+    if (asker->flight_count >= FLIGHTS_PER_SANDBOX)
+        return -EBUSY;
+    asker->flight_count++;
+    if (!pay_for_question(sandbox, record->host, lookup->purpose != NULL, &lookup->excess)) {
+        release_asker(asker);
+        return -EDQUOT;
+    }
+
+    struct flight *flight = malloc(sizeof *flight);
+    if (flight)
+        *flight = (struct flight){.key = *key, .asker = asker, .record = *record, .family = family};
+    if (!flight || map_insert(&flights, &flight->node, flight->key.bytes, key->size) < 0) {
+        free(flight);
+        release_asker(asker);
+        return -ENOMEM;
+    }
+    list_init(&flight->lookups);
+    snprintf(flight->host, sizeof flight->host, "%s", record->host);
+    memcpy(flight->target, flight->host, sizeof flight->target);
+    flight->ttl_s = DNS_TTL_MAX_S;
+    flight->policy = policy_ref(sandbox->policy);
+    flight->record.host = flight->host;
+    flight->record.sandbox = asker->name;
+    timeout_start(&flight->deadline, DEADLINE_MS, on_deadline);
+    log_and_ask(flight);
+    *started = flight;
+    return 0;
+}
+
+int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *host, int family,
+                    void (*on_answer)(struct lookup *lookup, const struct answer *answer))
+{
+    struct verdict verdict = policy_judge_lookup(sandbox->policy, host);
+    if (!verdict.allow)
+        return -EACCES;
+    struct audit_record record = sandbox_record(sandbox, AUDIT_DNS, verdict);
+    record.host = host;
+    record.type = dns_family_type(family);
+    record.detail = lookup->purpose;
+    owner_describe(lookup->sender, &record);
+
+    struct cache_key key;
+    cache_key_make(&key, host, family);
+    struct map_node *node = map_find(&flights, key.bytes, key.size);
+    struct flight *flight = NULL;
+    if (node) {
+        flight = CONTAINER_OF(node, struct flight, node);
+        record.detail = "merged with a question in flight";
+        audit_fold(&record);
+        inquiry_suspect_loop(&flight->inquiry, *sandbox->own, &flight->record);
+    } else {
+        int error = start_flight(&flight, &key, sandbox, &record, family, lookup);
+        if (error < 0)
+            return error;
+        flight->sender = owner_ref(lookup->sender);
+    }
+    lookup->on_answer = on_answer;
+    lookup->sandbox = sandbox;
+    list_append(&flight->lookups, &lookup->link);
+    return 0;
+}
+
+static bool is_wanted(const struct flight *flight)
+{
+    list_each (node, &flight->lookups) {
+        const struct sandbox *sandbox = CONTAINER_OF(node, struct lookup, link)->sandbox;
+        if (policy_judge_lookup(sandbox->policy, flight->host).allow)
+            return true;
+    }
+    return false;
+}
+
+void resolver_review(const struct sandbox *sandbox)
+{
+    map_each (node, &flights) {
+        struct flight *flight = CONTAINER_OF(node, struct flight, node);
+        if (flight->asker->id == sandbox->id)
+            flight->disowned = !policy_judge_lookup(sandbox->policy, flight->host).allow;
+        if (!flight->disowned || is_wanted(flight))
+            continue;
+        audit_cancel(&flight->wait);
+        inquiry_stop(&flight->inquiry);
+        timeout_start(&flight->deadline, 0, on_deadline);
+    }
+}
+
+void resolver_cancel(struct lookup *lookup)
+{
+    list_remove(&lookup->link);
+}
+
+bool resolver_cached(const char *host, int family, struct answer *answer)
+{
+    struct cache_key key;
+    cache_key_make(&key, host, family);
+    return cache_get(&cache, &key, loop_now_ms(), answer) || answer_localhost(host, family, answer);
+}
+
+int resolver_set_upstreams(const struct endpoint *upstreams, size_t count)
+{
+    /* Another network, such as a VPN's, may give the same names other addresses. */
+    if (inquiry_set_upstreams(upstreams, count))
+        cache_clear(&cache);
+    return 0;
+}
+
+void resolver_close(void)
+{
+    map_each (node, &flights)
+        finish(CONTAINER_OF(node, struct flight, node), &(struct answer){.status = ANSWER_FAILED});
+    map_free(&flights);
+    map_free(&askers);
+    cache_clear(&cache);
+}

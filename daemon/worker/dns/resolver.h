@@ -1,0 +1,63 @@
+/* postern's own resolver: a caching stub that never blocks. A process has one. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/list.h"
+#include "wire/addr.h"
+#include "worker/owner/owner.h"
+#include "worker/quota/meter.h"
+#include "worker/sandbox/sandbox.h"
+
+/* May be called again, when resolv.conf changes. Copies the list, which may be empty. */
+int resolver_set_upstreams(const struct endpoint *upstreams, size_t count);
+
+/* Every lookup must be over or cancelled. */
+void resolver_close(void);
+
+enum answer_status {
+    ANSWER_FAILED, /* no upstream gave a usable reply */
+    ANSWER_NO_NAME,
+    ANSWER_FOUND,    /* possibly with no address of this family */
+    ANSWER_UNLOGGED, /* not asked, because the question could not be logged */
+};
+
+/* The caller applies the policy. Valid until control returns to the loop or resolver. */
+struct answer {
+    enum answer_status status;
+    struct addr_list addresses;
+    uint32_t ttl_s;     /* what remains */
+    const char *detail; /* for ANSWER_FAILED, a clause for a person */
+};
+
+/* Owned by the caller, and zeroed before its first use. */
+struct lookup {
+    struct list link;
+    struct owner *sender; /* set by the caller, for the log; may be NULL */
+    const char *purpose;  /* likewise, a constant, if the question is postern's own */
+    const struct sandbox *sandbox;
+    struct excess excess; /* after -EDQUOT */
+    void (*on_answer)(struct lookup *lookup, const struct answer *answer);
+};
+
+/* Fills `answer` if the cache has a live one. */
+bool resolver_cached(const char *host, int family, struct answer *answer);
+
+/*
+ * Asks upstream for a host that the sandbox's policy allows, after logging the question in the
+ * sandbox's name. On success `on_answer` is called once, and never before this returns. Fails
+ * with -EBUSY when the sandbox has too many questions upstream, and with -EDQUOT past a budget.
+ */
+int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *host, int family,
+                    void (*on_answer)(struct lookup *lookup, const struct answer *answer));
+
+/*
+ * After a change of policy. From now on nothing is sent for a name that the sandbox may no longer
+ * look up, unless another waits for it too. Lookups of it fail, after this returns.
+ */
+void resolver_review(const struct sandbox *sandbox);
+
+/* Does nothing to a lookup that is zeroed or over. */
+void resolver_cancel(struct lookup *lookup);

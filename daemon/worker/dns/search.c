@@ -1,0 +1,107 @@
+#include "worker/dns/search.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "worker/sandbox/denials.h"
+
+enum {
+    NDOTS_MAX = 15 /* resolv.conf(5) */
+};
+
+/* The length of the longest run of leading labels that is itself an allowed name, or zero. */
+static size_t allowed_stem_size(const struct policy *policy, const char *host)
+{
+    char stem[NAME_SIZE];
+    size_t longest = 0;
+    snprintf(stem, sizeof stem, "%s", host);
+    char *dot = strchr(stem, '.');
+    for (int i = 0; dot && i < NDOTS_MAX; i++, dot = strchr(dot + 1, '.')) {
+        *dot = '\0';
+        if (policy_judge_lookup(policy, stem).allow)
+            longest = (size_t)(dot - stem);
+        *dot = '.';
+    }
+    return longest;
+}
+
+static bool is_search_domain(const struct search *search, const char *suffix)
+{
+    for (size_t i = 0; i < SEARCH_GUESSES_MAX; i++) {
+        const struct search_guess *guess = &search->guesses[i];
+        if (guess->confirmed && strcmp(guess->name + guess->stem_size, suffix) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void retire(struct search_guess *guess, struct sandbox *sandbox)
+{
+    if (guess->stem_size > 0 && !guess->confirmed && sandbox->denials) {
+        struct audit_record record =
+            sandbox_record(sandbox, AUDIT_DNS, (struct verdict){.reason = REASON_NOT_ALLOWED});
+        record.host = guess->name;
+        denials_note(sandbox->denials, sandbox->policy, &record);
+    }
+    *guess = (struct search_guess){0};
+}
+
+static void add_guess(struct search *search, struct sandbox *sandbox, const char *host,
+                      size_t stem_size)
+{
+    for (size_t i = 0; i < SEARCH_GUESSES_MAX; i++) {
+        if (strcmp(search->guesses[i].name, host) == 0)
+            return;
+    }
+    struct search_guess *guess = &search->guesses[search->next_slot++ % SEARCH_GUESSES_MAX];
+    retire(guess, sandbox);
+    snprintf(guess->name, sizeof guess->name, "%s", host);
+    guess->stem_size = stem_size;
+}
+
+void search_note_allowed(struct search *search, const char *host)
+{
+    /* Slots fill in order. */
+    for (size_t i = 0; i < SEARCH_GUESSES_MAX && search->guesses[i].stem_size > 0; i++) {
+        struct search_guess *guess = &search->guesses[i];
+        if (!guess->confirmed && strncmp(guess->name, host, guess->stem_size) == 0 &&
+            host[guess->stem_size] == '\0')
+            guess->confirmed = true;
+    }
+}
+
+/* A client that is denied a name goes on to try it with each search domain. */
+static bool extends_last_denied(const struct search *search, const char *host)
+{
+    size_t size = strlen(search->last_denied);
+    return size > 0 && strncmp(host, search->last_denied, size) == 0 && host[size] == '.';
+}
+
+void search_log_denial(struct search *search, struct sandbox *sandbox,
+                       const struct audit_record *record)
+{
+    const char *host = record->host;
+    bool uncovered = record->reason == REASON_NOT_ALLOWED;
+    size_t stem_size = uncovered ? allowed_stem_size(sandbox->policy, host) : 0;
+
+    if (stem_size > 0 && is_search_domain(search, host + stem_size)) {
+        struct audit_record counted = *record;
+        counted.host = counted.type = NULL;
+        counted.detail = "an allowed name with a search domain appended";
+        audit_fold(&counted);
+    } else if (stem_size > 0) {
+        add_guess(search, sandbox, host, stem_size);
+        audit_fold(record);
+    } else if (uncovered && extends_last_denied(search, host)) {
+        audit_fold(record);
+    } else {
+        snprintf(search->last_denied, sizeof search->last_denied, "%s", host);
+        sandbox_log_denial(sandbox, record);
+    }
+}
+
+void search_close(struct search *search, struct sandbox *sandbox)
+{
+    for (size_t i = 0; i < SEARCH_GUESSES_MAX; i++)
+        retire(&search->guesses[i], sandbox);
+}

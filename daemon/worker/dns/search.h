@@ -1,0 +1,42 @@
+/*
+ * Logs denied names without letting a client's search list bury the log. This changes only what is
+ * logged, never a verdict.
+ *
+ * With ndots:5, each lookup of api.example.com starts with api.example.com.svc.cluster.local and
+ * the like. postern cannot read a guest's resolv.conf, so it learns the search list: a denied name
+ * that is an allowed name plus a suffix is a guess, confirmed when the allowed name itself is asked
+ * for. Every guess is logged in full, so each new suffix leaves a trace, whatever is spelled into
+ * it. Only an allowed name plus a confirmed suffix is merely counted.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "audit/audit.h"
+#include "wire/name.h"
+#include "worker/sandbox/sandbox.h"
+
+enum {
+    SEARCH_GUESSES_MAX = 16
+};
+
+struct search_guess {
+    char name[NAME_SIZE];
+    size_t stem_size; /* the allowed part; zero for an empty slot */
+    bool confirmed;
+};
+
+/* One sandbox's. Zeroed at first. */
+struct search {
+    struct search_guess guesses[SEARCH_GUESSES_MAX];
+    size_t next_slot;
+    char last_denied[NAME_SIZE];
+};
+
+void search_note_allowed(struct search *search, const char *host);
+void search_log_denial(struct search *search, struct sandbox *sandbox,
+                       const struct audit_record *record);
+
+/* Guesses that were never confirmed were real denials, and join the summary that `run` prints. */
+void search_close(struct search *search, struct sandbox *sandbox);

@@ -1,0 +1,215 @@
+#include "worker/http/credential_inject.h"
+
+#include <errno.h>
+#include <openssl/evp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/map.h"
+#include "base/text.h"
+
+/* A value that is lost, or no longer used, is not sent, but is still blanked. Texts end with a NUL.
+ */
+struct value {
+    struct map_node node;
+    struct buf name;
+    struct buf text;
+    struct buf former;   /* before the last rotation; an origin may still accept it */
+    unsigned generation; /* in which the supervisor last named it */
+};
+
+static struct {
+    struct map values;
+    unsigned generation;
+} broker;
+
+void broker_name(struct buf *out, const struct credential *credential)
+{
+    const char *place = credential->file ? credential->file : credential->env;
+    buf_append_text(out, credential->file ? "the file " : "the variable ");
+    text_escape(out, place, strlen(place));
+}
+
+static struct value *lookup(const void *name, size_t size)
+{
+    struct map_node *node = map_find(&broker.values, name, size);
+    return node ? CONTAINER_OF(node, struct value, node) : NULL;
+}
+
+static void value_free(struct value *value)
+{
+    buf_free(&value->name);
+    buf_free(&value->text);
+    buf_free(&value->former);
+    free(value);
+}
+
+static struct value *obtain(const char *name)
+{
+    struct value *value = lookup(name, strlen(name));
+    if (value || !(value = calloc(1, sizeof *value)))
+        return value;
+    buf_append_text(&value->name, name);
+    if (!value->name.failed &&
+        map_insert(&broker.values, &value->node, buf_data(&value->name), strlen(name)) == 0)
+        return value;
+    value_free(value);
+    return NULL;
+}
+
+int broker_set_values(const struct buf *pairs)
+{
+    broker.generation++;
+    for (struct http_field pair = {0}; http_fields_next(pairs, &pair);) {
+        struct value *value = obtain(pair.name);
+        if (!value)
+            return -ENOMEM;
+        if (strcmp((const char *)buf_data(&value->text), pair.value) != 0) {
+            buf_free(&value->former);
+            value->former = value->text;
+            value->text = (struct buf){0};
+            buf_append(&value->text, pair.value, strlen(pair.value) + 1);
+        }
+        if (value->text.failed)
+            return -ENOMEM;
+        value->generation = broker.generation;
+    }
+    return 0;
+}
+
+unsigned broker_generation(void)
+{
+    return broker.generation;
+}
+
+/* `*failed` is set if memory ran out. */
+static const struct value *find_value(const struct credential *credential, bool *failed)
+{
+    struct buf name = {0};
+    broker_name(&name, credential);
+    const struct value *value = name.failed ? NULL : lookup(buf_data(&name), buf_size(&name));
+    *failed |= name.failed;
+    buf_free(&name);
+    return value;
+}
+
+static bool is_header_of(const char *name, const void *credential)
+{
+    return http_names_alike(((const struct credential *)credential)->header, name);
+}
+
+void broker_strip(const struct policy *policy, const char *host, struct buf *fields)
+{
+    size_t cursor = 0;
+    for (const struct credential *each; (each = policy_next_credential(policy, host, &cursor));)
+        http_fields_drop(fields, is_header_of, each);
+}
+
+static void append_base64(struct buf *out, const struct buf *bytes)
+{
+    out->failed |= bytes->failed;
+    uint8_t *room = buf_reserve(out, EVP_ENCODE_LENGTH(buf_size(bytes)));
+    if (room)
+        buf_commit(out, (size_t)EVP_EncodeBlock(room, buf_data(bytes), (int)buf_size(bytes)));
+}
+
+/* RFC 7617. */
+static void append_basic(struct buf *out, const char *username, const char *password)
+{
+    struct buf pair = {0};
+    buf_printf(&pair, "%s:%s", username, password);
+    append_base64(out, &pair);
+    buf_free(&pair);
+}
+
+void broker_format(struct buf *out, const struct credential *credential, const char *value)
+{
+    if (credential->username) {
+        buf_append_text(out, "Basic ");
+        append_basic(out, credential->username, value);
+    } else {
+        buf_printf(out, "%s%s", credential->prefix, value);
+    }
+}
+
+static void add_header(struct buf *fields, const struct credential *credential, const char *value)
+{
+    struct buf text = {0};
+    broker_format(&text, credential, value);
+    http_fields_add(fields, credential->header, buf_text(&text));
+    fields->failed |= text.failed;
+    buf_free(&text);
+}
+
+int broker_apply(const struct policy *policy, const char *host, struct buf *fields)
+{
+    int count = 0;
+    size_t cursor = 0;
+    for (const struct credential *each; (each = policy_next_credential(policy, host, &cursor));) {
+        const struct value *value = find_value(each, &fields->failed);
+        if (!value || value->generation != broker.generation)
+            return -ENOKEY;
+        add_header(fields, each, (const char *)buf_data(&value->text));
+        count++;
+    }
+    return fields->failed ? -ENOMEM : count;
+}
+
+/* Takes `form`, and leaves out its first `skip` bytes. */
+static void teach_form(struct redactor *redactor, struct buf *form, size_t skip)
+{
+    const char *text = buf_text(form);
+    redactor_add(redactor, text + strnlen(text, skip));
+    redactor->secrets.failed |= form->failed;
+    buf_free(form);
+}
+
+/* Within any longer base64, the value starts `offset` bytes into a group of three. */
+static void teach_base64(struct redactor *redactor, const char *value, size_t offset)
+{
+    struct buf bytes = {0}, form = {0};
+    buf_append(&bytes, "..", offset);
+    buf_append_text(&bytes, value);
+    append_base64(&form, &bytes);
+    /* The characters at either end depend on the value's neighbours too. */
+    if (!form.failed)
+        form.end = buf_size(&bytes) * 8 / 6;
+    teach_form(redactor, &form, (offset * 8 + 5) / 6);
+    buf_free(&bytes);
+}
+
+static void teach_value(struct redactor *redactor, const struct credential *credential,
+                        const char *value)
+{
+    if (!value[0])
+        return;
+    bool is_short = strlen(value) < REDACT_SECRET_MIN;
+    struct buf form = {0};
+    if (credential->username)
+        append_basic(&form, credential->username, value);
+    else if (is_short)
+        broker_format(&form, credential, value);
+    teach_form(redactor, &form, 0);
+    redactor_add(redactor, value);
+    for (size_t offset = 0; !is_short && offset < 3; offset++)
+        teach_base64(redactor, value, offset);
+}
+
+void broker_teach(struct redactor *redactor, const struct policy *policy, const char *host)
+{
+    size_t cursor = 0;
+    for (const struct credential *each; (each = policy_next_credential(policy, host, &cursor));) {
+        const struct value *value = find_value(each, &redactor->secrets.failed);
+        if (!value)
+            continue;
+        teach_value(redactor, each, (const char *)buf_data(&value->text));
+        teach_value(redactor, each, (const char *)buf_data(&value->former));
+    }
+}
+
+void broker_close(void)
+{
+    map_each (node, &broker.values)
+        value_free(CONTAINER_OF(node, struct value, node));
+    map_free(&broker.values);
+}

@@ -1,0 +1,86 @@
+/* One request and its response, from the verdict to the last byte. The client's codec owns it. */
+#pragma once
+
+#include "audit/audit.h"
+#include "wire/http.h"
+#include "worker/quota/meter.h"
+#include "worker/tcp/decision.h"
+
+struct echo;
+struct hold;
+struct peer;
+struct session;
+
+enum {
+    APPROVAL_ID_SIZE = 9
+};
+
+enum exchange_state {
+    EXCHANGE_READING,    /* the head is incomplete, or not judged yet */
+    EXCHANGE_HELD,       /* allowed if a person approves */
+    EXCHANGE_ROUTING,    /* allowed, and waiting for a connection to the origin */
+    EXCHANGE_LOGGING,    /* it has one, and waits for its record to be written */
+    EXCHANGE_FORWARDING, /* the only state in which the origin's codec may send any of it */
+    EXCHANGE_OVER,       /* no origin will take more: what is left of the request is discarded */
+};
+
+struct exchange {
+    struct list link;
+    struct session *session;
+    enum exchange_state state;
+    struct http_message request, response;
+    struct http_message *reply; /* what the client is sent: `response`, or the echo's copy of it */
+    struct echo *echo;          /* if the host has a credential */
+    struct http_head interim;   /* a 1xx response, until the client has been sent it */
+    struct route route;
+    struct peer *origin;
+    struct audit_wait logged;
+    const char *broken;      /* why the response cannot be completed */
+    bool unprocessed;        /* with `broken`: the origin said that it did not act on the request */
+    bool refused;            /* the response is postern's own */
+    bool multiplexed_origin; /* the response comes in HTTP/2 */
+    bool client_ended;       /* the client has half-closed, with nothing further to ask */
+    unsigned retry_s;        /* for a refusal: when to try again; zero if that will not help */
+    unsigned dial_count, retry_count;
+    size_t credential_count; /* the last of the request's fields are this many credentials */
+
+    struct meter meter;
+    uint64_t head_cost, body_paid;
+    bool trailers_paid, trailers_screened;
+
+    char approval[APPROVAL_ID_SIZE]; /* empty unless it was put up for approval */
+    struct hold *hold;               /* while it is held */
+};
+
+struct exchange *exchange_new(struct session *session);
+
+/* The name that is judged: the one in the TLS handshake, or else the Host. May be empty. */
+const char *exchange_host(const struct exchange *exchange);
+
+/* Judges, routes and logs, as far as each is possible now. */
+void exchange_advance(struct exchange *exchange);
+
+/* Logs that it waits for approval. */
+void exchange_log_held(struct exchange *exchange);
+
+/* Logs the denial and answers it. `status` is zero for the usual one for the reason. */
+void exchange_refuse(struct exchange *exchange, struct verdict verdict, unsigned status,
+                     const char *detail);
+
+/* The origin failed: answers 502, or breaks the response if that has begun. */
+void exchange_fail(struct exchange *exchange, const char *detail);
+
+/* The client is to see the response cut off, even if it has not begun. */
+void exchange_break(struct exchange *exchange, const char *detail);
+
+/* Whether the request is a read, with no answer yet, and could be sent once more. */
+bool exchange_is_repeatable(const struct exchange *exchange);
+
+/* Sends the request to an origin anew, unless that was tried too often. Its body must be whole. */
+bool exchange_retry(struct exchange *exchange);
+
+size_t exchange_weight(const struct exchange *exchange);
+
+/* Parts the exchange from its origin, if it has one. */
+void exchange_leave_origin(struct exchange *exchange);
+void exchange_free(struct exchange *exchange);

@@ -1,0 +1,300 @@
+#include "worker/http/http2.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "worker/http/session.h"
+
+#define FIRST_WINDOW (64 * KIB - 1)
+#define WINDOW_MAX (2 * MIB)
+#define GROWTH_MAX (4 * MIB)
+
+enum {
+    /* Nothing is read from a peer that has left this many frames unread. */
+    QUEUED_FRAMES_MAX = 1024
+};
+
+void http2_check(struct peer *peer, ssize_t result)
+{
+    if (result < 0)
+        peer_finish(peer, nghttp2_strerror((int)result));
+}
+
+struct http2_stream *http2_stream_new(struct peer *peer, struct exchange *exchange)
+{
+    struct http2 *http2 = peer->state;
+    struct http2_stream *stream = calloc(1, sizeof *stream);
+    if (!stream)
+        return NULL;
+    stream->exchange = exchange;
+    stream->incoming = http2->side->serves ? &exchange->request : &exchange->response;
+    stream->outgoing = http2->side->serves ? &exchange->response : &exchange->request;
+    stream->window = FIRST_WINDOW;
+    list_append(&http2->streams, &stream->link);
+    http2->stream_count++;
+    return stream;
+}
+
+/* nghttp2 is given no pointer to a stream, so none can outlive it there. */
+struct http2_stream *http2_stream_find(const struct peer *peer, int32_t id)
+{
+    struct http2 *http2 = peer->state;
+    list_each (node, &http2->streams) {
+        struct http2_stream *stream = CONTAINER_OF(node, struct http2_stream, link);
+        if (stream->id == id && id != 0)
+            return stream;
+    }
+    return NULL;
+}
+
+struct http2_stream *http2_stream_of(const struct peer *peer, const struct exchange *exchange)
+{
+    struct http2 *http2 = peer->state;
+    list_each (node, &http2->streams) {
+        struct http2_stream *stream = CONTAINER_OF(node, struct http2_stream, link);
+        if (stream->exchange == exchange)
+            return stream;
+    }
+    return NULL;
+}
+
+void http2_stream_free(struct peer *peer, struct http2_stream *stream)
+{
+    struct http2 *http2 = peer->state;
+    http2->growth -= stream->window - FIRST_WINDOW;
+    http2->stream_count--;
+    list_remove(&stream->link);
+    buf_free(&stream->fields);
+    free(stream);
+}
+
+static int on_begin_fields(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    (void)session;
+    struct peer *peer = context;
+    const struct http2 *http2 = peer->state;
+    if (frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST &&
+        http2->side->serves)
+        http2->side->on_request(peer, frame->hd.stream_id);
+    return 0;
+}
+
+/* nghttp2 ends both strings with a NUL, and passes on none that holds one. */
+static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
+                    size_t name_size, const uint8_t *value, size_t value_size, uint8_t flags,
+                    void *context)
+{
+    (void)session, (void)flags;
+    struct http2_stream *stream = http2_stream_find(context, frame->hd.stream_id);
+    if (!stream || frame->hd.type != NGHTTP2_HEADERS)
+        return 0;
+    stream->too_large |= buf_size(&stream->fields) + name_size + value_size > HTTP_HEAD_MAX_BYTES;
+    if (!stream->too_large)
+        http_fields_add(&stream->fields, (const char *)name, (const char *)value);
+    return 0;
+}
+
+/* Left to itself, nghttp2 would drop some such fields and pass the rest of the message. */
+static int on_invalid_field(nghttp2_session *session, const nghttp2_frame *frame,
+                            const uint8_t *name, size_t name_size, const uint8_t *value,
+                            size_t value_size, uint8_t flags, void *context)
+{
+    (void)session, (void)frame, (void)name, (void)name_size, (void)value, (void)value_size;
+    (void)flags, (void)context;
+    return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+}
+
+static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const uint8_t *data,
+                   size_t size, void *context)
+{
+    (void)flags;
+    struct http2_stream *stream = http2_stream_find(context, id);
+    if (stream) {
+        http_body_append(stream->incoming, data, size);
+        stream->held += size;
+    }
+    bool failed = stream && stream->incoming->body.failed;
+    return failed || nghttp2_session_consume_connection(session, size) < 0
+               ? NGHTTP2_ERR_CALLBACK_FAILURE
+               : 0;
+}
+
+static bool ends_message(const nghttp2_frame *frame)
+{
+    return (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA) &&
+           (frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
+}
+
+/* nghttp2 does not report the last frame of a message that contradicts its Content-Length. */
+static int on_frame_received(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    (void)session;
+    struct peer *peer = context;
+    const struct http2 *http2 = peer->state;
+    struct http2_stream *stream = http2_stream_find(peer, frame->hd.stream_id);
+    if (stream && frame->hd.type == NGHTTP2_HEADERS) {
+        http2->side->on_fields(peer, stream, ends_message(frame));
+        stream = http2_stream_find(peer, frame->hd.stream_id);
+        if (stream)
+            buf_free(&stream->fields);
+    }
+    if (stream && ends_message(frame))
+        stream->incoming->received = true;
+    return 0;
+}
+
+static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    (void)session;
+    const struct peer *peer = context;
+    struct http2 *http2 = peer->state;
+    if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code != NGHTTP2_NO_ERROR)
+        http2->fault = nghttp2_http2_strerror(frame->goaway.error_code);
+    struct http2_stream *stream =
+        ends_message(frame) ? http2_stream_find(peer, frame->hd.stream_id) : NULL;
+    if (stream)
+        stream->outgoing->sent = true;
+    return 0;
+}
+
+static int on_stream_closed(nghttp2_session *session, int32_t id, uint32_t error, void *context)
+{
+    (void)session;
+    struct peer *peer = context;
+    const struct http2 *http2 = peer->state;
+    struct http2_stream *stream = http2_stream_find(peer, id);
+    if (stream) {
+        stream->closed = peer->session->moved = true;
+        stream->error = error;
+        http2->side->on_closed(peer, stream);
+    }
+    return 0;
+}
+
+static int start_session(struct peer *peer, nghttp2_session_callbacks *callbacks,
+                         nghttp2_option *options)
+{
+    struct http2 *http2 = peer->state;
+    nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_fields);
+    nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
+    nghttp2_session_callbacks_set_on_invalid_header_callback(callbacks, on_invalid_field);
+    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
+    nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame_received);
+    nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
+    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_closed);
+    nghttp2_option_set_no_auto_window_update(options, 1);
+    nghttp2_option_set_no_closed_streams(options, 1);
+    /* nghttp2 compares this with a generous estimate. Heads were limited when they were read. */
+    nghttp2_option_set_max_send_header_block_length(options, 16 * HTTP_HEAD_MAX_BYTES);
+
+    bool serves = http2->side->serves;
+    const nghttp2_settings_entry settings[] = {
+        {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, HTTP_HEAD_MAX_BYTES},
+        {serves ? NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS : NGHTTP2_SETTINGS_ENABLE_PUSH,
+         serves ? HTTP2_STREAMS_MAX : 0},
+    };
+    int result = serves ? nghttp2_session_server_new2(&http2->session, callbacks, peer, options)
+                        : nghttp2_session_client_new2(&http2->session, callbacks, peer, options);
+    if (result < 0) {
+        http2->session = NULL;
+        return result;
+    }
+    result = nghttp2_submit_settings(http2->session, 0, settings, COUNT_OF(settings));
+    return result < 0 ? result
+                      : nghttp2_session_set_local_window_size(
+                            http2->session, 0, 0, HTTP2_STREAMS_MAX * FIRST_WINDOW + GROWTH_MAX);
+}
+
+int http2_open(struct peer *peer, const struct http2_side *side)
+{
+    struct http2 *http2 = peer->state = calloc(1, sizeof *http2);
+    if (!http2)
+        return -ENOMEM;
+    peer->codec = &side->codec;
+    http2->side = side;
+    list_init(&http2->streams);
+
+    nghttp2_session_callbacks *callbacks = NULL;
+    nghttp2_option *options = NULL;
+    bool started = nghttp2_session_callbacks_new(&callbacks) == 0 &&
+                   nghttp2_option_new(&options) == 0 &&
+                   start_session(peer, callbacks, options) == 0;
+    nghttp2_session_callbacks_del(callbacks);
+    nghttp2_option_del(options);
+    return started ? 0 : -ENOMEM;
+}
+
+/* Every exchange has been detached by now. */
+void http2_free(struct peer *peer)
+{
+    struct http2 *http2 = peer->state;
+    nghttp2_session_del(http2->session);
+    free(http2);
+}
+
+/* nghttp2's own share is an estimate: a frame, its tables, and what waits in its queue. */
+size_t http2_weigh(const struct peer *peer)
+{
+    struct http2 *http2 = peer->state;
+    size_t weight = 24 * KIB;
+    if (http2->session)
+        weight += nghttp2_session_get_outbound_queue_size(http2->session) * 256;
+    list_each (node, &http2->streams)
+        weight += CONTAINER_OF(node, struct http2_stream, link)->fields.capacity;
+    return weight;
+}
+
+void http2_receive(struct peer *peer)
+{
+    struct http2 *http2 = peer->state;
+    struct buf *in = &peer->stream.in;
+    if (buf_size(in) == 0 ||
+        nghttp2_session_get_outbound_queue_size(http2->session) > QUEUED_FRAMES_MAX)
+        return;
+    ssize_t result = nghttp2_session_mem_recv(http2->session, buf_data(in), buf_size(in));
+    if (result < 0)
+        http2->fault = nghttp2_strerror((int)result);
+    http2_check(peer, result);
+    buf_free(in);
+    peer->session->moved = true;
+}
+
+const char *http2_take_trailers(struct http2_stream *stream)
+{
+    if (stream->too_large)
+        return "the trailers are over 64 KiB";
+    stream->incoming->trailers = stream->fields;
+    stream->fields = (struct buf){0};
+    return http_finish_trailers(&stream->incoming->trailers);
+}
+
+static void grow_window(struct peer *peer, struct http2_stream *stream)
+{
+    struct http2 *http2 = peer->state;
+    if (stream->held > 0 || stream->passed < stream->window || 2 * stream->window > WINDOW_MAX ||
+        http2->growth + stream->window > GROWTH_MAX)
+        return;
+    http2->growth += stream->window;
+    stream->window *= 2;
+    stream->passed = 0;
+    http2_check(peer, nghttp2_session_set_local_window_size(http2->session, 0, stream->id,
+                                                            (int32_t)stream->window));
+}
+
+void http2_stream_flow(struct peer *peer, struct http2_stream *stream)
+{
+    struct http2 *http2 = peer->state;
+    size_t passed = stream->held - buf_size(&stream->incoming->body);
+    if (passed > 0 && !stream->incoming->received) {
+        stream->held -= passed;
+        stream->passed += passed;
+        http2_check(peer, nghttp2_session_consume_stream(http2->session, stream->id, passed));
+        grow_window(peer, stream);
+    }
+    if (stream->starved && (buf_size(&stream->outgoing->body) > 0 || stream->outgoing->received)) {
+        stream->starved = false;
+        /* Any other error says that the stream has closed. */
+        if (nghttp2_session_resume_data(http2->session, stream->id) == NGHTTP2_ERR_NOMEM)
+            http2_check(peer, NGHTTP2_ERR_NOMEM);
+    }
+}

@@ -1,0 +1,141 @@
+#include "worker/http/refusal.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "worker/http/session.h"
+#include "worker/tcp/conn.h"
+
+/* Some clients sleep for as long as they are told, so "never" is not said as a long time. */
+enum {
+    HOPELESS_RETRY_S = 60
+};
+
+unsigned refusal_status(enum reason reason)
+{
+    switch (reason) {
+    case REASON_MALFORMED:
+        return 400;
+    case REASON_HOST_MISMATCH:
+        return 421;
+    case REASON_LIMIT:
+        return 429;
+    case REASON_RESOLVE_FAILED:
+    case REASON_CONNECT_FAILED:
+    case REASON_UPSTREAM_CERTIFICATE:
+    case REASON_CREDENTIAL_UNAVAILABLE:
+    case REASON_RESPONSE_UNREADABLE:
+        return 502;
+    default:
+        return 403;
+    }
+}
+
+static void write_line(struct buf *body, const char *label, const char *text)
+{
+    if (!text || !text[0])
+        return;
+    buf_printf(body, "%-8s", label);
+    text_escape(body, text, strlen(text));
+    buf_append(body, "\n", 1);
+}
+
+static void write_permitted(struct buf *body, const struct exchange *exchange)
+{
+    const struct route *route = &exchange->route;
+    struct buf permitted = {0};
+    policy_describe_requests(&permitted, route->policy, route->host,
+                             exchange->session->conn->destination.port, route->protocol);
+    write_line(body, "allows:", buf_text(&permitted));
+    buf_free(&permitted);
+}
+
+static void write_key_advice(struct buf *body, const struct exchange *exchange)
+{
+    struct buf name = {0};
+    policy_find_client_key(exchange->route.policy, exchange_host(exchange), &exchange->request.head,
+                           &name);
+    buf_append_text(body, "\nSend it without the parameter `");
+    text_escape(body, buf_data(&name), buf_size(&name));
+    buf_append_text(body, "`: postern adds the host's credential. If the parameter is needed, the "
+                          "sandbox's operator can list it under the credential's `keep`.\n");
+    buf_free(&name);
+}
+
+static void write_advice(struct buf *body, const struct exchange *exchange)
+{
+    const struct route *route = &exchange->route;
+    enum reason reason = route->verdict.reason;
+    bool by_request = reason == REASON_METHOD_NOT_ALLOWED || reason == REASON_PATH_NOT_ALLOWED;
+    bool unlisted = (reason == REASON_NOT_ALLOWED || reason == REASON_NO_NAME) &&
+                    exchange->request.head_received;
+    if (by_request && route->verdict.rule)
+        write_permitted(body, exchange);
+
+    if (reason == REASON_KEY_IN_QUERY) {
+        write_key_advice(body, exchange);
+    } else if (exchange->retry_s) {
+        buf_printf(body, "\nTry again in %u s.\n", exchange->retry_s);
+    } else if (unlisted && !policy_has_request_rules(route->policy, route->host)) {
+        buf_append_text(
+            body,
+            "\nTrying again will not help. The sandbox's operator can permit it with: --allow ");
+        policy_suggest(body, route->host[0] ? route->host : NULL,
+                       &exchange->session->conn->destination, route->protocol);
+        buf_append(body, "\n", 1);
+    } else if (unlisted || by_request || reason == REASON_LIMIT) {
+        buf_append_text(body, "\nTrying again will not help. Only the sandbox's operator can "
+                              "change this.\n");
+    }
+}
+
+static void write_body(struct buf *body, const struct exchange *exchange, const char *detail)
+{
+    const struct http_head *request = &exchange->request.head;
+    const struct route *route = &exchange->route;
+    enum reason reason = route->verdict.reason;
+    bool failed = reason == REASON_CONNECT_FAILED;
+    buf_printf(body, "postern, this sandbox's firewall, %s this request: %s.\n\n",
+               failed || reason == REASON_RESPONSE_UNREADABLE ? "could not complete" : "denied",
+               failed ? "the origin did not answer it" : reason_explain(reason));
+    if (exchange->request.head_received) {
+        char *path = http_path(request);
+        write_line(body, "method:", request->method);
+        write_line(body, "host:", request->authority);
+        write_line(body, "path:", path);
+        free(path);
+    }
+    write_line(body, "reason:", reason_name(reason));
+    write_line(body, "detail:", detail);
+    write_line(body, "rule:", rule_source(route->verdict.rule));
+    write_advice(body, exchange);
+}
+
+void refusal_write(struct exchange *exchange, unsigned status, const char *detail)
+{
+    struct http_message *response = &exchange->response;
+    struct http_head *head = &response->head;
+    http_message_free(response);
+    write_body(&response->body, exchange, detail);
+
+    head->status = status;
+    buf_append_text(&head->phrase, http_phrase(status));
+    http_fields_add(&head->fields, "Content-Type", "text/plain; charset=utf-8");
+    http_fields_add(&head->fields, "X-Content-Type-Options", "nosniff");
+    http_fields_add(&head->fields, "Cache-Control", "no-store");
+    http_fields_add(&head->fields, "Postern-Reason", reason_name(exchange->route.verdict.reason));
+    if (status == 429) {
+        char seconds[12];
+        snprintf(seconds, sizeof seconds, "%u",
+                 exchange->retry_s ? exchange->retry_s : HOPELESS_RETRY_S);
+        http_fields_add(&head->fields, "Retry-After", seconds);
+    }
+    head->has_length = true;
+    head->length = buf_size(&response->body);
+    head->has_body = strcmp(exchange->request.head.method, "HEAD") != 0;
+    if (!head->has_body)
+        buf_free(&response->body);
+    response->head_received = response->received = true;
+}

@@ -1,0 +1,177 @@
+#include "worker/owner/attribution.h"
+
+#include <errno.h>
+#include <stdalign.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "helpers/finder.h"
+#include "sys/loop.h"
+#include "worker/owner/effort.h"
+
+enum {
+    WAITING_MAX = 128,
+    PATIENCE_MS = 250,
+    /* Walks over the UDP sockets may take a fiftieth of the worker's time. */
+    WALK_US_PER_MS = 20,
+    WALK_SAVED_MAX_US = 20000,
+};
+
+struct waiter {
+    struct list link;
+    uint64_t asked_ns;
+    struct timeout patience;
+    attribution_callback *on_found;
+    alignas(max_align_t) uint8_t context[];
+};
+
+static struct {
+    struct diag diag;
+    bool is_open;
+    int64_t saved_us;
+    uint64_t saved_at_ms;
+} local;
+
+static struct {
+    struct watch watch;
+    struct list waiters; /* oldest first */
+    size_t waiter_count;
+    uint64_t last_asked_ns;
+    bool overdue; /* nothing more waits for it until it has caught up */
+} finder = {.waiters = {&finder.waiters, &finder.waiters}};
+
+int attribution_use_diag(int fd)
+{
+    diag_start(&local.diag, fd);
+    local.is_open = true;
+    return 0;
+}
+
+static bool find_if_affordable(const struct flow *flow, struct diag_socket *socket)
+{
+    int64_t earned_us = (int64_t)(loop_now_ms() - local.saved_at_ms) * WALK_US_PER_MS;
+    local.saved_us = MIN(local.saved_us + earned_us, WALK_SAVED_MAX_US);
+    local.saved_at_ms = loop_now_ms();
+    if (local.saved_us <= 0)
+        return false;
+    int64_t started_us = effort_used_us();
+    bool found = diag_find(&local.diag, flow, socket);
+    local.saved_us -= effort_used_us() - started_us;
+    return found;
+}
+
+struct owner *attribution_look_up(const struct sandbox *sandbox, const struct flow *flow)
+{
+    if (sandbox->is_guest || !local.is_open)
+        return NULL;
+    struct diag_socket socket;
+    bool found = flow->protocol == IPPROTO_UDP ? find_if_affordable(flow, &socket)
+                                               : diag_find(&local.diag, flow, &socket);
+    return found ? owner_new(socket.uid, 0, "") : NULL;
+}
+
+static struct waiter *oldest_waiter(void)
+{
+    return list_empty(&finder.waiters) ? NULL
+                                       : CONTAINER_OF(finder.waiters.next, struct waiter, link);
+}
+
+/* Takes `sender`. */
+static void release(struct waiter *waiter, struct owner *sender)
+{
+    list_remove(&waiter->link);
+    timeout_stop(&waiter->patience);
+    finder.waiter_count--;
+    waiter->on_found(sender, waiter->context);
+    owner_unref(sender);
+    free(waiter);
+}
+
+static void on_patience_over(struct timeout *timeout)
+{
+    finder.overdue = true;
+    release(CONTAINER_OF(timeout, struct waiter, patience), NULL);
+}
+
+static void stop_asking(void)
+{
+    watch_close(&finder.watch);
+    list_each (node, &finder.waiters)
+        release(CONTAINER_OF(node, struct waiter, link), NULL);
+}
+
+/* An answer that comes too late, or was meant for an earlier worker, fits no waiter. */
+static void take_answer(const struct finder_answer *answer)
+{
+    struct waiter *waiter = oldest_waiter();
+    if (answer->asked_ns == finder.last_asked_ns)
+        finder.overdue = false;
+    if (waiter && waiter->asked_ns == answer->asked_ns)
+        release(waiter, answer->found ? owner_new(answer->uid, answer->pid, answer->exe) : NULL);
+}
+
+static void on_answers(struct watch *watch)
+{
+    while (watch->readable) {
+        struct finder_answer answer;
+        size_t fixed_size = offsetof(struct finder_answer, exe);
+        ssize_t size = recv(watch->fd, &answer, fixed_size + sizeof answer.exe - 1, MSG_DONTWAIT);
+        if (size < 0 && errno == EAGAIN) {
+            watch->readable = false;
+        } else if (size < (ssize_t)fixed_size) {
+            stop_asking();
+            return;
+        } else {
+            answer.exe[(size_t)size - fixed_size] = '\0';
+            take_answer(&answer);
+        }
+    }
+}
+
+int attribution_use_finder(int fd)
+{
+    return watch_start(&finder.watch, fd, on_answers);
+}
+
+bool attribution_ask(const struct flow *flow, attribution_callback *on_found, const void *context,
+                     size_t size)
+{
+    if (!finder.watch.on_ready || finder.overdue || finder.waiter_count == WAITING_MAX)
+        return false;
+    uint64_t now_ns = uv_hrtime();
+    struct finder_question question = {MAX(now_ns, finder.last_asked_ns + 1), *flow};
+    struct waiter *waiter = malloc(sizeof *waiter + size);
+    if (!waiter || send(finder.watch.fd, &question, sizeof question, MSG_DONTWAIT) < 0) {
+        free(waiter);
+        return false;
+    }
+    *waiter = (struct waiter){.asked_ns = question.asked_ns, .on_found = on_found};
+    memcpy(waiter->context, context, size);
+    list_append(&finder.waiters, &waiter->link);
+    timeout_start(&waiter->patience, PATIENCE_MS, on_patience_over);
+    finder.waiter_count++;
+    finder.last_asked_ns = question.asked_ns;
+    return true;
+}
+
+void attribution_find(const struct sandbox *sandbox, const struct flow *flow,
+                      attribution_callback *on_found, void *context, size_t size)
+{
+    if (attribution_ask(flow, on_found, context, size))
+        return;
+    struct owner *sender = attribution_look_up(sandbox, flow);
+    on_found(sender, context);
+    owner_unref(sender);
+}
+
+bool attribution_close(void)
+{
+    bool any = finder.waiter_count > 0;
+    stop_asking();
+    if (local.is_open)
+        close(local.diag.fd);
+    local.is_open = false;
+    return any;
+}

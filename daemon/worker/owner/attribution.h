@@ -1,0 +1,38 @@
+/*
+ * How the worker learns who sent something. Under `daemon` it looks the socket up itself, at once.
+ * Under `run` it asks the finder, and the traffic waits a bounded time for the answer. A sender
+ * only ever goes into the log: no verdict depends on one.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "worker/owner/diag.h"
+#include "worker/owner/owner.h"
+#include "worker/sandbox/sandbox.h"
+
+/* Each takes a descriptor: that of diag_open(), or of finder_open(). */
+int attribution_use_diag(int fd);
+int attribution_use_finder(int fd);
+
+/* Asks no more, and calls back those who wait, with no sender. Returns whether there were any. */
+bool attribution_close(void);
+
+/* Under `daemon`, a reference or NULL. Under `run`, NULL. */
+struct owner *attribution_look_up(const struct sandbox *sandbox, const struct flow *flow);
+
+/* Borrows `sender`, which may be NULL. */
+typedef void attribution_callback(struct owner *sender, void *context);
+
+/*
+ * Returns false if there is no finder to ask now. Otherwise `on_found` is called once, never before
+ * this returns, with a copy of the `size` bytes at `context`. That cannot be cancelled: the one
+ * sandbox of a `run` is closed only after attribution_close().
+ */
+bool attribution_ask(const struct flow *flow, attribution_callback *on_found, const void *context,
+                     size_t size);
+
+/* Whichever of the two applies. `on_found` may be called before this returns. */
+void attribution_find(const struct sandbox *sandbox, const struct flow *flow,
+                      attribution_callback *on_found, void *context, size_t size);

@@ -1,0 +1,164 @@
+#include "worker/quota/budget.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "worker/sandbox/sandbox.h"
+
+/* The wall clock may be set forward, and the ledger must know how far a `duration` had got. */
+enum {
+    LOOK_AGAIN_MS = 10000
+};
+
+static struct ledger_key key_for(const struct sandbox *sandbox, const struct rule *rule)
+{
+    struct ledger_key key = {0};
+    memcpy(key.sandbox, sandbox->budget.id, LEDGER_ID_SIZE);
+    if (rule)
+        memcpy(key.rule, rule_identity(rule), LEDGER_ID_SIZE);
+    return key;
+}
+
+struct account *budget_account(struct sandbox *sandbox, const struct rule *rule,
+                               const struct limits *limits)
+{
+    struct ledger_key key = key_for(sandbox, rule);
+    struct account *account = ledger_find(&key);
+    if (!account && !(account = ledger_add(&key)))
+        return NULL;
+    account->limits = *limits;
+    if (limits->duration_ms && !account->entry.started_ms) {
+        account->entry.started_ms = ledger_now_ms();
+        if (ledger_write(account) < 0) {
+            account->entry.started_ms = 0;
+            return NULL;
+        }
+    }
+    return account;
+}
+
+static uint64_t end_ms(const struct account *account)
+{
+    return account->entry.started_ms + account->limits.duration_ms;
+}
+
+bool account_expired(const struct account *account, uint64_t now_ms)
+{
+    return account->limits.duration_ms && now_ms >= end_ms(account);
+}
+
+/* Steps through the sandbox's own limits and then its rules'. `at` starts zeroed. */
+struct position {
+    const struct rule *rule;
+    const struct limits *limits;
+};
+
+static bool next_limits(const struct policy *policy, struct position *at)
+{
+    if (!at->limits && (at->limits = policy_limits(policy)))
+        return true;
+    at->rule = policy_next_limited_rule(policy, at->rule);
+    at->limits = rule_limits(at->rule);
+    return at->rule != NULL;
+}
+
+static void on_due(struct timeout *timeout)
+{
+    struct sandbox *sandbox = CONTAINER_OF(timeout, struct sandbox, budget.expiry);
+    budget_follow(sandbox);
+    sandbox->budget.on_expiry(sandbox);
+}
+
+void budget_follow(struct sandbox *sandbox)
+{
+    uint64_t now_ms = ledger_now_ms(), wait_ms = UINT64_MAX;
+    ledger_write_time();
+    for (struct position at = {0}; next_limits(sandbox->policy, &at);) {
+        if (!at.limits->duration_ms)
+            continue;
+        const struct account *account = budget_account(sandbox, at.rule, at.limits);
+        if (account && account_expired(account, now_ms))
+            continue;
+        uint64_t left_ms = account ? end_ms(account) - now_ms : LOOK_AGAIN_MS;
+        wait_ms = left_ms < wait_ms ? left_ms : wait_ms;
+    }
+    if (wait_ms == UINT64_MAX)
+        timeout_stop(&sandbox->budget.expiry);
+    else
+        timeout_start(&sandbox->budget.expiry, wait_ms < LOOK_AGAIN_MS ? wait_ms : LOOK_AGAIN_MS,
+                      on_due);
+}
+
+int budget_open(struct sandbox *sandbox, uint32_t instance,
+                void (*on_expiry)(struct sandbox *sandbox))
+{
+    char text[SANDBOX_NAME_SIZE + 16], hash[SHA256_HEX_SIZE];
+    int size = snprintf(text, sizeof text, "%u %s", instance, sandbox->name);
+    int error = text_sha256(hash, text, (size_t)size);
+    if (error < 0)
+        return error;
+    memcpy(sandbox->budget.id, hash, LEDGER_ID_SIZE);
+    sandbox->budget.on_expiry = on_expiry;
+    budget_follow(sandbox);
+    return 0;
+}
+
+void budget_close(struct sandbox *sandbox, bool forget)
+{
+    timeout_stop(&sandbox->budget.expiry);
+    for (struct account *account; forget && (account = ledger_next(sandbox->budget.id, NULL));)
+        ledger_remove(account);
+}
+
+int budget_reset(struct sandbox *sandbox)
+{
+    int error = 0;
+    for (struct account *account = NULL; (account = ledger_next(sandbox->budget.id, account));) {
+        account->entry = (struct ledger_entry){.key = account->entry.key};
+        account->uploaded = 0;
+        int result = ledger_write(account);
+        error = error ? error : result;
+    }
+    budget_follow(sandbox);
+    return error;
+}
+
+static void describe(json_t *object, const char *name, uint64_t limit, uint64_t spent)
+{
+    if (limit)
+        json_object_set_new(
+            object, name,
+            json_pack("{sI sI}", "limit", (json_int_t)limit, "spent", (json_int_t)spent));
+}
+
+static void describe_rate(json_t *object, const char *name, struct rate rate, struct window window)
+{
+    bool current = ledger_steady_ms() < window.start_ms + rate.period_ms;
+    describe(object, name, rate.count, current ? window.count : 0);
+    json_object_set_new(json_object_get(object, name), "period_ms",
+                        json_integer((json_int_t)rate.period_ms));
+}
+
+void budget_describe(struct sandbox *sandbox, json_t *list)
+{
+    static const struct account untouched;
+    for (struct position at = {0}; next_limits(sandbox->policy, &at);) {
+        struct ledger_key key = key_for(sandbox, at.rule);
+        const struct account *account = ledger_find(&key);
+        account = account ? account : &untouched;
+        const struct ledger_entry *entry = &account->entry;
+        uint64_t now_ms = ledger_now_ms();
+        bool running = entry->started_ms && entry->started_ms < now_ms;
+
+        json_t *object =
+            json_pack("{ss ss?}", "sandbox", sandbox->name, "rule", rule_source(at.rule));
+        describe_rate(object, "connections", at.limits->connections, entry->connections);
+        describe_rate(object, "requests", at.limits->requests, entry->requests);
+        describe(object, "concurrent", at.limits->concurrent, account->concurrent);
+        describe(object, "upload", at.limits->upload_bytes, account->uploaded);
+        describe(object, "url", at.limits->url_bytes, 0);
+        describe(object, "duration_ms", at.limits->duration_ms,
+                 running ? now_ms - entry->started_ms : 0);
+        json_array_append_new(list, object);
+    }
+}

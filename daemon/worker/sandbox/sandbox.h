@@ -1,0 +1,48 @@
+/*
+ * One sandbox as the worker sees it. Each has listeners of its own, so the socket on which
+ * something arrives says whose it is, and one sandbox's flood fills only its own queues.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "audit/audit.h"
+#include "base/list.h"
+#include "policy/policy.h"
+#include "worker/quota/budget.h"
+
+enum {
+    SANDBOX_NAME_SIZE = 256
+};
+
+struct datagrams;
+struct dns_service;
+struct proxy;
+struct denials;
+struct sibling_addresses;
+
+struct sandbox {
+    struct list link; /* the worker's */
+    uint32_t id;      /* never reused while the supervisor lives */
+    char name[SANDBOX_NAME_SIZE];
+    bool is_guest;                /* its sockets are in another kernel or namespace */
+    struct policy *policy;        /* a reference; hold another to keep a rule over a callback */
+    char source[SHA256_HEX_SIZE]; /* the hash of what the policy was parsed from */
+    const struct addr_list *own;  /* this machine's addresses, kept current by the worker */
+    struct budget budget;
+    uint64_t approval_ms;          /* how long a request is held */
+    size_t held_count, held_bytes; /* of the requests that are */
+    size_t weight;                 /* of its connections (worker/tcp/memory_account.h) */
+    struct dns_service *dns;
+    struct proxy *proxy;
+    struct sibling_addresses *siblings; /* NULL until a restricted name must be resolved */
+    struct datagrams *datagrams;        /* NULL unless `run` relays UDP */
+    struct denials *denials;            /* NULL unless `run` will print them */
+};
+
+/* Starts a record with the sandbox, its policy's hash and the verdict. */
+struct audit_record sandbox_record(const struct sandbox *sandbox, enum audit_event event,
+                                   struct verdict verdict);
+
+/* Logs a denial, folded with its repeats, and notes it for the summary that `run` prints. */
+void sandbox_log_denial(struct sandbox *sandbox, const struct audit_record *record);

@@ -1,0 +1,298 @@
+#include "worker/tcp/listen.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "sys/sockets.h"
+#include "worker/dns/service.h"
+#include "worker/owner/attribution.h"
+#include "worker/tcp/conn.h"
+#include "worker/tcp/pipes.h"
+#include "worker/tcp/recheck.h"
+#include "worker/tcp/sibling.h"
+
+enum {
+    ORIGINAL_DST =
+        80, /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose headers clash with libc's */
+    DNS_PORT = 53,
+    HTTPS_PORT = 443,
+    ACCEPTS_PER_TURN = 16,
+    EXHAUSTED_PAUSE_MS = 100,
+    RESERVED_DESCRIPTORS = 1024,
+    CONNECTIONS_MAX = 65536,
+};
+
+struct listener {
+    struct sandbox *sandbox;
+    struct watch watch;
+    struct endpoint address;
+    struct task task;
+    struct timeout pause;
+};
+
+/* A connection that waits to learn its sender. */
+struct arrival {
+    struct sandbox *sandbox;
+    int fd;
+    struct endpoint destination;
+};
+
+struct proxy {
+    struct listener listeners[2];
+    struct list conns;
+    size_t conn_count, borrowed;
+    size_t arrival_count;
+};
+
+static struct proxy_totals totals;
+
+/* Two descriptors each, after those for listeners, DNS and pipes. */
+static size_t connection_capacity(void)
+{
+    static rlim_t descriptors;
+    struct rlimit limit;
+    if (descriptors == 0)
+        descriptors = getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : 1024;
+    size_t reserved = RESERVED_DESCRIPTORS + 4 * totals.sandboxes;
+    size_t capacity = (descriptors - (reserved < descriptors / 2 ? reserved : descriptors / 2)) / 2;
+    return capacity < CONNECTIONS_MAX ? capacity : CONNECTIONS_MAX;
+}
+
+/*
+ * Among several sandboxes, each may hold no more than are still free. One alone gets half, two get
+ * a third each, and there is always room for a newcomer (Choudhury and Hahne's dynamic threshold).
+ */
+static bool has_room(const struct proxy *proxy)
+{
+    size_t own = totals.sandboxes > 1 ? proxy->conn_count + proxy->borrowed : 0;
+    return totals.connections + totals.borrowed + own < connection_capacity();
+}
+
+bool proxy_borrow(struct sandbox *sandbox)
+{
+    if (!has_room(sandbox->proxy))
+        return false;
+    sandbox->proxy->borrowed++;
+    totals.borrowed++;
+    return true;
+}
+
+void proxy_give_back(struct sandbox *sandbox)
+{
+    sandbox->proxy->borrowed--;
+    totals.borrowed--;
+}
+
+static void turn_away(struct sandbox *sandbox, int fd, const struct owner *sender,
+                      enum reason reason, const char *detail)
+{
+    struct audit_record record =
+        sandbox_record(sandbox, AUDIT_CONNECT, (struct verdict){.reason = reason});
+    owner_describe(sender, &record);
+    record.detail = detail;
+    audit_fold(&record);
+    close(fd);
+}
+
+static int local_endpoint(int fd, struct endpoint *endpoint)
+{
+    union socket_address address = {0};
+    if (getsockname(fd, &address.any, &(socklen_t){sizeof address}) < 0)
+        return -errno;
+    return endpoint_from_socket(endpoint, &address);
+}
+
+/* Fails for a connection that was not redirected, but made straight to the listener. */
+static int original_destination(const struct listener *listener, int fd,
+                                struct endpoint *destination)
+{
+    union socket_address address = {0};
+    bool v4 = listener->address.addr.family == AF_INET;
+    socklen_t size = v4 ? sizeof address.v4 : sizeof address.v6;
+    if (getsockopt(fd, v4 ? IPPROTO_IP : IPPROTO_IPV6, ORIGINAL_DST, &address, &size) < 0)
+        return -errno;
+    int error = endpoint_from_socket(destination, &address);
+    if (error < 0 || destination->port != listener->address.port)
+        return error;
+    struct endpoint local;
+    return local_endpoint(fd, &local) < 0 || endpoint_equal(&local, destination) ? -ELOOP : 0;
+}
+
+static void on_sender(struct owner *sender, void *context)
+{
+    const struct arrival *arrival = context;
+    struct sandbox *sandbox = arrival->sandbox;
+    sandbox->proxy->arrival_count--;
+    if (arrival->destination.port == DNS_PORT) {
+        socket_reset_on_close(arrival->fd, false); /* each DNS message says how long it is */
+        dns_service_accept(sandbox, arrival->fd, &arrival->destination, sender);
+    } else if (!has_room(sandbox->proxy)) {
+        turn_away(sandbox, arrival->fd, sender, REASON_LIMIT,
+                  "the sandbox holds its share of all connections");
+    } else {
+        conn_open(sandbox, &sandbox->proxy->conns, arrival->fd, &arrival->destination, sender);
+    }
+}
+
+static void take_connection(struct listener *listener, int fd, const union socket_address *peer)
+{
+    struct flow flow = {.protocol = IPPROTO_TCP};
+    if (original_destination(listener, fd, &flow.destination) < 0) {
+        turn_away(listener->sandbox, fd, NULL, REASON_NOT_ALLOWED,
+                  "the connection was made straight to the listener");
+        return;
+    }
+    /* Anything but TLS may come in pieces that each wait for the last to be acknowledged. */
+    if (flow.destination.port != HTTPS_PORT)
+        socket_delay_ack(fd, false);
+    endpoint_from_socket(&flow.source, peer);
+    struct arrival arrival = {listener->sandbox, fd, flow.destination};
+    listener->sandbox->proxy->arrival_count++;
+    attribution_find(listener->sandbox, &flow, on_sender, &arrival, sizeof arrival);
+}
+
+static void on_listener(struct watch *watch);
+
+static void on_turn(struct task *task)
+{
+    on_listener(&CONTAINER_OF(task, struct listener, task)->watch);
+}
+
+static void on_pause_over(struct timeout *timeout)
+{
+    on_listener(&CONTAINER_OF(timeout, struct listener, pause)->watch);
+}
+
+static void on_listener(struct watch *watch)
+{
+    struct listener *listener = CONTAINER_OF(watch, struct listener, watch);
+    if (timeout_active(&listener->pause))
+        return;
+    for (int accepts = 0; accepts < ACCEPTS_PER_TURN; accepts++) {
+        union socket_address peer = {0};
+        int fd =
+            accept4(watch->fd, &peer.any, &(socklen_t){sizeof peer}, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd >= 0) {
+            take_connection(listener, fd, &peer);
+        } else if (errno == EAGAIN) {
+            return;
+        } else if (errno != ECONNABORTED) {
+            /* Out of descriptors or memory: clients wait in the backlog, and the loop sleeps. */
+            timeout_start(&listener->pause, EXHAUSTED_PAUSE_MS, on_pause_over);
+            return;
+        }
+    }
+    task_post(&listener->task, on_turn);
+}
+
+static int open_listener(struct listener *listener, struct sandbox *sandbox, int fd)
+{
+    listener->sandbox = sandbox;
+    int error = watch_start(&listener->watch, fd, on_listener);
+    if (error == 0)
+        error = local_endpoint(fd, &listener->address);
+    if (error < 0)
+        return error;
+    socket_delay_ack(fd, true);
+    socket_stop_pacing(fd);
+    return 0;
+}
+
+int proxy_open(struct sandbox *sandbox, const int *listeners, size_t count)
+{
+    struct proxy *proxy = sandbox->proxy = calloc(1, sizeof *proxy);
+    int error = !proxy ? -ENOMEM : count > COUNT_OF(proxy->listeners) ? -EINVAL : 0;
+    if (proxy) {
+        list_init(&proxy->conns);
+        totals.sandboxes++;
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (error == 0)
+            error = open_listener(&proxy->listeners[i], sandbox, listeners[i]);
+        else
+            close(listeners[i]);
+    }
+    if (error < 0)
+        proxy_close(sandbox);
+    return error;
+}
+
+void proxy_cut(struct sandbox *sandbox)
+{
+    list_each (node, &sandbox->proxy->conns)
+        conn_abandon(CONTAINER_OF(node, struct conn, link));
+}
+
+void proxy_close(struct sandbox *sandbox)
+{
+    struct proxy *proxy = sandbox->proxy;
+    if (!proxy)
+        return;
+    proxy_cut(sandbox);
+    for (size_t i = 0; i < COUNT_OF(proxy->listeners); i++) {
+        watch_close(&proxy->listeners[i].watch);
+        task_cancel(&proxy->listeners[i].task);
+        timeout_stop(&proxy->listeners[i].pause);
+    }
+    sibling_close(sandbox);
+    pipe_drop_spare();
+    totals.sandboxes--;
+    free(proxy);
+    sandbox->proxy = NULL;
+}
+
+void proxy_review(struct sandbox *sandbox)
+{
+    list_each (node, &sandbox->proxy->conns)
+        review_conn(CONTAINER_OF(node, struct conn, link), true);
+    if (sandbox->proxy->conn_count > 0)
+        sibling_refresh(sandbox, NULL);
+}
+
+void proxy_review_address(struct sandbox *sandbox, const struct addr *address)
+{
+    list_each (node, &sandbox->proxy->conns) {
+        struct conn *conn = CONTAINER_OF(node, struct conn, link);
+        if (!conn->session && addr_equal(&conn->upstream.addr, address))
+            review_conn(conn, false);
+    }
+}
+
+void proxy_expire(struct sandbox *sandbox)
+{
+    list_each (node, &sandbox->proxy->conns)
+        review_conn(CONTAINER_OF(node, struct conn, link), false);
+}
+
+void proxy_uploads(struct sandbox *sandbox, struct uploads *uploads)
+{
+    struct proxy *proxy = sandbox->proxy;
+    for (size_t i = 0; i < COUNT_OF(proxy->listeners); i++) {
+        struct listener *listener = &proxy->listeners[i];
+        if (listener->watch.on_ready)
+            on_listener(&listener->watch);
+        uploads->count += list_linked(&listener->task.link);
+    }
+    uploads->count += proxy->arrival_count;
+    list_each (node, &proxy->conns)
+        conn_count_upload(CONTAINER_OF(node, struct conn, link), uploads);
+}
+
+size_t proxy_connection_count(const struct sandbox *sandbox)
+{
+    return sandbox->proxy ? sandbox->proxy->conn_count : 0;
+}
+
+void proxy_count(struct sandbox *sandbox, int change)
+{
+    sandbox->proxy->conn_count += (size_t)change;
+    totals.connections += (size_t)change;
+}
+
+struct proxy_totals proxy_totals(void)
+{
+    totals.capacity = connection_capacity();
+    return totals;
+}

@@ -1,0 +1,471 @@
+#include "worker/udp.h"
+
+#include <errno.h>
+#include <netinet/udp.h>
+#include <stdalign.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "sys/egress.h"
+#include "sys/loop.h"
+#include "worker/owner/attribution.h"
+#include "worker/quota/meter.h"
+#include "worker/tcp/listen.h"
+
+#define HELD_MAX (64 * KIB)
+
+enum {
+    FLOWS_MAX = 256,  /* a further one ends the longest idle */
+    IDLE_MS = 120000, /* RFC 4787, REQ-5 */
+    READS_PER_TURN = 32,
+    EMPTY_COST = sizeof(struct udphdr), /* a datagram with no payload tells something too */
+};
+
+struct port {
+    struct sandbox *sandbox;
+    struct watch listener;
+    struct task turn;
+    int replies;
+};
+
+struct udp_flow {
+    struct list link;
+    struct sandbox *sandbox;
+    struct endpoint client, destination;
+    uint32_t number;             /* of a redirected flow */
+    struct endpoint peer, local; /* the ends that the listener sees, which NAT may have changed */
+    struct audit_wait logged;
+    struct buf held;     /* until the record is written: datagrams, each after its size_t */
+    struct watch origin; /* started once it is */
+    struct task turn;
+    struct timeout idle;
+};
+
+struct datagrams {
+    struct port ports[2];
+    size_t port_count;
+    struct list flows; /* the last one used comes first */
+    size_t flow_count;
+    void (*read_reports)(void); /* NULL unless flows are redirected */
+};
+
+/* A flow's first datagram, or a denied one, whose record waits to learn its sender. */
+struct arrival {
+    struct sandbox *sandbox;
+    struct flow flow;
+};
+
+struct control {
+    alignas(struct cmsghdr)
+        uint8_t bytes[CMSG_SPACE(sizeof(union socket_address)) + CMSG_SPACE(sizeof(uint32_t))];
+};
+
+static uint8_t payload[UINT16_MAX];
+
+static struct udp_flow *flow_of(struct list *node)
+{
+    return CONTAINER_OF(node, struct udp_flow, link);
+}
+
+static void flow_close(struct udp_flow *flow)
+{
+    flow->sandbox->datagrams->flow_count--;
+    proxy_give_back(flow->sandbox);
+    list_remove(&flow->link);
+    audit_cancel(&flow->logged);
+    buf_free(&flow->held);
+    watch_close(&flow->origin);
+    task_cancel(&flow->turn);
+    timeout_stop(&flow->idle);
+    free(flow);
+}
+
+static void on_idle(struct timeout *timeout)
+{
+    flow_close(CONTAINER_OF(timeout, struct udp_flow, idle));
+}
+
+static void flow_touch(struct udp_flow *flow)
+{
+    list_remove(&flow->link);
+    list_append(flow->sandbox->datagrams->flows.next, &flow->link);
+    timeout_start(&flow->idle, IDLE_MS, on_idle);
+}
+
+/* Applies the policy, and then `meter` (worker/quota/meter.h) to `size` bytes. */
+static struct verdict judge(struct sandbox *sandbox, const struct endpoint *destination,
+                            __typeof__(meter_pay) *meter, uint64_t size, struct excess *excess)
+{
+    struct verdict verdict =
+        policy_judge_address(sandbox->policy, PROTOCOL_UDP, destination, *sandbox->own);
+    *excess = (struct excess){0};
+    if (!verdict.allow || meter(&(struct payer){sandbox, verdict.rule, NULL}, size, excess))
+        return verdict;
+    return (struct verdict){false, REASON_LIMIT, excess->scope == SCOPE_RULE ? verdict.rule : NULL};
+}
+
+/* What was paid for may still be sent, and answered, when the upload budget is spent. */
+static bool may_go_on(const struct udp_flow *flow)
+{
+    struct excess excess;
+    return judge(flow->sandbox, &flow->destination, meter_covers, 0, &excess).allow;
+}
+
+static struct audit_record record_of(const struct sandbox *sandbox,
+                                     const struct endpoint *destination, struct verdict verdict)
+{
+    struct audit_record record = sandbox_record(sandbox, AUDIT_PACKET, verdict);
+    record.protocol = protocol_name(PROTOCOL_UDP);
+    record.destination = *destination;
+    record.port = destination->port;
+    return record;
+}
+
+static void log_denial(struct sandbox *sandbox, const struct endpoint *destination,
+                       struct verdict verdict, const char *detail)
+{
+    struct audit_record record = record_of(sandbox, destination, verdict);
+    record.detail = detail;
+    sandbox_log_denial(sandbox, &record);
+}
+
+static void flow_fail(struct udp_flow *flow, enum reason reason, int error)
+{
+    log_denial(flow->sandbox, &flow->destination, (struct verdict){.reason = reason},
+               strerror(-error));
+    flow_close(flow);
+}
+
+/* From the far end to the client. */
+
+static void set_source(struct msghdr *message, const struct addr *source)
+{
+    struct in_pktinfo v4 = {0};
+    struct in6_pktinfo v6 = {0};
+    memcpy(&v4.ipi_spec_dst, source->bytes, sizeof v4.ipi_spec_dst);
+    memcpy(&v6.ipi6_addr, source->bytes, sizeof v6.ipi6_addr);
+    bool is_v4 = source->family == AF_INET;
+    size_t size = is_v4 ? sizeof v4 : sizeof v6;
+    struct cmsghdr *part = message->msg_control;
+    part->cmsg_len = CMSG_LEN(size);
+    part->cmsg_level = is_v4 ? IPPROTO_IP : IPPROTO_IPV6;
+    part->cmsg_type = is_v4 ? IP_PKTINFO : IPV6_PKTINFO;
+    memcpy(CMSG_DATA(part), is_v4 ? (const void *)&v4 : &v6, size);
+    message->msg_controllen = CMSG_SPACE(size);
+}
+
+/* IPv4 needs no checksum, and the kernel fills in IPv6's. What cannot be sent is lost. */
+static void reply(const struct udp_flow *flow, size_t size)
+{
+    struct udphdr header = {
+        .uh_sport = htons(flow->destination.port),
+        .uh_dport = htons(flow->client.port),
+        .uh_ulen = htons((uint16_t)(sizeof header + size)),
+    };
+    const struct datagrams *datagrams = flow->sandbox->datagrams;
+    bool raw = !datagrams->read_reports;
+    struct iovec parts[] = {{&header, raw ? sizeof header : 0}, {payload, size}};
+    struct endpoint peer = {flow->peer.addr, raw ? 0 : flow->peer.port};
+    union socket_address client;
+    struct control control = {0};
+    struct msghdr message = {
+        .msg_name = &client,
+        .msg_namelen = endpoint_to_socket(&peer, &client),
+        .msg_iov = parts,
+        .msg_iovlen = COUNT_OF(parts),
+        .msg_control = &control,
+    };
+    set_source(&message, &flow->local.addr);
+    sendmsg(datagrams->ports[peer.addr.family == AF_INET6].replies, &message, 0);
+}
+
+static void on_origin_turn(struct task *task)
+{
+    struct udp_flow *flow = CONTAINER_OF(task, struct udp_flow, turn);
+    if (!may_go_on(flow)) {
+        flow_close(flow);
+        return;
+    }
+    for (int reads = 0; reads < READS_PER_TURN; reads++) {
+        ssize_t size = recv(flow->origin.fd, payload, sizeof payload, 0);
+        if (size < 0 && errno == EAGAIN)
+            return;
+        if (size >= 0) { /* or else it is an ICMP error, which is not passed on */
+            reply(flow, (size_t)size);
+            flow_touch(flow);
+        }
+    }
+    task_post(task, on_origin_turn);
+}
+
+static void on_origin(struct watch *watch)
+{
+    if (watch->readable)
+        task_post(&CONTAINER_OF(watch, struct udp_flow, origin)->turn, on_origin_turn);
+    watch->readable = false;
+}
+
+/* From the client to the far end. */
+
+static void forward(const struct udp_flow *flow, const void *data, size_t size)
+{
+    /* The first call may only report an ICMP error about an earlier datagram. */
+    if (send(flow->origin.fd, data, size, 0) < 0 && errno != EAGAIN)
+        send(flow->origin.fd, data, size, 0);
+}
+
+static int flow_connect(struct udp_flow *flow)
+{
+    union socket_address address;
+    socklen_t size = endpoint_to_socket(&flow->destination, &address);
+    int fd = egress_socket(flow->destination.addr.family, SOCK_DGRAM);
+    int error = fd < 0 ? fd : watch_start(&flow->origin, fd, on_origin);
+    return error == 0 && connect(fd, &address.any, size) < 0 ? -errno : error;
+}
+
+static void on_logged(struct audit_wait *wait, int log_error)
+{
+    struct udp_flow *flow = CONTAINER_OF(wait, struct udp_flow, logged);
+    int error = log_error < 0 ? log_error : flow_connect(flow);
+    if (error < 0) {
+        flow_fail(flow, log_error < 0 ? REASON_AUDIT_UNAVAILABLE : REASON_CONNECT_FAILED, error);
+        return;
+    }
+    bool allowed = may_go_on(flow);
+    while (allowed && flow->held.memory && !flow->held.failed && buf_size(&flow->held) > 0) {
+        size_t size;
+        memcpy(&size, buf_data(&flow->held), sizeof size);
+        forward(flow, buf_data(&flow->held) + sizeof size, size);
+        buf_consume(&flow->held, sizeof size + size);
+    }
+    buf_free(&flow->held);
+}
+
+static struct udp_flow *flow_open(struct sandbox *sandbox, const struct flow *ends)
+{
+    struct datagrams *datagrams = sandbox->datagrams;
+    if (datagrams->flow_count == FLOWS_MAX)
+        flow_close(flow_of(datagrams->flows.prev));
+    struct udp_flow *flow = malloc(sizeof *flow);
+    if (!flow || !proxy_borrow(sandbox)) {
+        free(flow);
+        log_denial(sandbox, &ends->destination, (struct verdict){.reason = REASON_LIMIT},
+                   "the sandbox holds its share of all connections");
+        return NULL;
+    }
+    *flow = (struct udp_flow){
+        .sandbox = sandbox, .client = ends->source, .destination = ends->destination};
+    datagrams->flow_count++;
+    flow_touch(flow);
+    return flow;
+}
+
+static struct udp_flow *flow_find(struct datagrams *datagrams, const struct endpoint *client,
+                                  const struct endpoint *destination)
+{
+    list_each (node, &datagrams->flows) {
+        struct udp_flow *flow = flow_of(node);
+        if (endpoint_equal(&flow->client, client) &&
+            endpoint_equal(&flow->destination, destination))
+            return flow;
+    }
+    return NULL;
+}
+
+static void on_sender(struct owner *sender, void *context)
+{
+    const struct arrival *arrival = context;
+    struct sandbox *sandbox = arrival->sandbox;
+    const struct endpoint *destination = &arrival->flow.destination;
+    /* During the wait the flow may have ended, and another may have taken its place. */
+    struct udp_flow *flow = flow_find(sandbox->datagrams, &arrival->flow.source, destination);
+    struct excess excess;
+    struct verdict verdict =
+        judge(sandbox, destination, meter_covers, flow ? 0 : EMPTY_COST, &excess);
+    struct audit_record record = record_of(sandbox, destination, verdict);
+    record.detail = excess.detail;
+    owner_describe(sender, &record);
+    if (!verdict.allow)
+        sandbox_log_denial(sandbox, &record);
+    if (!flow || flow->origin.on_ready || list_linked(&flow->logged.link))
+        return;
+    int error = verdict.allow ? audit_append(&record) : 0;
+    if (!verdict.allow)
+        flow_close(flow);
+    else if (error < 0)
+        flow_fail(flow, REASON_AUDIT_UNAVAILABLE, error);
+    else
+        audit_await(&flow->logged, on_logged);
+}
+
+/* What a listener tells of a datagram. Its bytes are in `payload`. */
+struct datagram {
+    struct flow ends;
+    uint32_t mark;
+    size_t size;
+};
+
+static void flow_send(struct udp_flow *flow, const struct datagram *datagram)
+{
+    size_t size = datagram->size;
+    if (!flow->origin.on_ready && buf_size(&flow->held) >= HELD_MAX)
+        return;
+    struct excess excess;
+    struct verdict verdict =
+        judge(flow->sandbox, &flow->destination, meter_pay, EMPTY_COST + size, &excess);
+    if (!verdict.allow) {
+        log_denial(flow->sandbox, &flow->destination, verdict, excess.detail);
+        return;
+    }
+    flow->peer = datagram->ends.source;
+    flow->local = datagram->ends.destination;
+    flow_touch(flow);
+    if (flow->origin.on_ready) {
+        forward(flow, payload, size);
+    } else {
+        buf_append(&flow->held, &size, sizeof size);
+        buf_append(&flow->held, payload, size);
+    }
+}
+
+/* Opens the flow if it is new and allowed. It comes with its first datagram, or with its number. */
+static void take(struct sandbox *sandbox, const struct flow *ends, const struct datagram *datagram,
+                 uint32_t number)
+{
+    struct excess excess;
+    struct udp_flow *known = flow_find(sandbox->datagrams, &ends->source, &ends->destination);
+    struct udp_flow *flow = known;
+    if (!known && judge(sandbox, &ends->destination, meter_covers, EMPTY_COST, &excess).allow)
+        flow = flow_open(sandbox, ends);
+    if (flow && datagram)
+        flow_send(flow, datagram);
+    else if (flow)
+        flow->number = number;
+    struct arrival arrival = {sandbox, *ends};
+    if (!known)
+        attribution_find(sandbox, ends, on_sender, &arrival, sizeof arrival);
+}
+
+void datagrams_expect(struct sandbox *sandbox, const struct flow *ends, uint32_t number)
+{
+    if (sandbox && sandbox->datagrams)
+        take(sandbox, ends, NULL, number);
+}
+
+static struct udp_flow *flow_numbered(struct datagrams *datagrams, uint32_t number)
+{
+    list_each (node, &datagrams->flows)
+        if (flow_of(node)->number == number)
+            return flow_of(node);
+    return NULL;
+}
+
+/* A flow's report is sent before its datagram, and may not have been read yet. */
+static void take_redirected(struct datagrams *datagrams, const struct datagram *datagram)
+{
+    struct udp_flow *flow = flow_numbered(datagrams, datagram->mark);
+    if (!flow) {
+        datagrams->read_reports();
+        flow = flow_numbered(datagrams, datagram->mark);
+    }
+    if (flow)
+        flow_send(flow, datagram);
+}
+
+/* A listener asks for no control messages but the destination and the mark. */
+static int read_control(struct msghdr *message, struct datagram *datagram)
+{
+    union socket_address address = {0};
+    for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part; part = CMSG_NXTHDR(message, part)) {
+        if (part->cmsg_level == SOL_SOCKET)
+            memcpy(&datagram->mark, CMSG_DATA(part), sizeof datagram->mark);
+        else if (part->cmsg_len <= CMSG_LEN(sizeof address))
+            memcpy(&address, CMSG_DATA(part), part->cmsg_len - CMSG_LEN(0));
+    }
+    return endpoint_from_socket(&datagram->ends.destination, &address);
+}
+
+static void on_listener_turn(struct task *task)
+{
+    struct port *port = CONTAINER_OF(task, struct port, turn);
+    for (int reads = 0; reads < READS_PER_TURN; reads++) {
+        union socket_address peer = {0};
+        struct control control;
+        struct msghdr message = {
+            .msg_name = &peer,
+            .msg_namelen = sizeof peer,
+            .msg_iov = &(struct iovec){payload, sizeof payload},
+            .msg_iovlen = 1,
+            .msg_control = &control,
+            .msg_controllen = sizeof control,
+        };
+        ssize_t size = recvmsg(port->listener.fd, &message, 0);
+        if (size < 0)
+            return;
+        struct datagram datagram = {.ends.protocol = IPPROTO_UDP, .size = (size_t)size};
+        if (endpoint_from_socket(&datagram.ends.source, &peer) < 0 ||
+            read_control(&message, &datagram) < 0)
+            continue;
+        if (port->sandbox->datagrams->read_reports)
+            take_redirected(port->sandbox->datagrams, &datagram);
+        else
+            take(port->sandbox, &datagram.ends, &datagram, 0);
+    }
+    task_post(task, on_listener_turn);
+}
+
+static void on_listener(struct watch *watch)
+{
+    task_post(&CONTAINER_OF(watch, struct port, listener)->turn, on_listener_turn);
+}
+
+int datagrams_open(struct sandbox *sandbox, const int *fds, size_t families,
+                   void (*read_reports)(void))
+{
+    struct datagrams *datagrams = sandbox->datagrams = calloc(1, sizeof *datagrams);
+    int error = !datagrams ? -ENOMEM : families > COUNT_OF(datagrams->ports) ? -EINVAL : 0;
+    if (datagrams) {
+        list_init(&datagrams->flows);
+        datagrams->read_reports = read_reports;
+    }
+    for (size_t i = 0; i < families; i++) {
+        int listener = fds[2 * i], replies = fds[2 * i + 1];
+        if (error < 0) {
+            close(listener);
+            close(replies);
+            continue;
+        }
+        struct port *port = &datagrams->ports[datagrams->port_count++];
+        *port = (struct port){.sandbox = sandbox, .replies = replies};
+        error = watch_start(&port->listener, listener, on_listener);
+    }
+    if (error < 0)
+        datagrams_close(sandbox);
+    return error;
+}
+
+void datagrams_review(struct sandbox *sandbox)
+{
+    if (!sandbox->datagrams)
+        return;
+    list_each (node, &sandbox->datagrams->flows)
+        if (!may_go_on(flow_of(node)))
+            flow_close(flow_of(node));
+}
+
+void datagrams_close(struct sandbox *sandbox)
+{
+    struct datagrams *datagrams = sandbox->datagrams;
+    if (!datagrams)
+        return;
+    list_each (node, &datagrams->flows)
+        flow_close(flow_of(node));
+    for (size_t i = 0; i < datagrams->port_count; i++) {
+        watch_close(&datagrams->ports[i].listener);
+        task_cancel(&datagrams->ports[i].turn);
+        close(datagrams->ports[i].replies);
+    }
+    free(datagrams);
+    sandbox->datagrams = NULL;
+}
