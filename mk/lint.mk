@@ -2,13 +2,14 @@ RUFF ?= ruff
 JOBS ?= $(shell nproc)
 
 LINT_SOURCES := $(CORE_SOURCES) $(CLI_SOURCES) cli/verify/probe/main.c $(wildcard tests/*/*.c)
-LINT_HEADERS := $(shell find cli daemon nft tests -name '*.h')
+HEADERS := $(shell find cli daemon nft -name '*.h')
+LINT_HEADERS := $(HEADERS) $(wildcard tests/*/*.h)
 LINT_SCRIPTS := .ci/run $(filter-out %.txt,$(wildcard scripts/*)) \
 	$(wildcard packaging/*/*.sh packaging/*/*.bash packaging/debian/p*inst packaging/debian/p*rm) \
 	$(wildcard compose/*.sh k8s/*.sh tests/*/*.sh tests/*/*/*.sh)
 TIDY_TARGETS := $(LINT_SOURCES:%=tidy/%)
 
-.PHONY: lint lint-format lint-python lint-shell lint-gcc lint-clang programs $(TIDY_TARGETS)
+.PHONY: lint lint-format lint-python lint-shell lint-gcc lint-clang layers programs $(TIDY_TARGETS)
 lint:
 	@$(MAKE) --no-print-directory --keep-going --output-sync -j$(JOBS) \
 		lint-format lint-python lint-shell lint-gcc lint-clang $(TIDY_TARGETS)
@@ -26,9 +27,18 @@ lint-shell:
 
 # In directories of their own: objects that were built without -Werror would hide their warnings.
 lint-gcc lint-clang: lint-%:
-	@$(MAKE) --silent WERROR=1 CC=$* BUILD=$(BUILD)/$@ programs
-	scripts/check-layers $(BUILD)/$@
+	@$(MAKE) --silent WERROR=1 CC=$* BUILD=$(BUILD)/$@ programs $(if $(filter gcc,$*),layers)
 	scripts/check-hardening $(BUILD)/$@/postern
+
+layers: $(BUILD)/postern $(HEADERS:%=$(BUILD)/%.d)
+	scripts/check-layers $(BUILD)
+
+# Each header must compile alone, and its own includes count against its folder.
+$(BUILD)/%.h.d: %.h
+	@mkdir -p $(@D)
+	$(CC) $(PREPROCESS) -fsyntax-only -MMD -MP -MF $@ -MT $@ -include $< -x c /dev/null
+
+-include $(wildcard $(HEADERS:%=$(BUILD)/%.d))
 
 # mk/unit.mk is read after this file.
 .SECONDEXPANSION:
