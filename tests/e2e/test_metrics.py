@@ -1,5 +1,6 @@
 """--metrics, the worker's confinement, and the share of connections that a sandbox may hold."""
 
+import contextlib
 import re
 import resource
 from pathlib import Path
@@ -69,7 +70,10 @@ def test_past_its_descriptors_postern_refuses_and_then_recovers(box):
 
     listener = box.internet.listen(SPARE4[0], 7)
     inside = box.daemon("--allow", f"{SPARE4[0]}:7", preexec_fn=few_descriptors)
-    clients = [inside.connect(SPARE4[0], 7) for _ in range(160)]
+    clients = []
+    for _ in range(160):
+        with contextlib.suppress(ConnectionResetError):  # A refusal may overtake connect().
+            clients.append(inside.connect(SPARE4[0], 7))
     origins = [box.internet.accept(listener) for _ in range(150)]
     inside.audit.wait(verdict="deny", reason="limit")
     for each in clients + origins:
