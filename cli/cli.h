@@ -78,6 +78,9 @@ int command_misused(const char *name, const char *format, ...) PRINTF_LIKE(2, 3)
 bool options_parse(struct options *options, int argc, char **argv, int *status);
 void options_free(struct options *options);
 
+/* A value of --publish. Says why it fails. */
+int options_parse_publish(uint16_t *host, uint16_t *inside, const char *text);
+
 /* The settings that `run` and `daemon` share. */
 struct supervisor_config options_instance(const struct options *options);
 

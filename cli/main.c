@@ -1,5 +1,6 @@
 /* Every command and option, and the help that is printed from them. */
 #include <fcntl.h>
+#include <openssl/crypto.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,7 +8,11 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/run/init.h"
+#include "helpers/helpers.h"
+#include "pki/ca_store.h"
 #include "sys/log.h"
+#include "worker/worker.h"
 
 #define OPTION(member, name, value_name, kind, help)                           \
     static const struct option_spec option_##member = {name, value_name, kind, \
@@ -374,8 +379,16 @@ static bool fill_standard_streams(void)
 
 int main(int argc, char **argv)
 {
-    if (!fill_standard_streams())
+    static int (*const roles[ROLE_COUNT])(const struct spawn *) = {
+        [ROLE_WORKER] = worker_main,       [ROLE_MARKER] = marker_main, [ROLE_FINDER] = finder_main,
+        [ROLE_PUBLISHER] = publisher_main, [ROLE_CA] = ca_store_main,   [ROLE_INIT] = init_main,
+    };
+    /* The worker could not read OpenSSL's configuration, so no process does. */
+    if (!fill_standard_streams() || !OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL))
         return EXIT_FAILURE;
+    struct spawn spawn;
+    if (spawn_resume(&spawn, argc, argv))
+        return roles[spawn.role](&spawn) ? EXIT_FAILURE : EXIT_SUCCESS;
     int status = dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         log_msg("cannot write to standard output");

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "cli/cli.h"
 #include "sys/log.h"
 
@@ -143,4 +144,15 @@ struct supervisor_config options_instance(const struct options *options)
         .name = options->name,
         .argv = options->operands,
     };
+}
+
+int options_parse_publish(uint16_t *host, uint16_t *inside, const char *text)
+{
+    if (port_pair_parse(host, inside, text) == 0)
+        return 0;
+    struct buf shown = {0};
+    text_escape(&shown, text, strlen(text));
+    log_msg("--publish %s: expected PORT or HOSTPORT:PORT, each from 1 to 65535", buf_text(&shown));
+    buf_free(&shown);
+    return -EINVAL;
 }

@@ -7,8 +7,7 @@
 
 #include "cli/cli.h"
 #include "cli/run/child.h"
-#include "cli/run/failure.h"
-#include "cli/run/publish.h"
+#include "cli/run/environment.h"
 #include "cli/run/summary.h"
 #include "cli/run_files.h"
 #include "supervisor/acceptance.h"
@@ -18,26 +17,18 @@
 
 enum {
     DNS_PORT = 53,
-    ROSTER_TICK_MS = 200,
+    INSTANCES_TICK_MS = 200,
 };
 
 struct run {
     const struct options *options;
     struct supervisor *supervisor;
-    struct buf loopback, udp; /* struct address_range */
-    struct buf published;     /* struct published_port */
+    struct init_network network;
     struct run_files files;
-    struct child *job;
-    uv_timer_t roster_tick;
-    struct buf others; /* the paths of other instances that the job has been told of */
-    struct publisher publisher;
+    struct child *child;
+    uv_timer_t instances_tick;
+    struct buf others; /* the paths of other instances that init has been told of */
 };
-
-static struct nft_ranges ranges_of(const struct buf *ranges)
-{
-    return (struct nft_ranges){(const void *)ranges->memory,
-                               buf_size(ranges) / sizeof(struct address_range)};
-}
 
 /* Leaves out the denials after the last range that allows, which say nothing. */
 static int list_relayed(const struct policy *policy, struct addr_list own, struct buf *ranges)
@@ -57,29 +48,22 @@ static int list_ranges(struct run *run)
 {
     const struct policy *policy = supervisor_policy(run->supervisor);
     struct addr_list own = supervisor_own_addresses(run->supervisor);
-    int error = loopback_list_forwarded(policy, own, &run->loopback);
-    errno = -(error ? error : list_relayed(policy, own, &run->udp));
+    int error = loopback_list_forwarded(policy, own, &run->network.loopback);
+    errno = -(error ? error : list_relayed(policy, own, &run->network.udp));
     return errno ? cannot("list the address rules") : 0;
 }
 
-static int list_published(struct run *run)
+static int check_published(const struct run *run, const char *text)
 {
-    const struct option_list *values = &run->options->publish;
-    for (size_t i = 0; i < values->count; i++) {
-        struct published_port published;
-        if (publish_parse(&published, values->items[i]))
-            return -EINVAL;
-        buf_append(&run->published, &published, sizeof(published));
-        uint16_t port = published.inside;
-        if (port == DNS_PORT || loopback_is_forwarded(ranges_of(&run->loopback), port)) {
-            log_msg("--publish %s: port %u is not the command's own, because %s", values->items[i],
-                    port,
-                    port == DNS_PORT ? "postern answers DNS there"
-                                     : "a rule forwards it to the host's loopback");
-            return -EINVAL;
-        }
-    }
-    return run->published.failed ? cannot("list the published ports") : 0;
+    uint16_t host_port, port;
+    if (options_parse_publish(&host_port, &port, text))
+        return -EINVAL;
+    if (port != DNS_PORT && !loopback_is_forwarded(&run->network.loopback, port))
+        return 0;
+    log_msg("--publish %s: port %u is not the command's own, because %s", text, port,
+            port == DNS_PORT ? "postern answers DNS there"
+                             : "a rule forwards it to the host's loopback");
+    return -EINVAL;
 }
 
 static int check_acceptance(const struct supervisor *supervisor)
@@ -92,52 +76,60 @@ static int check_acceptance(const struct supervisor *supervisor)
     return error;
 }
 
-static int create_job(struct run *run, struct listeners *listeners, int *nflog_fd)
+static int send_command(struct run *run)
 {
-    const struct supervisor *supervisor = run->supervisor;
-    const struct policy *policy = supervisor_policy(supervisor);
-    struct plan plan = {
-        .argv = run->options->operands,
-        .sandbox_id = SUPERVISOR_FIRST_SANDBOX,
-        .loopback = ranges_of(&run->loopback),
-        .udp = ranges_of(&run->udp),
-        .policy = policy,
-        .ca = policy_inspects_any(policy) ? supervisor_ca_certificate(supervisor) : NULL,
-        .roots = supervisor_roots(supervisor),
-    };
-    if (child_create(&run->job, &plan) ||
-        run_files_plan(&run->files, run->options, policy, supervisor) ||
-        run_files_open(&run->files, supervisor))
-        return -EINVAL;
-    return child_furnish(run->job, &run->files.layout, listeners, nflog_fd);
+    const struct policy *policy = supervisor_policy(run->supervisor);
+    struct init_command command = {0};
+    struct buf removed = {0};
+    for (char *const *word = run->options->operands; *word; word++)
+        paths_add(&command.arguments, *word);
+    environment_make(policy, &run->files.layout.kept_variables, &command.variables, &removed);
+    environment_report(&removed);
+    if (policy_inspects_any(policy)) {
+        command.ca = *supervisor_ca_certificate(run->supervisor);
+        command.roots = *supervisor_roots(run->supervisor);
+    }
+    int error = child_send_command(run->child, &command, &run->files.layout);
+    buf_free(&command.arguments);
+    buf_free(&command.variables);
+    buf_free(&removed);
+    return error;
 }
 
 /* An instance that starts later may put its state directory or its log within reach. */
-static void on_roster_tick(uv_timer_t *timer)
+static void on_instances_tick(uv_timer_t *timer)
 {
-    struct run *run = CONTAINER_OF(timer, struct run, roster_tick);
+    struct run *run = CONTAINER_OF(timer, struct run, instances_tick);
     struct buf others = {0};
     supervisor_list_others(run->supervisor, &others);
     paths_each (path, &others)
-        if (*path && !paths_have(&run->others, path) && child_hide(run->job, path))
+        if (*path && !paths_have(&run->others, path) && child_hide(run->child, path))
             paths_add(&run->others, path);
     buf_free(&others);
 }
 
 static int start(struct run *run)
 {
-    struct listeners listeners = {0};
-    int nflog_fd = -1;
-    if (check_acceptance(run->supervisor) || list_ranges(run) || list_published(run) ||
-        create_job(run, &listeners, &nflog_fd))
+    const struct supervisor *supervisor = run->supervisor;
+    const struct option_list *published = &run->options->publish;
+    if (check_acceptance(supervisor) || list_ranges(run))
         return -EINVAL;
-    int error = publish_start(&run->publisher, (const void *)run->published.memory,
-                              run->options->publish.count, nflog_fd);
-    if (!error)
-        return supervisor_start(run->supervisor, &listeners, nflog_fd, child_init(run->job));
+    for (size_t i = 0; i < published->count; i++)
+        if (check_published(run, published->items[i]))
+            return -EINVAL;
+    struct listeners listeners;
+    int nflog_fd;
+    if (child_create(&run->child, &run->network) ||
+        run_files_plan(&run->files, run->options, supervisor_policy(supervisor), supervisor) ||
+        run_files_open(&run->files, supervisor) || send_command(run) ||
+        child_await_network(run->child, &listeners, &nflog_fd))
+        return -EINVAL;
+    if (!published->count ||
+        !child_publish(run->child, published->items, published->count, nflog_fd))
+        return supervisor_start(run->supervisor, &listeners, nflog_fd, child_init(run->child));
     listeners_close(&listeners);
     close(nflog_fd);
-    return error;
+    return -EINVAL;
 }
 
 /* A stopped postern ends no grant and takes no kill, and the command can stop it at will. */
@@ -150,17 +142,18 @@ static struct child_end run_command(const struct options *options)
 {
     struct supervisor_config config = options_instance(options);
     struct child_end end = {.status = EXIT_RUN_FAILURE};
-    struct run run = {.options = options};
+    struct run run = {.options = options, .network.sandbox_id = SUPERVISOR_FIRST_SANDBOX};
     bool served = supervisor_prepare(&run.supervisor, &config) == 0 && start(&run) == 0;
-    bool started = served && run_files_begin(&run.files) == 0 && child_await_command(run.job) == 0;
+    bool started =
+        served && run_files_begin(&run.files) == 0 && child_await_command(run.child) == 0;
     if (started) {
         uv_loop_t *loop = supervisor_loop(run.supervisor);
-        uv_timer_init(loop, &run.roster_tick);
-        uv_timer_start(&run.roster_tick, on_roster_tick, ROSTER_TICK_MS, ROSTER_TICK_MS);
-        end = child_run(run.job, loop, on_stop, run.supervisor);
+        uv_timer_init(loop, &run.instances_tick);
+        uv_timer_start(&run.instances_tick, on_instances_tick, INSTANCES_TICK_MS,
+                       INSTANCES_TICK_MS);
+        end = child_run(run.child, loop, on_stop, run.supervisor);
     }
-    child_kill(run.job);
-    publish_stop(&run.publisher);
+    child_kill(run.child);
     struct buf summary = {0};
     if (started && end.status && !end.signal)
         summary_explain(&summary, &run.files.layout);
@@ -170,12 +163,11 @@ static struct child_end run_command(const struct options *options)
     (void)fputs(buf_text(&summary), stderr);
     buf_free(&summary);
     supervisor_free(run.supervisor);
-    child_free(run.job);
+    child_free(run.child);
     run_files_close(&run.files);
     buf_free(&run.others);
-    buf_free(&run.published);
-    buf_free(&run.loopback);
-    buf_free(&run.udp);
+    buf_free(&run.network.loopback);
+    buf_free(&run.network.udp);
     return end;
 }
 

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "cli/run/caches.h"
-#include "cli/run/failure.h"
 #include "cli/run/project_review.h"
 #include "cli/run/temp_dirs.h"
 #include "cli/run/trust.h"

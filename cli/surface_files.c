@@ -36,7 +36,9 @@ json_t *surface_files(const struct policy *policy, const struct options *options
         summary_list(&files.layout, group, &list);
         whole = add_list(report, keys[group], &list);
     }
-    environment_list_removed(policy, &files.layout.kept_variables, &list);
+    struct buf variables = BUF_SECRET;
+    environment_make(policy, &files.layout.kept_variables, &variables, &list);
+    buf_free(&variables);
     whole &= add_list(report, "removed_variables", &list);
     whole &= add_list(report, "kept_variables", &files.layout.kept_variables);
     run_files_close(&files);

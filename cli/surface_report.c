@@ -3,7 +3,6 @@
 
 #include "base/text.h"
 #include "cli/bypass.h"
-#include "cli/run/publish.h"
 #include "cli/suffixes.h"
 #include "cli/surface.h"
 #include "policy/localhost.h"
@@ -250,9 +249,9 @@ static int add_run_channels(struct builder *builder, const struct options *optio
     }
     int result = 0;
     for (size_t i = 0; result == 0 && i < options->publish.count; i++, buf_clear(&target)) {
-        struct published_port port = {0};
-        result = publish_parse(&port, options->publish.items[i]);
-        buf_printf(&target, "%u:%u", port.host, port.inside);
+        uint16_t host = 0, inside = 0;
+        result = options_parse_publish(&host, &inside, options->publish.items[i]);
+        buf_printf(&target, "%u:%u", host, inside);
         add_channel(builder, "publish", buf_text(&target), KINDS_UNJUDGED,
                     "any local user can connect, and nothing is judged or logged");
     }

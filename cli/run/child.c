@@ -12,26 +12,30 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/netlink.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/run/failure.h"
 #include "cli/run/init.h"
-#include "cli/run/layout_transfer.h"
-#include "cli/run/report.h"
+#include "cli/run/userns.h"
+#include "sys/fdpass.h"
 #include "sys/log.h"
 
 struct child {
     pid_t init, command;
     pid_t caller_group;
+    pid_t publisher;
+    sigset_t caller_mask;
+    bool caller_ignores_children;
     bool own_group; /* the command has one */
     bool is_empty;  /* only init is left, which the kernel is taking apart */
     bool orphaned;  /* no shell does job control for the caller's group */
-    int channel, news, signals, terminal;
-    uv_poll_t channel_poll, signal_poll;
+    int reports, orders, signals, terminal, publisher_channel;
+    uv_poll_t report_poll, signal_poll;
     child_stop_listener *on_stop;
     void *context;
     struct child_end end;
@@ -67,105 +71,152 @@ static int leave_group(void)
     return error;
 }
 
-static int start_init(struct child *job, const struct plan *plan)
+static int start_init(struct child *child)
 {
-    int channel[2], news[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel))
+    int reports[2], orders[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, reports))
         return cannot("make a channel to the sandbox");
-    job->channel = channel[0];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, news)) {
-        close(channel[1]);
+    child->reports = reports[0];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, orders)) {
+        close(reports[1]);
         return cannot("make a channel to the sandbox");
     }
-    job->news = news[0];
-    setsockopt(job->channel, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int));
+    child->orders = orders[0];
+    setsockopt(child->reports, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int));
 
-    struct inheritance inheritance;
     sigset_t set;
-    sigfillset(&set);
-    sigprocmask(SIG_SETMASK, &set, &inheritance.mask);
-    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &inheritance.on_child);
-    job->init = init_start(plan, &inheritance, channel, news, job->own_group);
-    close(channel[1]);
-    close(news[1]);
     forwarded_signals(&set);
-    sigprocmask(SIG_SETMASK, &set, NULL);
-    if (job->init < 0)
-        return job->init;
-    job->signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
-    return job->signals < 0 ? cannot("watch for signals") : 0;
+    sigprocmask(SIG_SETMASK, &set, &child->caller_mask);
+    child->caller_ignores_children = signal(SIGCHLD, SIG_DFL) == SIG_IGN;
+    struct spawn spawn = {
+        .role = ROLE_INIT,
+        .identity = {.uid = geteuid(), .gid = getegid()},
+        .fds = {[INIT_FD_REPORTS] = reports[1],
+                [INIT_FD_ORDERS] = orders[1],
+                [INIT_FD_UNIX_DIAG] =
+                    socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG)},
+        .fd_count = INIT_FD_COUNT,
+        .namespaces = CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC,
+    };
+    child->init = spawn_start(&spawn);
+    fdpass_close(spawn.fds, spawn.fd_count);
+    if (child->init < 0) {
+        userns_explain(-child->init);
+        return child->init;
+    }
+    child->signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+    return child->signals < 0 ? cannot("watch for signals") : 0;
 }
 
-int child_create(struct child **created, const struct plan *plan)
+int child_create(struct child **created, const struct init_network *network)
 {
-    struct child *job = *created = malloc(sizeof(*job));
-    if (!job)
+    struct child *child = *created = malloc(sizeof(*child));
+    if (!child)
         return cannot("start the sandbox");
-    *job = (struct child){
+    *child = (struct child){
         .caller_group = getpgrp(),
         .own_group = is_whole_job(),
         .orphaned = getpgrp() == getsid(0),
-        .channel = -1,
-        .news = -1,
+        .reports = -1,
+        .orders = -1,
         .signals = -1,
+        .publisher_channel = -1,
         .terminal = open("/dev/tty", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC),
-        .end = {.status = PLAN_FAILED_STATUS},
+        .end = {.status = INIT_FAILED_STATUS},
     };
-    int error = start_init(job, plan);
-    return error || job->own_group ? error : leave_group();
+    if (start_init(child) || init_send_network(child->orders, network))
+        return -ECHILD;
+    return child->own_group ? 0 : leave_group();
 }
 
-static int await_report(const struct child *job, enum report_kind kind, struct report *report)
+static int await_report(const struct child *child, enum report_kind kind, struct report *report)
 {
-    int error = report_receive(job->channel, report, 0);
+    int error = report_receive(child->reports, report, 0);
     if (error == -EPIPE || error == -ECONNRESET || (!error && report->kind != kind))
         return -ECHILD; /* init has said why */
     errno = -error;
     return error ? cannot("hear from the sandbox") : 0;
 }
 
-int child_furnish(struct child *job, const struct layout *layout, struct listeners *listeners,
-                  int *nflog_fd)
+int child_send_command(struct child *child, struct init_command *command,
+                       const struct layout *layout)
+{
+    command->process.mask = child->caller_mask;
+    command->process.ignores_children = child->caller_ignores_children;
+    command->process.own_group = child->own_group;
+    return init_send_command(child->orders, command, layout);
+}
+
+int child_await_network(struct child *child, struct listeners *listeners, int *nflog_fd)
 {
     struct report network;
-    int error = layout_send(job->news, layout);
-    if (error || (error = await_report(job, REPORT_NETWORK, &network)))
+    int error = await_report(child, REPORT_NETWORK, &network);
+    if (error)
         return error;
     *listeners = network.listeners;
     *nflog_fd = network.nflog_fd;
     return 0;
 }
 
-int child_await_command(struct child *job)
+int child_publish(struct child *child, const char *const *ports, size_t count, int inside)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+        return cannot("make a channel to the publisher");
+    child->publisher_channel = ends[0];
+    child->publisher = spawn_start(&(struct spawn){.role = ROLE_PUBLISHER,
+                                                   .fds = {ends[1], inside},
+                                                   .fd_count = 2,
+                                                   .arguments = ports,
+                                                   .argument_count = count});
+    close(ends[1]);
+    errno = -child->publisher;
+    if (child->publisher < 0)
+        return cannot("start the publisher");
+    char ready;
+    return TEMP_FAILURE_RETRY(read(ends[0], &ready, 1)) == 1 ? 0 : -ECHILD;
+}
+
+/* It first delivers what the sandbox had sent. */
+static void stop_publisher(struct child *child)
+{
+    int status = 0;
+    shutdown(child->publisher_channel, SHUT_RDWR);
+    TEMP_FAILURE_RETRY(waitpid(child->publisher, &status, 0));
+    if (WIFSIGNALED(status))
+        log_msg("the publisher died of SIG%s", sigabbrev_np(WTERMSIG(status)));
+}
+
+int child_await_command(struct child *child)
 {
     struct report ready;
-    int error = await_report(job, REPORT_READY, &ready);
+    int error = await_report(child, REPORT_READY, &ready);
     if (!error)
-        job->command = ready.sender;
+        child->command = ready.sender;
     return error;
 }
 
-pid_t child_init(const struct child *job)
+pid_t child_init(const struct child *child)
 {
-    return job->init;
+    return child->init;
 }
 
-bool child_hide(const struct child *job, const char *path)
+bool child_hide(const struct child *child, const char *path)
 {
-    return send(job->news, path, strlen(path) + 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+    return send(child->orders, path, strlen(path) + 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
 
 /* Returns whether the command now has the terminal, which postern had. */
-static bool hand_over_terminal(const struct child *job)
+static bool hand_over_terminal(const struct child *child)
 {
-    return job->own_group && tcgetpgrp(job->terminal) == job->caller_group &&
-           tcsetpgrp(job->terminal, job->command) == 0;
+    return child->own_group && tcgetpgrp(child->terminal) == child->caller_group &&
+           tcsetpgrp(child->terminal, child->command) == 0;
 }
 
-static void continue_command(const struct child *job)
+static void continue_command(const struct child *child)
 {
-    hand_over_terminal(job);
-    kill(job->own_group ? -job->command : job->command, SIGCONT);
+    hand_over_terminal(child);
+    kill(child->own_group ? -child->command : child->command, SIGCONT);
 }
 
 static void raise_by_default(int signal_number, const struct child *unless_reported)
@@ -176,7 +227,7 @@ static void raise_by_default(int signal_number, const struct child *unless_repor
     (void)signal(signal_number, SIG_DFL);
     (void)raise(signal_number);
     char byte;
-    if (unless_reported && recv(unless_reported->channel, &byte, 1, MSG_PEEK | MSG_DONTWAIT) >= 0) {
+    if (unless_reported && recv(unless_reported->reports, &byte, 1, MSG_PEEK | MSG_DONTWAIT) >= 0) {
         sigtimedwait(&set, NULL, &(struct timespec){0});
         return;
     }
@@ -188,127 +239,127 @@ static void raise_by_default(int signal_number, const struct child *unless_repor
  * `fg` may continue a group that postern has left, so init's next report must wake it: the channel
  * raises SIGCONT, which also cancels a stop that is still pending.
  */
-static void stop_until_reported(const struct child *job, int signal_number)
+static void stop_until_reported(const struct child *child, int signal_number)
 {
-    int flags = fcntl(job->channel, F_GETFL);
-    if (fcntl(job->channel, F_SETOWN, getpid()) || fcntl(job->channel, F_SETSIG, SIGCONT) ||
-        fcntl(job->channel, F_SETFL, flags | O_ASYNC))
+    int flags = fcntl(child->reports, F_GETFL);
+    if (fcntl(child->reports, F_SETOWN, getpid()) || fcntl(child->reports, F_SETSIG, SIGCONT) ||
+        fcntl(child->reports, F_SETFL, flags | O_ASYNC))
         return;
-    job->on_stop(job->context, true);
-    raise_by_default(signal_number == SIGSTOP ? SIGTSTP : signal_number, job);
-    job->on_stop(job->context, false);
-    fcntl(job->channel, F_SETFL, flags);
+    child->on_stop(child->context, true);
+    raise_by_default(signal_number == SIGSTOP ? SIGTSTP : signal_number, child);
+    child->on_stop(child->context, false);
+    fcntl(child->reports, F_SETFL, flags);
 }
 
-static void follow_stop(const struct child *job, int signal_number)
+static void follow_stop(const struct child *child, int signal_number)
 {
     bool wants_terminal = signal_number == SIGTTIN || signal_number == SIGTTOU;
-    if (wants_terminal && hand_over_terminal(job))
-        continue_command(job); /* `fg` sends no signal to a job that is running */
-    else if (!job->orphaned)
-        stop_until_reported(job, signal_number);
+    if (wants_terminal && hand_over_terminal(child))
+        continue_command(child); /* `fg` sends no signal to a job that is running */
+    else if (!child->orphaned)
+        stop_until_reported(child, signal_number);
     else if (signal_number == SIGTSTP) /* outside, the kernel would have ignored it */
-        kill(job->own_group ? -job->command : -job->caller_group, SIGCONT);
+        kill(child->own_group ? -child->command : -child->caller_group, SIGCONT);
 }
 
 static void on_report(uv_poll_t *poll, int status, int events)
 {
     (void)events;
-    struct child *job = poll->data;
+    struct child *child = poll->data;
     struct report report;
-    int error = report_receive(job->channel, &report, MSG_DONTWAIT);
+    int error = report_receive(child->reports, &report, MSG_DONTWAIT);
     if (error == -EAGAIN && status == 0)
         return;
     if (error) {
         log_msg("the sandbox's init was killed");
     } else if (report.kind == REPORT_EXITED) {
-        job->end = (struct child_end){.status = report.value};
+        child->end = (struct child_end){.status = report.value};
     } else if (report.kind == REPORT_KILLED) {
-        job->end = (struct child_end){.status = 128 + report.value, .signal = report.value};
+        child->end = (struct child_end){.status = 128 + report.value, .signal = report.value};
     } else {
         if (report.kind == REPORT_STOPPED)
-            follow_stop(job, report.value);
+            follow_stop(child, report.value);
         return;
     }
-    job->is_empty = !error;
-    uv_poll_stop(&job->signal_poll);
+    child->is_empty = !error;
+    uv_poll_stop(&child->signal_poll);
     uv_stop(poll->loop);
 }
 
 static void on_signal(uv_poll_t *poll, int status, int events)
 {
     (void)status, (void)events;
-    const struct child *job = poll->data;
+    const struct child *child = poll->data;
     struct signalfd_siginfo info;
-    while (read(job->signals, &info, sizeof(info)) == sizeof(info)) {
+    while (read(child->signals, &info, sizeof(info)) == sizeof(info)) {
         bool from_terminal = info.ssi_code == SI_KERNEL && info.ssi_signo != SIGALRM;
         bool from_channel = !from_terminal && (info.ssi_code > 0 || info.ssi_code == SI_SIGIO);
         if (info.ssi_signo != SIGCONT)
-            kill(job->own_group && from_terminal ? -job->command : job->command,
+            kill(child->own_group && from_terminal ? -child->command : child->command,
                  (int)info.ssi_signo);
         else if (!from_channel)
-            continue_command(job);
+            continue_command(child);
     }
 }
 
-static int watch(struct child *job, uv_loop_t *loop, uv_poll_t *poll, int fd,
+static int watch(struct child *child, uv_loop_t *loop, uv_poll_t *poll, int fd,
                  uv_poll_cb on_readable)
 {
     int error = uv_poll_init(loop, poll, fd);
     if (error)
         return error;
-    poll->data = job;
+    poll->data = child;
     return uv_poll_start(poll, UV_READABLE, on_readable);
 }
 
-struct child_end child_run(struct child *job, uv_loop_t *loop, child_stop_listener *on_stop,
+struct child_end child_run(struct child *child, uv_loop_t *loop, child_stop_listener *on_stop,
                            void *context)
 {
-    job->on_stop = on_stop;
-    job->context = context;
-    int error = watch(job, loop, &job->signal_poll, job->signals, on_signal);
+    child->on_stop = on_stop;
+    child->context = context;
+    int error = watch(child, loop, &child->signal_poll, child->signals, on_signal);
     if (!error)
-        error = watch(job, loop, &job->channel_poll, job->channel, on_report);
+        error = watch(child, loop, &child->report_poll, child->reports, on_report);
     if (error) {
         log_msg("cannot watch the sandbox: %s", uv_strerror(error));
-        return job->end;
+        return child->end;
     }
-    hand_over_terminal(job);
-    send(job->channel, "", 1, MSG_NOSIGNAL); /* if the command is dead, a report says so */
+    hand_over_terminal(child);
+    send(child->reports, "", 1, MSG_NOSIGNAL); /* if the command is dead, a report says so */
     uv_run(loop, UV_RUN_DEFAULT);
-    return job->end;
+    return child->end;
 }
 
-void child_kill(struct child *job)
+void child_kill(struct child *child)
 {
-    if (!job || job->init <= 0)
+    if (!child || child->init <= 0)
         return;
-    kill(job->init, SIGKILL);
-    if (!job->is_empty)
-        TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)job->init, &(siginfo_t){0}, WEXITED | WNOWAIT));
-    if (job->signal_poll.data)
-        uv_close((uv_handle_t *)&job->signal_poll, NULL);
-    if (job->channel_poll.data)
-        uv_close((uv_handle_t *)&job->channel_poll, NULL);
+    kill(child->init, SIGKILL);
+    if (!child->is_empty)
+        TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)child->init, &(siginfo_t){0}, WEXITED | WNOWAIT));
+    if (child->publisher > 0)
+        stop_publisher(child);
+    if (child->signal_poll.data)
+        uv_close((uv_handle_t *)&child->signal_poll, NULL);
+    if (child->report_poll.data)
+        uv_close((uv_handle_t *)&child->report_poll, NULL);
 
     /* A shell in the sandbox cannot name the caller's group, so cannot give the terminal back. */
-    pid_t foreground = tcgetpgrp(job->terminal);
+    pid_t foreground = tcgetpgrp(child->terminal);
     if (foreground > 0 && kill(-foreground, 0) && errno == ESRCH)
-        tcsetpgrp(job->terminal, job->caller_group);
+        tcsetpgrp(child->terminal, child->caller_group);
 }
 
-void child_free(struct child *job)
+void child_free(struct child *child)
 {
-    if (!job)
+    if (!child)
         return;
-    if (job->init > 0)
-        TEMP_FAILURE_RETRY(waitpid(job->init, NULL, 0));
-    const int fds[] = {job->channel, job->news, job->signals, job->terminal};
-    for (size_t i = 0; i < COUNT_OF(fds); i++) {
-        if (fds[i] >= 0)
-            close(fds[i]);
-    }
-    free(job);
+    if (child->init > 0)
+        TEMP_FAILURE_RETRY(waitpid(child->init, NULL, 0));
+    const int fds[] = {child->reports, child->orders, child->signals, child->terminal,
+                       child->publisher_channel};
+    fdpass_close(fds, COUNT_OF(fds));
+    free(child);
 }
 
 int child_exit_status(struct child_end end)

@@ -8,7 +8,6 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/capability.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -19,8 +18,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "cli/run/failure.h"
 #include "sys/log.h"
+#include "sys/privilege.h"
 
 #define TUN_DEVICE makedev(10, 200)
 
@@ -30,17 +29,9 @@
         (index), SCMP_CMP_MASKED_EQ, UINT32_MAX, (value) \
     }
 
-static int keep_only(const char *capabilities)
-{
-    cap_t kept = cap_from_text(capabilities);
-    int error = !kept || cap_set_proc(kept) ? cannot("drop capabilities") : 0;
-    cap_free(kept);
-    return error;
-}
-
 int confine_init(void)
 {
-    return keep_only("cap_sys_admin,cap_dac_read_search=ep");
+    return privilege_keep_only(CAPABILITY(CAP_SYS_ADMIN) | CAPABILITY(CAP_DAC_READ_SEARCH));
 }
 
 int confine_privilege(void)
@@ -53,7 +44,7 @@ int confine_privilege(void)
     for (cap_value_t each = 0; each < cap_max_bits(); each++)
         if (prctl(PR_CAPBSET_DROP, each, 0, 0, 0))
             return cannot("drop capabilities");
-    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ? cannot("drop capabilities") : keep_only("=");
+    return privilege_keep_only(0);
 }
 
 /* Any other socket can be aimed anew, and stays in the host's network namespace. */

@@ -1,12 +1,10 @@
 #include "cli/run/environment.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/text.h"
-#include "cli/run/failure.h"
 #include "sys/log.h"
 #include "sys/path.h"
 #include "wire/variable.h"
@@ -15,79 +13,80 @@ enum {
     MIN_SOUGHT_BYTES = 8 /* a shorter value could be in another variable by chance */
 };
 
-/* Changes the environment's array in place, since a name may be in it twice. */
-static int replace_copies(const char *secret)
+static bool is_named(const char *entry, const char *name)
 {
-    for (char **entry = environ; *entry; entry++) {
-        const char *value = strchr(*entry, '=');
-        if (!value || !strstr(value + 1, secret))
-            continue;
-        struct buf text = {0};
-        buf_append(&text, *entry, (size_t)(++value - *entry));
-        for (const char *found; (found = strstr(value, secret)); value = found + strlen(secret))
-            buf_printf(&text, "%.*s" CREDENTIAL_PLACEHOLDER, (int)(found - value), value);
-        buf_append_text(&text, value);
-        char *replaced = strdup(buf_text(&text));
-        bool failed = text.failed || !replaced;
-        buf_free(&text);
-        if (failed) {
-            free(replaced);
-            return -ENOMEM;
-        }
-        *entry = replaced;
-    }
-    return 0;
+    size_t size = strlen(name);
+    return strncmp(entry, name, size) == 0 && (entry[size] == '=' || !entry[size]);
 }
 
-static bool is_brokered(const struct policy *policy, const char *name)
+static bool is_listed(const struct buf *names, const char *entry)
 {
-    size_t cursor = 0;
-    for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));)
-        if (each->env && strcmp(each->env, name) == 0)
+    paths_each (name, names)
+        if (is_named(entry, name))
             return true;
     return false;
 }
 
-void environment_list_removed(const struct policy *policy, const struct buf *kept,
-                              struct buf *names)
+/* The size of the credential with which `text` starts, or zero. */
+static size_t credential_size(const struct buf *brokered, const char *text)
 {
-    for (char **entry = environ; *entry; entry++) {
-        char *name = variable_is_credential(*entry) ? strndup(*entry, strcspn(*entry, "=")) : NULL;
-        if (name && !paths_have(kept, name) && !paths_have(names, name) &&
-            !is_brokered(policy, name))
-            paths_add(names, name);
-        names->failed |= !name && variable_is_credential(*entry);
-        free(name);
+    paths_each (name, brokered) {
+        const char *value = getenv(name);
+        size_t size = value ? strlen(value) : 0;
+        if (size >= MIN_SOUGHT_BYTES && strncmp(text, value, size) == 0)
+            return size;
+    }
+    return 0;
+}
+
+static void copy_without_credentials(struct buf *out, const struct buf *brokered, const char *entry)
+{
+    size_t size = buf_size(brokered) ? strcspn(entry, "=") : strlen(entry);
+    buf_append(out, entry, size);
+    for (const char *at = entry + size; *at; at += size ? size : 1) {
+        size = credential_size(brokered, at);
+        if (size)
+            buf_append_text(out, CREDENTIAL_PLACEHOLDER);
+        else
+            buf_append(out, at, 1);
     }
 }
 
-static int remove_credentials(const struct policy *policy, const struct buf *kept)
+void environment_make(const struct policy *policy, const struct buf *kept, struct buf *variables,
+                      struct buf *removed)
 {
-    struct buf names = {0}, shown = {0};
-    environment_list_removed(policy, kept, &names);
-    paths_each (name, &names) {
-        unsetenv(name);
+    struct buf brokered = {0}, copy = {0};
+    size_t cursor = 0;
+    for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
+        if (each->env && !paths_have(&brokered, each->env)) {
+            paths_add(&brokered, each->env);
+            buf_printf(variables, "%s=" CREDENTIAL_PLACEHOLDER "%c", each->env, '\0');
+        }
+    }
+    for (char **entry = environ; *entry; entry++) {
+        if (is_listed(&brokered, *entry) || is_listed(removed, *entry))
+            continue;
+        buf_clear(&copy);
+        copy_without_credentials(&copy, &brokered, *entry);
+        if (is_listed(kept, *entry) || !variable_is_credential(buf_text(&copy)))
+            paths_add(variables, buf_text(&copy));
+        else
+            buf_printf(removed, "%.*s%c", (int)strcspn(*entry, "="), *entry, '\0');
+        variables->failed |= copy.failed || brokered.failed || removed->failed;
+    }
+    buf_free(&brokered);
+    buf_free(&copy);
+}
+
+void environment_report(const struct buf *removed)
+{
+    struct buf shown = {0};
+    paths_each (name, removed) {
         buf_append_text(&shown, buf_size(&shown) ? ", " : "");
         text_escape(&shown, name, strlen(name));
     }
     if (buf_size(&shown))
         log_msg("removed from the command's environment: %s (to pass one on: --keep-env NAME)",
                 buf_text(&shown));
-    errno = ENOMEM;
-    int error = names.failed ? cannot("list the variables") : 0;
-    buf_free(&names);
     buf_free(&shown);
-    return error;
-}
-
-int environment_clean(const struct policy *policy, const struct buf *kept)
-{
-    size_t cursor = 0;
-    for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
-        const char *value = each->env ? getenv(each->env) : NULL;
-        if ((value && strlen(value) >= MIN_SOUGHT_BYTES && replace_copies(value)) ||
-            (each->env && (unsetenv(each->env) || setenv(each->env, CREDENTIAL_PLACEHOLDER, 1))))
-            return cannot("hide the variable %s", each->env);
-    }
-    return remove_credentials(policy, kept);
 }

@@ -1,15 +1,15 @@
-/* Keeps credentials out of the command's environment, which is the caller's own until exec. */
+/* Keeps credentials out of the command's environment. Lists are strings, each with a NUL. */
 #pragma once
 
 #include "policy/policy.h"
 
 /*
- * Puts a placeholder in the variable of each of the policy's credentials, and wherever another
- * repeats its value. Removes, and names, the others that hold a credential, apart from the `kept`.
- * It says why it fails.
+ * Copies this process's environment to `variables`. Each of the policy's credentials becomes a
+ * placeholder, there and wherever another variable repeats its value. Other variables that hold a
+ * credential are left out unless they are `kept`, and their names go to `removed`.
  */
-int environment_clean(const struct policy *policy, const struct buf *kept);
+void environment_make(const struct policy *policy, const struct buf *kept, struct buf *variables,
+                      struct buf *removed);
 
-/* Lists the names that would be removed. `kept` and `names` are lists as in sys/path.h. */
-void environment_list_removed(const struct policy *policy, const struct buf *kept,
-                              struct buf *names);
+/* Tells the user which were removed. */
+void environment_report(const struct buf *removed);

@@ -2,37 +2,32 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
+#include <netinet/tcp.h>
 #include <poll.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mount.h>
+#include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <uv.h>
 
 #include "cli/run/confine.h"
-#include "cli/run/environment.h"
-#include "cli/run/failure.h"
 #include "cli/run/git_broker.h"
 #include "cli/run/host_sockets.h"
-#include "cli/run/layout_transfer.h"
-#include "cli/run/leftovers.h"
 #include "cli/run/mounts.h"
 #include "cli/run/network.h"
-#include "cli/run/report.h"
 #include "cli/run/trust.h"
 #include "cli/run/upkeep.h"
-#include "sys/files.h"
+#include "cli/run/userns.h"
 #include "sys/log.h"
+#include "sys/sockets.h"
 
 enum {
-    NAMESPACES = CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC,
     EXIT_CANNOT_EXECUTE = 126,
     EXIT_NOT_FOUND = 127,
     NS_PER_MS = 1000000,
@@ -42,8 +37,8 @@ enum {
 enum {
     FD_CHILDREN,
     FD_RENAMES,
-    FD_NEWS,
-    FD_CHANNEL,
+    FD_ORDERS,
+    FD_REPORTS,
     FD_SOCKETS,
     FD_CALLERS_INPUT, /* standard input as the caller has it, and as the command does */
     FD_COMMANDS_INPUT,
@@ -51,30 +46,14 @@ enum {
     FD_COUNT
 };
 
-static int map_to_itself(const char *path, unsigned id)
+/* Turns strings, each with a NUL, into an array that ends with NULL. NULL if memory ran out. */
+static char **make_vector(const struct buf *strings)
 {
-    char line[32];
-    (void)snprintf(line, sizeof(line), "%u %u 1", id, id);
-    return file_set(path, line);
-}
-
-/* AppArmor lets the namespaces be made, and refuses the first use of a capability in them. */
-static int claim_namespaces(uid_t uid, gid_t gid)
-{
-    prctl(PR_SET_DUMPABLE, 1); /* or /proc/self would be root's */
-    int error = file_set("/proc/self/setgroups", "deny");
-    if (!error)
-        error = map_to_itself("/proc/self/uid_map", uid);
-    if (!error)
-        error = map_to_itself("/proc/self/gid_map", gid);
-    /* What the host mounts later must not appear, unmasked and writable. */
-    if (!error && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL))
-        error = -errno;
-    if (error)
-        failure_explain_namespaces(-error);
-    else if (prctl(PR_SET_DUMPABLE, 0))
-        error = cannot("keep init from being traced");
-    return error;
+    struct buf vector = {0};
+    paths_each (string, strings)
+        buf_append(&vector, &string, sizeof string);
+    buf_append(&vector, &(char *){NULL}, sizeof(char *));
+    return vector.failed ? NULL : (void *)vector.memory;
 }
 
 /* execvp() says EACCES for a missing program if any directory of PATH cannot be searched. */
@@ -92,15 +71,15 @@ static bool is_in_path(const char *name)
     return false;
 }
 
-static _Noreturn void become_command(char **argv, const struct inheritance *inheritance,
-                                     int channel)
+static _Noreturn void become_command(const struct init_command *command, int channel)
 {
-    char go;
-    if (confine_privilege() || confine_system_calls() ||
-        report_send(channel, &(struct report){.kind = REPORT_READY}) || read(channel, &go, 1) != 1)
-        _exit(PLAN_FAILED_STATUS);
-    sigaction(SIGCHLD, &inheritance->on_child, NULL);
-    sigprocmask(SIG_SETMASK, &inheritance->mask, NULL);
+    char go, **argv = make_vector(&command->arguments);
+    if (!argv || (command->process.own_group && setpgid(0, 0)) || confine_privilege() ||
+        confine_system_calls() || report_send(channel, &(struct report){.kind = REPORT_READY}) ||
+        read(channel, &go, 1) != 1)
+        _exit(INIT_FAILED_STATUS);
+    (void)signal(SIGCHLD, command->process.ignores_children ? SIG_IGN : SIG_DFL);
+    sigprocmask(SIG_SETMASK, &command->process.mask, NULL);
     execvp(argv[0], argv);
     int error = errno;
     bool searched = !strchr(argv[0], '/');
@@ -125,12 +104,45 @@ static enum report_kind kind_of(int child_code)
     }
 }
 
-/* Once the command's end is reported, nothing is left that could write. */
+/* `path` is /proc/PID/fd/NUMBER. Returns a copy of that descriptor, or -1. */
+static int copy_descriptor(const char *path)
+{
+    int process = pidfd_open((pid_t)strtol(path + strlen("/proc/"), NULL, 10), 0);
+    if (process < 0)
+        return -1;
+    int fd = pidfd_getfd(process, (int)strtol(strrchr(path, '/') + 1, NULL, 10), 0);
+    close(process);
+    return fd;
+}
+
+static bool is_still_sending(int fd)
+{
+    struct tcp_info info;
+    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
+           (info.tcpi_state == TCP_ESTABLISHED || info.tcpi_state == TCP_CLOSE_WAIT);
+}
+
+/*
+ * Kills the processes that the command left, so that nothing can write once its end is reported.
+ * The kernel would end their connections with a FIN, and an upload that postern cut short would
+ * look whole; so they are reset. Signals reach only this PID namespace.
+ */
 static void end_leftovers(void)
 {
-    leftovers_cut_streams();
-    if (getpid() != 1 || kill(-1, SIGKILL))
+    if (getpid() != 1 || kill(-1, SIGSTOP))
         return;
+    glob_t found = {0};
+    glob("/proc/[0-9]*/fd/*", GLOB_NOSORT, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        int fd = copy_descriptor(found.gl_pathv[i]);
+        if (fd < 0)
+            continue;
+        if (is_still_sending(fd))
+            socket_reset_on_close(fd, true);
+        close(fd);
+    }
+    globfree(&found);
+    kill(-1, SIGKILL);
     while (waitpid(-1, NULL, __WALL) > 0) {
     }
 }
@@ -152,14 +164,14 @@ static void reap(pid_t command, const int *fds)
             end_leftovers();
         if (ended && fds[FD_CALLERS_INPUT] >= 0)
             lseek(fds[FD_CALLERS_INPUT], lseek(fds[FD_COMMANDS_INPUT], 0, SEEK_CUR), SEEK_SET);
-        if (report_send(fds[FD_CHANNEL], &report) || ended)
+        if (report_send(fds[FD_REPORTS], &report) || ended)
             _exit(EXIT_SUCCESS);
     }
 }
 
 static _Noreturn void serve(pid_t command, const int *fds, struct upkeep *upkeep)
 {
-    struct pollfd polled[FD_NEWS + 1];
+    struct pollfd polled[FD_ORDERS + 1];
     for (size_t i = 0; i < COUNT_OF(polled); i++)
         polled[i] = (struct pollfd){.fd = fds[i], .events = POLLIN};
     for (uint64_t last_ms = uv_hrtime() / NS_PER_MS;;) {
@@ -169,8 +181,8 @@ static _Noreturn void serve(pid_t command, const int *fds, struct upkeep *upkeep
             reap(command, fds);
         if (polled[FD_RENAMES].revents & POLLIN)
             git_broker_serve(fds[FD_RENAMES], upkeep->layout);
-        if (polled[FD_NEWS].revents && read(fds[FD_NEWS], path, sizeof path - 1) <= 0)
-            _exit(PLAN_FAILED_STATUS);
+        if (polled[FD_ORDERS].revents && read(fds[FD_ORDERS], path, sizeof path - 1) <= 0)
+            _exit(INIT_FAILED_STATUS);
         if (*path)
             upkeep_hide(upkeep, path);
         if (uv_hrtime() / NS_PER_MS - last_ms >= UPKEEP_INTERVAL_MS) {
@@ -180,20 +192,21 @@ static _Noreturn void serve(pid_t command, const int *fds, struct upkeep *upkeep
     }
 }
 
-static int build_view(const struct plan *plan, struct upkeep *upkeep)
+static int build_mounts(const struct init_command *command, struct upkeep *upkeep)
 {
     struct bundle roots = {0};
-    if (plan->ca) {
-        bundle_add_pem(&roots, plan->roots);
+    bool inspects = buf_size(&command->ca);
+    if (inspects) {
+        bundle_add_pem(&roots, &command->roots);
         trust_gather(&roots);
     }
     host_sockets_unset_variables(upkeep->layout);
     bool failed = mounts_build(upkeep->layout, &upkeep->overlays) ||
-                  (plan->ca && trust_install(upkeep->layout, plan->ca, &roots)) ||
+                  (inspects && trust_install(upkeep->layout, &command->ca, &roots)) ||
                   mounts_seal(upkeep->layout) ||
                   socket_masks_update(upkeep->sockets, upkeep->layout, &upkeep->overlays);
     buf_free(&roots.entries);
-    return failed ? -EINVAL : environment_clean(plan->policy, &upkeep->layout->kept_variables);
+    return failed ? -EINVAL : 0;
 }
 
 /* The standard streams lead nowhere after this, so that no later descriptor is taken for one. */
@@ -222,17 +235,28 @@ static int copy_of_input(void)
                : -1;
 }
 
-static _Noreturn void become_init(const struct plan *plan, const struct inheritance *inheritance,
-                                  int *fds, struct socket_masks *sockets, bool own_group)
+/* If postern died before this, init finds the channel closed, and the command never starts. */
+int init_main(const struct spawn *spawn)
 {
+    int fds[FD_COUNT] = {[FD_REPORTS] = spawn->fds[INIT_FD_REPORTS],
+                         [FD_ORDERS] = spawn->fds[INIT_FD_ORDERS],
+                         [FD_SOCKETS] = spawn->fds[INIT_FD_UNIX_DIAG],
+                         [FD_CALLERS_INPUT] = copy_of_input()};
+    struct init_network network;
+    struct init_command command;
     struct layout layout;
-    struct upkeep upkeep = {.layout = &layout, .sockets = sockets};
-    struct report network = {.kind = REPORT_NETWORK};
-    fds[FD_CALLERS_INPUT] = copy_of_input();
-    if (network_build(plan, &network.listeners, &network.nflog_fd) ||
-        report_send(fds[FD_CHANNEL], &network) || layout_receive(fds[FD_NEWS], &layout) ||
-        confine_descriptors(&layout) || build_view(plan, &upkeep))
-        _exit(PLAN_FAILED_STATUS);
+    struct socket_masks sockets;
+    struct upkeep upkeep = {.layout = &layout, .sockets = &sockets};
+    struct report built = {.kind = REPORT_NETWORK};
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    socket_masks_open(&sockets, fds[FD_SOCKETS]);
+    if (userns_claim(&spawn->identity) || init_receive_network(fds[FD_ORDERS], &network) ||
+        network_build(&network, &built.listeners, &built.nflog_fd) ||
+        report_send(fds[FD_REPORTS], &built) ||
+        init_receive_command(fds[FD_ORDERS], &command, &layout) ||
+        !(environ = make_vector(&command.variables)) || confine_descriptors(&layout) ||
+        build_mounts(&command, &upkeep))
+        _exit(INIT_FAILED_STATUS);
     sigset_t children;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
@@ -242,50 +266,23 @@ static _Noreturn void become_init(const struct plan *plan, const struct inherita
 
     /* The command's process says nothing until init has let go of everything. */
     int gate[2];
-    pid_t command = fds[FD_CHILDREN] < 0 || pipe2(gate, O_CLOEXEC) ? -1 : fork();
-    if (command < 0) {
+    pid_t pid = fds[FD_CHILDREN] < 0 || pipe2(gate, O_CLOEXEC) ? -1 : fork();
+    if (pid < 0) {
         cannot("start the command");
-        _exit(PLAN_FAILED_STATUS);
+        _exit(INIT_FAILED_STATUS);
     }
-    if (command == 0) {
+    if (pid == 0) {
         char byte;
         close(gate[1]);
-        if (read(gate[0], &byte, 1) != 0 || (own_group && setpgid(0, 0)))
-            _exit(PLAN_FAILED_STATUS);
-        become_command(plan->argv, inheritance, fds[FD_CHANNEL]);
+        if (read(gate[0], &byte, 1) != 0)
+            _exit(INIT_FAILED_STATUS);
+        become_command(&command, fds[FD_REPORTS]);
     }
     setpgid(0, 0); /* so that init can still report when the whole job is stopped */
     fds[FD_GATE] = gate[1];
     if (confine_init() || keep_only(fds))
-        _exit(PLAN_FAILED_STATUS);
+        _exit(INIT_FAILED_STATUS);
     upkeep_start(&upkeep);
     close(gate[1]);
-    serve(command, fds, &upkeep);
-}
-
-pid_t init_start(const struct plan *plan, const struct inheritance *inheritance,
-                 const int channel[2], const int news[2], bool own_group)
-{
-    uid_t uid = geteuid();
-    gid_t gid = getegid();
-    struct socket_masks sockets;
-    socket_masks_open(&sockets);
-    /* unshare() would move the caller too. With no stack given, clone() returns twice. */
-    pid_t init = (pid_t)syscall(SYS_clone, NAMESPACES | SIGCHLD, NULL, NULL, NULL, NULL);
-    if (init != 0) {
-        int error = errno;
-        if (init < 0)
-            failure_explain_namespaces(error);
-        socket_masks_close(&sockets);
-        return init < 0 ? -error : init;
-    }
-    /* If postern died before this, the command finds the channel closed and never starts. */
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    close(channel[0]);
-    close(news[0]);
-    if (claim_namespaces(uid, gid))
-        _exit(PLAN_FAILED_STATUS);
-    int fds[FD_COUNT] = {
-        [FD_CHANNEL] = channel[1], [FD_NEWS] = news[1], [FD_SOCKETS] = socket_masks_fd(&sockets)};
-    become_init(plan, inheritance, fds, &sockets, own_group);
+    serve(pid, fds, &upkeep);
 }

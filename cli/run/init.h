@@ -1,24 +1,22 @@
-/* Process 1 of the sandbox: it builds the inside, forks the command, and then reaps and keeps up.
+/*
+ * Process 1 of the sandbox. It builds the network and the mounts, forks the command, and then reaps
+ * children and keeps the mounts true. It dies with postern, and the whole sandbox with it.
  */
 #pragma once
 
-#include <signal.h>
-#include <stdbool.h>
-#include <sys/types.h>
+#include "sys/spawn.h"
 
-#include "cli/run/plan.h"
-
-/* What the command inherits from postern's caller, and postern changes for itself. */
-struct inheritance {
-    sigset_t mask;
-    struct sigaction on_child;
+enum {
+    INIT_FAILED_STATUS = 125 /* the exit status when the sandbox cannot be built */
 };
 
-/*
- * Starts init in new namespaces, and returns its pid or a negative errno. Call it with all signals
- * blocked, and with no thread or loop. Init reports on `channel` (cli/run/report.h), and from
- * `news` takes the layout and then more paths to hide; of each pair it takes the second. It dies
- * with the caller, and the whole sandbox with it.
- */
-pid_t init_start(const struct plan *plan, const struct inheritance *inheritance,
-                 const int channel[2], const int news[2], bool own_group);
+/* The descriptors that it is started with. */
+enum {
+    INIT_FD_REPORTS,   /* to postern (init_channel.h) */
+    INIT_FD_ORDERS,    /* from postern */
+    INIT_FD_UNIX_DIAG, /* lists the host's sockets; negative if the kernel cannot */
+    INIT_FD_COUNT
+};
+
+/* `spawn->identity` is the caller's. Never returns. */
+int init_main(const struct spawn *spawn);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "cli/run/failure.h"
 #include "cli/run/mount.h"
 #include "sys/files.h"
 #include "sys/log.h"

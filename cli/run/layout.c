@@ -8,7 +8,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "cli/run/failure.h"
 #include "cli/run/project.h"
 #include "cli/run/temp_dirs.h"
 #include "supervisor/write_log.h"

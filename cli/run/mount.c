@@ -6,16 +6,10 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "cli/run/failure.h"
 #include "cli/run/layer.h"
+#include "sys/fdpass.h"
+#include "sys/log.h"
 #include "sys/path.h"
-
-static void close_all(const int *fds, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (fds[i] >= 0)
-            close(fds[i]);
-}
 
 int mount_bind(const char *source, const char *target, unsigned attributes)
 {
@@ -30,7 +24,7 @@ int mount_bind(const char *source, const char *target, unsigned attributes)
     if (copy < 0 || mount_setattr(copy, "", WHOLE, &attr, sizeof attr) ||
         move_mount(copy, "", to, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH))
         error = cannot("mount %s on %s", source, target);
-    close_all((int[]){from, to, copy}, 3);
+    fdpass_close((int[]){from, to, copy}, 3);
     return error;
 }
 
@@ -88,7 +82,7 @@ int mount_overlay(const char *top, const char *lower, const char *layer, const c
     if (fstatvfs(fds[1], &filesystem) == 0 && (filesystem.f_flag & ST_NOEXEC))
         flags |= MS_NOEXEC;
     int error = mount("postern", target, "overlay", flags, buf_text(&options)) ? -errno : 0;
-    close_all(fds, COUNT_OF(fds));
+    fdpass_close(fds, COUNT_OF(fds));
     buf_free(&options);
     return error;
 }

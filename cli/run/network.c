@@ -1,18 +1,13 @@
 #include "cli/run/network.h"
 
 #include <errno.h>
-#include <linux/nsfs.h>
 #include <linux/rtnetlink.h>
-#include <linux/sockios.h>
 #include <net/if.h>
-#include <sched.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "cli/run/failure.h"
 #include "nft/nft.h"
 #include "sys/files.h"
 #include "sys/log.h"
@@ -103,16 +98,23 @@ static int configure(int fd, struct listeners *listeners)
     return 0;
 }
 
-static int install_rules(const struct plan *plan, const struct listeners *listeners, int *nflog_fd)
+static struct nft_ranges ranges_of(const struct buf *ranges)
+{
+    return (struct nft_ranges){(const void *)ranges->memory,
+                               buf_size(ranges) / sizeof(struct address_range)};
+}
+
+static int install_rules(const struct init_network *network, const struct listeners *listeners,
+                         int *nflog_fd)
 {
     struct nft_sandbox sandbox = {
-        .id = plan->sandbox_id,
+        .id = network->sandbox_id,
         .selector = NFT_SELECT_ALL,
         .tcp_port = listeners->tcp_port,
         .dns_port = listeners->udp_port,
         .relay_port = listeners->relay_port,
-        .udp = plan->udp,
-        .loopback = plan->loopback,
+        .udp = ranges_of(&network->udp),
+        .loopback = ranges_of(&network->loopback),
     };
     struct nft_ruleset ruleset = {
         .flavour = NFT_PRIVATE,
@@ -128,7 +130,8 @@ static int install_rules(const struct plan *plan, const struct listeners *listen
         error = nft_apply(nft, &ruleset, &cause);
     if (error)
         log_msg("cannot install the sandbox's rules: %s%s", buf_text(&cause),
-                plan->udp.count && error == -ENOENT ? "; relaying UDP also needs nft_tproxy" : "");
+                buf_size(&network->udp) && error == -ENOENT ? "; relaying UDP also needs nft_tproxy"
+                                                            : "");
     nft_close(nft);
     buf_free(&cause);
     return error;
@@ -143,7 +146,7 @@ static void lift_privileges(void)
     file_set("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 }
 
-int network_build(const struct plan *plan, struct listeners *listeners, int *nflog_fd)
+int network_build(const struct init_network *network, struct listeners *listeners, int *nflog_fd)
 {
     int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
     if (fd < 0)
@@ -151,17 +154,9 @@ int network_build(const struct plan *plan, struct listeners *listeners, int *nfl
     lift_privileges();
     int error = configure(fd, listeners);
     close(fd);
-    if (!error && plan->udp.count) {
+    if (!error && buf_size(&network->udp)) {
         errno = -listeners_open_relay(listeners);
         error = errno ? cannot("open the sockets that relay UDP") : 0;
     }
-    return error ? error : install_rules(plan, listeners, nflog_fd);
-}
-
-/* Whoever made a user namespace may enter it, and then the network namespace that it owns. */
-int network_join(int inside)
-{
-    int network = ioctl(inside, SIOCGSKNS);
-    int owner = network < 0 ? -1 : ioctl(network, NS_GET_USERNS);
-    return owner < 0 || setns(owner, CLONE_NEWUSER) || setns(network, CLONE_NEWNET) ? -errno : 0;
+    return error ? error : install_rules(network, listeners, nflog_fd);
 }

@@ -33,23 +33,9 @@ struct update {
     int error;
 };
 
-void socket_masks_open(struct socket_masks *masks)
+void socket_masks_open(struct socket_masks *masks, int diag)
 {
-    *masks = (struct socket_masks){.diag = mnl_socket_open2(NETLINK_SOCK_DIAG, SOCK_CLOEXEC)};
-}
-
-int socket_masks_fd(const struct socket_masks *masks)
-{
-    return masks->diag ? mnl_socket_get_fd(masks->diag) : -1;
-}
-
-void socket_masks_close(struct socket_masks *masks)
-{
-    if (masks->diag)
-        mnl_socket_close(masks->diag);
-    buf_free(&masks->last);
-    buf_free(&masks->before_last);
-    masks->diag = NULL;
+    *masks = (struct socket_masks){.diag = diag < 0 ? NULL : mnl_socket_fdopen(diag)};
 }
 
 static bool needs_masks(const struct update *update, const char *directory)

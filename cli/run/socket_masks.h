@@ -10,10 +10,8 @@ struct socket_masks {
     struct buf last, before_last; /* the sockets that those two updates saw */
 };
 
-/* Call it in the host's network namespace. */
-void socket_masks_open(struct socket_masks *masks);
-int socket_masks_fd(const struct socket_masks *masks);
-void socket_masks_close(struct socket_masks *masks);
+/* Takes a sock_diag socket of the host's network namespace, or a negative number. */
+void socket_masks_open(struct socket_masks *masks, int diag);
 
 /* Call it in the view. `overlays` lists where no mask is needed. */
 int socket_masks_update(struct socket_masks *masks, const struct layout *layout,

@@ -8,7 +8,6 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "cli/run/failure.h"
 #include "cli/run/layer.h"
 #include "cli/run/summary.h"
 #include "supervisor/write_log.h"

@@ -10,7 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/run/failure.h"
 #include "cli/run/mount.h"
 #include "pki/trust_dir.h"
 #include "sys/files.h"

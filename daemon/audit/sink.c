@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -129,18 +130,36 @@ static void keep_own_head(const struct sink *sink, struct audit_head *head, stru
     *seam = (struct seam){.unended = seam->unended};
 }
 
-/* Appends all of `lines` or, where the file can be cut back, none. */
-static int append_whole(const struct sink *sink, const struct buf *lines, off_t old_size)
+/*
+ * The worker cannot cut the file back, so it reserves the room first, and a full disk then tears no
+ * line. A file system that cannot reserve is written to all the same.
+ */
+static int reserve(struct sink *sink, off_t size, size_t more)
 {
-    for (size_t done = 0; done < buf_size(lines);) {
-        ssize_t size = write(sink->fd, buf_data(lines) + done, buf_size(lines) - done);
-        if (size <= 0) {
-            int error = size < 0 ? -errno : -EIO;
-            return done > 0 && ftruncate(sink->fd, old_size) < 0 ? -EIO : error;
-        }
-        done += (size_t)size;
-    }
+    if (size != sink->known_size)
+        sink->reserved = 0;
+    off_t needed = (off_t)more, ample = needed + MIN(size / 8, (off_t)MIB);
+    if (size + needed <= sink->reserved)
+        return 0;
+    if (fallocate(sink->fd, FALLOC_FL_KEEP_SIZE, size, ample) == 0)
+        sink->reserved = size + ample;
+    else if (fallocate(sink->fd, FALLOC_FL_KEEP_SIZE, size, needed) && errno != EOPNOTSUPP)
+        return -errno;
     return 0;
+}
+
+/* Returns how many bytes were written, and sets `*error` if those are not all. */
+static size_t append_lines(const struct sink *sink, const struct buf *lines, int *error)
+{
+    size_t done = 0;
+    while (!*error && done < buf_size(lines)) {
+        ssize_t size = write(sink->fd, buf_data(lines) + done, buf_size(lines) - done);
+        if (size > 0)
+            done += (size_t)size;
+        else
+            *error = size < 0 ? -errno : -EIO;
+    }
+    return done;
 }
 
 static int write_locked_file(struct sink *sink, struct buf *queue, uint64_t *written)
@@ -160,17 +179,25 @@ static int write_locked_file(struct sink *sink, struct buf *queue, uint64_t *wri
     }
 
     struct buf lines = {0};
-    uint64_t first_seq = head.seq;
+    size_t first = seam.unended;
     buf_reserve(&lines, 2 * buf_size(queue));
     for (size_t at = 0; at < buf_size(queue);)
         at += chain_record(&lines, &head, &seam, buf_data(queue) + at, buf_size(queue) - at);
 
-    int error = lines.failed ? -ENOMEM : append_whole(sink, &lines, status.st_size);
+    int error = lines.failed ? -ENOMEM : reserve(sink, status.st_size, buf_size(&lines));
+    size_t done = append_lines(sink, &lines, &error);
     if (error == 0) {
         *sink->head = head;
-        sink->known_size = status.st_size + (off_t)buf_size(&lines);
-        *written += head.seq - first_seq;
-        buf_free(queue);
+        sink->known_size = status.st_size + (off_t)done;
+    }
+    /* After a short write, the next one finds the file changed, and goes on from the torn line. */
+    const uint8_t *end = buf_data(&lines) + done;
+    for (const uint8_t *at = buf_data(&lines) + first;
+         at < end && (at = memchr(at, '\n', (size_t)(end - at))); at++) {
+        buf_consume(queue, (size_t)((uint8_t *)memchr(buf_data(queue), '\n', buf_size(queue)) -
+                                    buf_data(queue)) +
+                               1);
+        ++*written;
     }
     buf_free(&lines);
     return error;

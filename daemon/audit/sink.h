@@ -11,6 +11,7 @@ struct sink {
     int fd;
     bool is_file;            /* can be read back, and may be shared with other writers */
     off_t known_size;        /* of the file, when `head` was last true of it */
+    off_t reserved;          /* the file has room on the disk up to here */
     struct audit_head *head; /* the caller's */
     struct buf line;         /* for a stream: the rest of the line that is being written */
     struct audit_head after_line;

@@ -9,6 +9,19 @@ enum {
     MIN_CAPACITY = 256
 };
 
+static uint8_t *reallocate(const struct buf *buf, size_t capacity)
+{
+    if (!buf->secret || !buf->memory)
+        return realloc(buf->memory, capacity);
+    uint8_t *memory = malloc(capacity);
+    if (memory) {
+        memcpy(memory, buf->memory, buf->end);
+        explicit_bzero(buf->memory, buf->capacity);
+        free(buf->memory);
+    }
+    return memory;
+}
+
 uint8_t *buf_grow(struct buf *buf, size_t size)
 {
     if (buf->failed)
@@ -23,7 +36,7 @@ uint8_t *buf_grow(struct buf *buf, size_t size)
     }
     if (!buf->memory || buf->capacity - buf->end < size) {
         size_t capacity = buf->end + (size > used / 2 ? size : used / 2) + MIN_CAPACITY;
-        uint8_t *memory = size < SIZE_MAX / 4 ? realloc(buf->memory, capacity) : NULL;
+        uint8_t *memory = size < SIZE_MAX / 4 ? reallocate(buf, capacity) : NULL;
         if (!memory) {
             buf->failed = true;
             return NULL;
@@ -57,6 +70,8 @@ void buf_printf(struct buf *buf, const char *format, ...)
         return;
     }
     buf_append(buf, text, (size_t)length);
+    if (buf->secret)
+        explicit_bzero(text, (size_t)length);
     free(text);
 }
 
@@ -84,6 +99,8 @@ void buf_clear(struct buf *buf)
 
 void buf_free(struct buf *buf)
 {
+    if (buf->secret && buf->memory)
+        explicit_bzero(buf->memory, buf->capacity);
     free(buf->memory);
-    *buf = (struct buf){0};
+    *buf = (struct buf){.secret = buf->secret};
 }

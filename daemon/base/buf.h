@@ -17,7 +17,10 @@ struct buf {
     uint8_t *memory;
     size_t start, end, capacity;
     bool failed;
+    bool secret; /* its memory is wiped whenever it is given back; buf_free() leaves this set */
 };
+
+#define BUF_SECRET ((struct buf){.secret = true})
 
 static inline size_t buf_size(const struct buf *buf)
 {

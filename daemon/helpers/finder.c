@@ -1,18 +1,18 @@
-#include "helpers/finder.h"
-
+/*
+ * The worker can open no file, and the supervisor must never wait on the command's /proc entries,
+ * so a process of its own reads them. It joins the sandbox's network but not its PID namespace, so
+ * the command cannot name it, and it keeps no capability.
+ */
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <uv.h>
 
-#include "base/macros.h"
-#include "cli/run/failure.h"
-#include "cli/run/network.h"
+#include "helpers/helpers.h"
 #include "sys/privilege.h"
+#include "worker/owner/attribution.h"
 #include "worker/owner/proc.h"
 
 /* A question that has queued this long gets no search of /proc, so that the queue drains. */
@@ -30,75 +30,25 @@ static void find(const struct diag *diag, pid_t init, const struct finder_questi
         answer->pid = (uint32_t)holder_find(init, socket.inode, answer->exe, sizeof answer->exe);
 }
 
-/* The finder's whole life. When it ends, the worker stops asking. */
-static void serve(const struct finder *finder, pid_t supervisor)
+/* When it ends, the worker stops asking. */
+int finder_main(const struct spawn *spawn)
 {
-    if (network_join(finder->inside)) {
-        cannot("join the sandbox's network to see who makes its connections");
-        return;
-    }
-    int kept[] = {finder->channel, diag_open()};
-    struct confinement confinement = {
-        .role = ROLE_FINDER, .supervisor = supervisor, .fds = kept, .fd_count = COUNT_OF(kept)};
-    /* libuv made the channel non-blocking. */
-    if (kept[1] < 0 || fcntl(finder->channel, F_SETFL, 0) < 0 || privilege_drop(&confinement))
-        return;
+    int channel = spawn->fds[0], netlink;
+    pid_t init = (pid_t)strtol(spawn->arguments[0], NULL, 10);
+    /* The supervisor's loop made the channel non-blocking. */
+    if (privilege_join_network(spawn->fds[1]) || (netlink = diag_open()) < 0 ||
+        fcntl(channel, F_SETFL, 0) || privilege_drop(spawn))
+        return -EIO;
 
     struct diag diag;
-    diag_start(&diag, kept[1]);
+    diag_start(&diag, netlink);
     struct finder_question question;
     struct finder_answer answer;
-    while (recv(finder->channel, &question, sizeof question, 0) == sizeof question) {
-        find(&diag, finder->init, &question, &answer);
+    while (recv(channel, &question, sizeof question, 0) == sizeof question) {
+        find(&diag, init, &question, &answer);
         size_t size = offsetof(struct finder_answer, exe) + strlen(answer.exe);
-        if (send(finder->channel, &answer, size, 0) < 0)
-            return;
+        if (send(channel, &answer, size, 0) < 0)
+            break;
     }
-}
-
-static void stop_waiting(struct finder *finder)
-{
-    uv_close((uv_handle_t *)&finder->first_question, NULL);
-    close(finder->channel);
-}
-
-static void on_first_question(uv_poll_t *poll, int status, int events)
-{
-    (void)status, (void)events;
-    struct finder *finder = CONTAINER_OF(poll, struct finder, first_question);
-    pid_t supervisor = getpid();
-    finder->pid = fork();
-    if (finder->pid == 0) {
-        serve(finder, supervisor);
-        _exit(EXIT_SUCCESS);
-    }
-    if (finder->pid < 0)
-        cannot("start the process that sees who makes connections");
-    stop_waiting(finder);
-}
-
-int finder_open(struct finder *finder, uv_loop_t *loop, int inside, pid_t init)
-{
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
-        return cannot("make a channel to the finder");
-    *finder = (struct finder){.channel = ends[1], .inside = inside, .init = init};
-    errno = -uv_poll_init(loop, &finder->first_question, finder->channel);
-    if (errno) {
-        int error = cannot("watch the channel to the finder");
-        close(ends[0]);
-        close(ends[1]);
-        return error;
-    }
-    uv_poll_start(&finder->first_question, UV_READABLE, on_first_question);
-    return ends[0];
-}
-
-void finder_close(struct finder *finder)
-{
-    if (uv_is_active((uv_handle_t *)&finder->first_question))
-        stop_waiting(finder);
-    if (finder->pid > 0 && kill(finder->pid, SIGKILL) == 0)
-        TEMP_FAILURE_RETRY(waitpid(finder->pid, NULL, 0));
-    finder->pid = 0;
+    return 0;
 }

@@ -1,29 +1,36 @@
-#include "helpers/publisher.h"
-
+/*
+ * Joins each client of a port on the host's loopback to a server on the sandbox's, unread.
+ *
+ * A socket of the host's network can be aimed anew, so none may ever be in the sandbox. This
+ * process holds them. It joins the sandbox's network but not its PID namespace, so the command
+ * cannot name it, and it is confined as the worker is.
+ */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "helpers/helpers.h"
 #include "sys/log.h"
 #include "sys/loopback.h"
+#include "sys/privilege.h"
 #include "sys/sockets.h"
 
 enum {
     PAIRS_MAX = 512, /* further clients wait in the listener's queue */
     FULL_PAUSE_MS = 50,
     READS_PER_TURN = 4,
-    FAREWELL_MS = 10000, /* of silence */
+    DRAIN_MS = 10000, /* of silence */
 };
 
-struct door {
+struct listener {
     struct watch watch;
     struct endpoint server;
     struct timeout pause;
 };
 
 /* One direction. It reads only when it has nothing left to write. */
-struct way {
+struct direction {
     struct buf pending;
     bool ended;
 };
@@ -33,19 +40,19 @@ struct pair {
     struct watch client, server;
     struct endpoint target;
     bool second_try;
-    struct way in, out;
+    struct direction in, out;
     struct task turn;
 };
 
 static struct {
     uv_loop_t uv;
     struct watch channel;
-    struct door *doors;
-    size_t door_count;
+    struct listener *listeners;
+    size_t listener_count;
     struct list pairs;
     size_t pair_count;
-    struct timeout farewell; /* active once the sandbox is dead */
-} inbound;
+    struct timeout drain; /* active once the sandbox is dead */
+} publisher;
 
 static void pair_close(struct pair *pair, void (*close_socket)(struct watch *watch))
 {
@@ -56,43 +63,43 @@ static void pair_close(struct pair *pair, void (*close_socket)(struct watch *wat
     buf_free(&pair->out.pending);
     list_remove(&pair->link);
     free(pair);
-    if (--inbound.pair_count == 0 && timeout_active(&inbound.farewell))
-        uv_stop(&inbound.uv);
+    if (--publisher.pair_count == 0 && timeout_active(&publisher.drain))
+        uv_stop(&publisher.uv);
 }
 
 /* Returns zero if there is more to do at once, -EAGAIN if not, or a socket's error. */
-static int pump(struct way *way, struct watch *source, struct watch *sink)
+static int pump(struct direction *direction, struct watch *source, struct watch *sink)
 {
     for (int reads = 0; reads < READS_PER_TURN; reads++) {
-        ssize_t sent = socket_flush(sink, &way->pending);
+        ssize_t sent = socket_flush(sink, &direction->pending);
         if (sent < 0)
             return (int)sent;
-        if (way->ended || buf_size(&way->pending) > 0)
+        if (direction->ended || buf_size(&direction->pending) > 0)
             return -EAGAIN;
         const uint8_t *data;
         ssize_t size = socket_read(source, &data);
         sent = size > 0 ? socket_write(sink, data, (size_t)size) : size;
         if (sent < 0)
             return (int)sent;
-        buf_append(&way->pending, data + sent, (size_t)(size - sent));
-        way->ended = size == 0;
-        if (way->ended)
+        buf_append(&direction->pending, data + sent, (size_t)(size - sent));
+        direction->ended = size == 0;
+        if (direction->ended)
             shutdown(sink->fd, SHUT_WR);
     }
     return 0;
 }
 
-static void on_farewell_over(struct timeout *timeout);
+static void on_drain_over(struct timeout *timeout);
 
 static void on_turn(struct task *task)
 {
     struct pair *pair = CONTAINER_OF(task, struct pair, turn);
     bool can_take_more = pair->client.writable && buf_size(&pair->out.pending) > 0;
-    if (can_take_more && timeout_active(&inbound.farewell))
-        timeout_start(&inbound.farewell, FAREWELL_MS, on_farewell_over);
+    if (can_take_more && timeout_active(&publisher.drain))
+        timeout_start(&publisher.drain, DRAIN_MS, on_drain_over);
     int out = pump(&pair->out, &pair->server, &pair->client);
     int in = pump(&pair->in, &pair->client, &pair->server);
-    if (pair->out.ended && (pair->in.ended || timeout_active(&inbound.farewell)))
+    if (pair->out.ended && (pair->in.ended || timeout_active(&publisher.drain)))
         pair_close(pair, socket_finish);
     else if (in == 0 || out == 0) /* what a peer sent before its reset is passed on first */
         task_post(task, on_turn);
@@ -150,16 +157,16 @@ static void on_dialled(struct watch *watch)
     }
 }
 
-static void pair_open(const struct door *door, int client)
+static void pair_open(const struct listener *listener, int client)
 {
     struct pair *pair = calloc(1, sizeof(*pair));
     if (!pair) {
         close(client);
         return;
     }
-    pair->target = door->server;
-    list_append(&inbound.pairs, &pair->link);
-    inbound.pair_count++;
+    pair->target = listener->server;
+    list_append(&publisher.pairs, &pair->link);
+    publisher.pair_count++;
     if (watch_start(&pair->client, client, on_client) < 0)
         pair_close(pair, socket_reset);
     else if (dial(pair) < 0)
@@ -168,31 +175,31 @@ static void pair_open(const struct door *door, int client)
 
 static void on_pause_over(struct timeout *timeout)
 {
-    struct door *door = CONTAINER_OF(timeout, struct door, pause);
-    door->watch.on_ready(&door->watch);
+    struct listener *listener = CONTAINER_OF(timeout, struct listener, pause);
+    listener->watch.on_ready(&listener->watch);
 }
 
-static void on_knock(struct watch *watch)
+static void on_acceptable(struct watch *watch)
 {
-    struct door *door = CONTAINER_OF(watch, struct door, watch);
-    while (inbound.pair_count < PAIRS_MAX) {
+    struct listener *listener = CONTAINER_OF(watch, struct listener, watch);
+    while (publisher.pair_count < PAIRS_MAX) {
         int client = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (client >= 0)
-            pair_open(door, client);
+            pair_open(listener, client);
         else if (errno == EAGAIN)
             return;
         else if (errno != ECONNABORTED)
             break;
     }
-    timeout_start(&door->pause, FULL_PAUSE_MS, on_pause_over);
+    timeout_start(&listener->pause, FULL_PAUSE_MS, on_pause_over);
 }
 
-static void on_farewell_over(struct timeout *timeout)
+static void on_drain_over(struct timeout *timeout)
 {
     (void)timeout;
-    list_each (node, &inbound.pairs)
+    list_each (node, &publisher.pairs)
         pair_close(CONTAINER_OF(node, struct pair, link), socket_reset);
-    uv_stop(&inbound.uv);
+    uv_stop(&publisher.uv);
 }
 
 /* A server that answers and exits leaves its answer in the sockets, to be delivered still. */
@@ -201,35 +208,61 @@ static void on_channel(struct watch *watch)
     if (!watch->hung_up)
         return;
     watch_close(watch);
-    for (size_t i = 0; i < inbound.door_count; i++) {
-        watch_close(&inbound.doors[i].watch);
-        timeout_stop(&inbound.doors[i].pause);
+    for (size_t i = 0; i < publisher.listener_count; i++) {
+        watch_close(&publisher.listeners[i].watch);
+        timeout_stop(&publisher.listeners[i].pause);
     }
-    timeout_start(&inbound.farewell, inbound.pair_count ? FAREWELL_MS : 0, on_farewell_over);
-    list_each (node, &inbound.pairs)
+    timeout_start(&publisher.drain, publisher.pair_count ? DRAIN_MS : 0, on_drain_over);
+    list_each (node, &publisher.pairs)
         on_client(&CONTAINER_OF(node, struct pair, link)->client);
 }
 
-int inbound_serve(const struct inbound_port *ports, size_t count, int channel)
+static int listen_at(const struct endpoint *local)
 {
-    list_init(&inbound.pairs);
-    inbound.doors = calloc(count, sizeof(*inbound.doors));
-    inbound.door_count = count;
-    int error = inbound.doors ? uv_loop_init(&inbound.uv) : -ENOMEM;
-    if (!error)
-        error = loop_open(&inbound.uv);
-    for (size_t i = 0; !error && i < count; i++) {
-        inbound.doors[i].server = ports[i].server;
-        error = watch_start(&inbound.doors[i].watch, ports[i].listener, on_knock);
-    }
-    if (!error)
-        error = watch_start(&inbound.channel, channel, on_channel);
-    if (!error && write(channel, "", 1) < 0)
-        error = -errno;
-    if (error)
-        log_msg("cannot serve the published ports: %s", strerror(-error));
-    else
-        uv_run(&inbound.uv, UV_RUN_DEFAULT);
-    free(inbound.doors);
+    union socket_address address;
+    socklen_t size = endpoint_to_socket(local, &address);
+    int fd = socket(local->addr.family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+        socket_tune(fd) == 0 && bind(fd, &address.any, size) == 0 && listen(fd, SOMAXCONN) == 0)
+        return fd;
+    int error = -errno;
+    close(fd);
     return error;
+}
+
+/* A host without IPv6 gets no listener for it. */
+static int open_listener(const char *ports, int family)
+{
+    struct listener *listener = &publisher.listeners[publisher.listener_count];
+    struct endpoint local = {.addr = loopback_address(family)};
+    listener->server.addr = local.addr;
+    int fd =
+        port_pair_parse(&local.port, &listener->server.port, ports) ? -EINVAL : listen_at(&local);
+    if (family == AF_INET6 && (fd == -EAFNOSUPPORT || fd == -EADDRNOTAVAIL))
+        return 0;
+    publisher.listener_count++;
+    errno = fd < 0 ? -fd : -watch_start(&listener->watch, fd, on_acceptable);
+    char text[ENDPOINT_TEXT_SIZE];
+    return errno ? cannot("publish on %s", endpoint_format(&local, text)) : 0;
+}
+
+int publisher_main(const struct spawn *spawn)
+{
+    int channel = spawn->fds[0];
+    list_init(&publisher.pairs);
+    publisher.listeners = calloc(2 * spawn->argument_count, sizeof(*publisher.listeners));
+    if (!publisher.listeners || (errno = -uv_loop_init(&publisher.uv)) ||
+        (errno = -loop_open(&publisher.uv)) ||
+        (errno = -watch_start(&publisher.channel, channel, on_channel)))
+        return cannot("serve the published ports");
+    for (size_t i = 0; i < spawn->argument_count; i++)
+        if (open_listener(spawn->arguments[i], AF_INET) ||
+            open_listener(spawn->arguments[i], AF_INET6))
+            return -EIO;
+    if (privilege_join_network(spawn->fds[1]) || privilege_drop(spawn) || write(channel, "", 1) < 0)
+        return -EIO;
+    uv_run(&publisher.uv, UV_RUN_DEFAULT);
+    return 0;
 }

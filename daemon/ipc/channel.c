@@ -60,7 +60,7 @@ int channel_send(int fd, const struct message *message, int timeout_ms)
     if (!body)
         return -ENOMEM;
     struct header header = {(uint32_t)strlen(body), (uint32_t)buf_size(&message->payload)};
-    struct buf bytes = {0};
+    struct buf bytes = {.secret = message->payload.secret};
     buf_append(&bytes, &header, sizeof header);
     buf_append_text(&bytes, body);
     buf_append(&bytes, buf_data(&message->payload), buf_size(&message->payload));
@@ -118,7 +118,7 @@ static int receive(const struct transfer *transfer, struct message *message)
 
 int channel_receive(int fd, struct message *message, int timeout_ms)
 {
-    *message = (struct message){0};
+    *message = (struct message){.payload = BUF_SECRET};
     struct transfer transfer = {fd, now_ms() + timeout_ms};
     int error = receive(&transfer, message);
     if (error)

@@ -182,7 +182,8 @@ static void append_written(struct buf *out, BIO *text, bool written)
 
 void ca_write_key(const struct ca *issuer, struct buf *out)
 {
-    BIO *text = BIO_new(BIO_s_mem());
+    BIO *text = BIO_new(BIO_s_secmem());
+    out->secret = true;
     append_written(out, text,
                    text && PEM_write_bio_PrivateKey(text, issuer->key, NULL, NULL, 0, NULL, NULL));
 }

@@ -3,38 +3,40 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "pki/ca_sign.h"
 #include "sys/files.h"
 #include "sys/log.h"
+#include "sys/path.h"
 
 #define PEM_MAX_BYTES (1 * MIB)
 
-/* Takes `issuer`. */
-static int adopt(struct ca_store *authority, struct ca *issuer)
+/* Takes `ca`. */
+static int adopt(struct ca_store *store, struct ca *ca)
 {
-    ca_write_chain(issuer, &authority->certificate);
-    ca_write_key(issuer, &authority->secret);
-    ca_write_chain(issuer, &authority->secret);
-    ca_free(issuer);
-    if (!authority->certificate.failed && !authority->secret.failed)
+    ca_write_chain(ca, &store->certificate);
+    ca_write_key(ca, &store->key);
+    ca_write_chain(ca, &store->key);
+    ca_free(ca);
+    if (!store->certificate.failed && !store->key.failed)
         return 0;
     log_msg("out of memory");
     return -ENOMEM;
 }
 
-int ca_store_generate(struct ca_store *authority)
+int ca_store_generate(struct ca_store *store)
 {
-    struct ca issuer;
-    int error = ca_generate(&issuer, time(NULL));
+    struct ca ca;
+    int error = ca_generate(&ca, time(NULL));
     if (error)
         log_msg("cannot make a CA: %s", strerror(-error));
-    return error ? error : adopt(authority, &issuer);
+    return error ? error : adopt(store, &ca);
 }
 
-static int read_option(const char *option, const char *path, struct buf *pem)
+static int read_pem(const char *option, const char *path, struct buf *pem)
 {
     int error = file_read(path, PEM_MAX_BYTES, pem);
     if (error)
@@ -42,40 +44,39 @@ static int read_option(const char *option, const char *path, struct buf *pem)
     return error;
 }
 
-static const char *parse_given(struct ca *issuer, const struct buf *key,
-                               const struct buf *certificates)
+static const char *parse_given(struct ca *ca, const struct buf *key, const struct buf *certificates)
 {
-    const char *fault = ca_parse(issuer, key, certificates);
+    const char *fault = ca_parse(ca, key, certificates);
     if (fault)
         return fault;
-    if (ca_has_expired(issuer, time(NULL)))
+    if (ca_has_expired(ca, time(NULL)))
         return "the certificate has expired";
-    return ca_has_begun(issuer, time(NULL)) ? NULL : "the certificate is not valid yet";
+    return ca_has_begun(ca, time(NULL)) ? NULL : "the certificate is not valid yet";
 }
 
-int ca_store_read(struct ca_store *authority, const char *certificate_path, const char *key_path)
+int ca_store_read(struct ca_store *store, const char *certificate_path, const char *key_path)
 {
-    struct buf certificates = {0}, key = {0};
-    struct ca issuer = {0};
+    struct buf certificates = {0}, key = BUF_SECRET;
+    struct ca ca = {0};
     int error = -EINVAL;
-    if (read_option("--ca-cert", certificate_path, &certificates) == 0 &&
-        read_option("--ca-key", key_path, &key) == 0) {
-        const char *fault = parse_given(&issuer, &key, &certificates);
+    if (read_pem("--ca-cert", certificate_path, &certificates) == 0 &&
+        read_pem("--ca-key", key_path, &key) == 0) {
+        const char *fault = parse_given(&ca, &key, &certificates);
         if (fault)
             log_msg("--ca-cert %s, --ca-key %s: %s", certificate_path, key_path, fault);
         else
-            error = adopt(authority, &issuer);
+            error = adopt(store, &ca);
     }
-    ca_free(&issuer);
+    ca_free(&ca);
     buf_free(&certificates);
     buf_free(&key);
     return error;
 }
 
 /* A file that is right already is left alone, so that a full disk does not prevent a restart. */
-static int store(const char *path, const struct buf *pem)
+static int store_file(const char *path, const struct buf *pem)
 {
-    struct buf old = {0};
+    struct buf old = BUF_SECRET;
     bool same = file_read(path, PEM_MAX_BYTES, &old) == 0 && buf_size(&old) == buf_size(pem) &&
                 memcmp(buf_data(&old), buf_data(pem), buf_size(pem)) == 0;
     buf_free(&old);
@@ -86,12 +87,12 @@ static int store(const char *path, const struct buf *pem)
 }
 
 /* -ENOENT means that a new one is due. */
-static int restore(struct ca_store *authority, const char *path)
+static int restore_file(struct ca_store *store, const char *path)
 {
-    struct buf pem = {0};
-    struct ca issuer = {0};
+    struct buf pem = BUF_SECRET;
+    struct ca ca = {0};
     int error = file_read(path, PEM_MAX_BYTES, &pem);
-    const char *fault = error ? strerror(-error) : ca_parse(&issuer, &pem, &pem);
+    const char *fault = error ? strerror(-error) : ca_parse(&ca, &pem, &pem);
     buf_free(&pem);
     if (error == -ENOENT)
         return error;
@@ -99,57 +100,52 @@ static int restore(struct ca_store *authority, const char *path)
         log_msg("%s: %s; remove it to get a new CA", path, fault);
         return -EIO;
     }
-    if (!ca_has_expired(&issuer, time(NULL)))
-        return adopt(authority, &issuer);
+    if (!ca_has_expired(&ca, time(NULL)))
+        return adopt(store, &ca);
     log_msg("warning: the CA in %s has expired; sandboxes must trust the new one", path);
-    ca_free(&issuer);
+    ca_free(&ca);
     return -ENOENT;
 }
 
-static int provide(struct ca_store *authority, const char *secret_path,
-                   const char *certificate_path)
+int ca_store_main(const struct spawn *spawn)
 {
-    int error = restore(authority, secret_path);
-    if (error == -ENOENT && (error = ca_store_generate(authority)) == 0)
-        error = store(secret_path, &authority->secret);
-    return error ? error : store(certificate_path, &authority->certificate);
+    char key_path[PATH_MAX], certificate_path[PATH_MAX];
+    path_join(key_path, spawn->arguments[0], STATE_CA_KEY_NAME);
+    path_join(certificate_path, spawn->arguments[0], STATE_CA_NAME);
+    if (prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L))
+        return cannot("forbid core dumps");
+    struct ca_store made = {0};
+    int error = restore_file(&made, key_path);
+    if (error == -ENOENT && (error = ca_store_generate(&made)) == 0)
+        error = store_file(key_path, &made.key);
+    if (!error)
+        error = store_file(certificate_path, &made.certificate);
+    ca_store_free(&made);
+    return error;
 }
 
-/* In a child: OpenSSL's first use takes megabytes, which a daemon would keep for life. */
-static int provide_apart(struct ca_store *authority, const char *secret_path,
-                         const char *certificate_path)
+int ca_store_keep(struct ca_store *store, const struct state_dir *dir)
 {
-    pid_t child = fork();
-    if (child == 0)
-        _exit(provide(authority, secret_path, certificate_path) ? EXIT_FAILURE : EXIT_SUCCESS);
-    int status = 0;
-    int error = child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 ? -errno : 0;
-    if (WIFEXITED(status) && WEXITSTATUS(status))
+    char path[PATH_MAX];
+    if (buf_size(&store->key))
+        return store_file(path_join(path, dir->path, STATE_CA_NAME), &store->certificate);
+    int status;
+    pid_t child = spawn_start(&(struct spawn){
+        .role = ROLE_CA, .arguments = (const char *[]){dir->path}, .argument_count = 1});
+    errno = -child;
+    if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
+        return cannot("prepare the CA");
+    if (status)
         return -EIO; /* it has said why */
-    if (!error)
-        error = status ? -EINTR : file_read(secret_path, PEM_MAX_BYTES, &authority->secret);
-    if (!error)
-        error = file_read(certificate_path, PEM_MAX_BYTES, &authority->certificate);
-    if (error)
-        log_msg("cannot prepare the CA: %s", strerror(-error));
-    return error;
+    store->key = BUF_SECRET;
+    if (read_pem("the CA's key", path_join(path, dir->path, STATE_CA_KEY_NAME), &store->key))
+        return -EIO;
+    return read_pem("the CA's certificate", path_join(path, dir->path, STATE_CA_NAME),
+                    &store->certificate);
 }
 
-int ca_store_keep(struct ca_store *authority, const struct state_dir *dir)
+void ca_store_free(struct ca_store *store)
 {
-    struct buf secret_path = {0}, certificate_path = {0};
-    buf_printf(&secret_path, "%s/" STATE_CA_KEY_NAME, dir->path);
-    buf_printf(&certificate_path, "%s/" STATE_CA_NAME, dir->path);
-    int error = buf_size(&authority->secret)
-                    ? store(buf_text(&certificate_path), &authority->certificate)
-                    : provide_apart(authority, buf_text(&secret_path), buf_text(&certificate_path));
-    buf_free(&secret_path);
-    buf_free(&certificate_path);
-    return error;
-}
-
-void ca_store_free(struct ca_store *authority)
-{
-    buf_free(&authority->certificate);
-    buf_free(&authority->secret);
+    buf_free(&store->certificate);
+    buf_free(&store->key);
 }

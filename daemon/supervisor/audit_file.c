@@ -5,7 +5,6 @@
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -15,24 +14,12 @@
 
 #define LOG_FLAGS (O_RDWR | O_APPEND | O_CREAT | O_NOCTTY | O_CLOEXEC)
 
-static int map_head(struct audit_file *log, int state_dir_fd)
+/* With its block allocated now, a full disk cannot turn the worker's store into SIGBUS. */
+static int open_head(struct audit_file *log, int state_dir_fd)
 {
-    int fd = openat(state_dir_fd, STATE_HEAD_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return -errno;
-    /* With its block allocated now, a full disk cannot turn a store into SIGBUS. */
-    int error = -posix_fallocate(fd, 0, sizeof *log->head);
-    if (!error) {
-        void *head = mmap(NULL, sizeof *log->head, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-        if (head == MAP_FAILED) {
-            error = -errno;
-        } else {
-            log->head = head;
-            log->head->hash[SHA256_HEX_SIZE - 1] = '\0';
-        }
-    }
-    close(fd);
-    return error;
+    log->head_fd =
+        openat(state_dir_fd, STATE_HEAD_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    return log->head_fd < 0 ? -errno : -posix_fallocate(log->head_fd, 0, sizeof(struct audit_head));
 }
 
 /* The XDG Base Directory Specification has a relative path in the variable ignored. */
@@ -99,7 +86,7 @@ int audit_file_open(struct audit_file *log, const struct supervisor_config *conf
                     int state_dir_fd)
 {
     *log = (struct audit_file){.fd = -1};
-    int error = map_head(log, state_dir_fd);
+    int error = open_head(log, state_dir_fd);
     if (error) {
         log_msg("cannot keep the log's head in the state directory: %s", strerror(-error));
         return error;
@@ -109,10 +96,10 @@ int audit_file_open(struct audit_file *log, const struct supervisor_config *conf
     if (config->audit)
         return open_path(log, config->audit);
     log->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    if (log->fd >= 0)
-        return 0;
-    log_msg("cannot log to standard output");
-    return -EBADF;
+    /* It may be a file, which the worker must only be able to add to. */
+    if (log->fd < 0 || fcntl(log->fd, F_SETFL, fcntl(log->fd, F_GETFL) | O_APPEND))
+        return cannot("log to standard output");
+    return 0;
 }
 
 bool audit_file_follow(struct audit_file *log)
@@ -132,9 +119,9 @@ bool audit_file_follow(struct audit_file *log)
 
 void audit_file_close(struct audit_file *log)
 {
-    if (!log->head)
+    if (log->head_fd <= 0)
         return;
-    munmap(log->head, sizeof *log->head);
+    close(log->head_fd);
     if (log->fd >= 0)
         close(log->fd);
     free(log->path);

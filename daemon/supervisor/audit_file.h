@@ -6,7 +6,7 @@
 
 /* Zeroed, it is closed. */
 struct audit_file {
-    struct audit_head *head; /* shared with the worker, and kept in the state directory */
+    int head_fd; /* the state directory's struct audit_head, which each worker maps */
     int fd;
     char *path;     /* absolute; NULL for a stream that has none */
     char *logs_dir; /* where runs log by default, if that exists */

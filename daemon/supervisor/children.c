@@ -2,13 +2,13 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "sys/egress.h"
+#include "sys/log.h"
+#include "sys/privilege.h"
 #include "worker/worker.h"
 
 enum {
@@ -17,100 +17,47 @@ enum {
     PATIENCE_US = 5000000
 };
 
-/* As fork(), but the child returns confined. No handler of the supervisor's runs in it. */
-static pid_t fork_confined(enum role role, const struct children_plan *plan, const int *fds,
-                           size_t fd_count)
-{
-    struct confinement confinement = {role, plan->identity, getpid(), fds, fd_count};
-    sigset_t all, before;
-    sigfillset(&all);
-    fflush(NULL);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    pid_t pid = fork();
-    if (pid == 0) {
-        if (privilege_drop(&confinement))
-            _exit(EXIT_FAILURE);
-        return 0;
-    }
-    pid = pid < 0 ? -errno : pid;
-    sigprocmask(SIG_SETMASK, &before, NULL);
-    return pid;
-}
-
-/* Returns the worker's end of the marker's socket. */
-static int start_marker(struct children *children, const struct children_plan *plan)
+/* Gives the child one end of a new pair as its first descriptor, and returns the other. */
+static int start_child(struct spawn *spawn, int type, pid_t *pid)
 {
     int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+    if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) < 0)
         return -errno;
-    pid_t pid = fork_confined(ROLE_MARKER, plan, &ends[1], 1);
-    if (pid == 0) {
-        egress_serve(ends[1], plan->mark);
-        _exit(EXIT_SUCCESS);
-    }
+    spawn->fds[0] = ends[1];
+    pid_t started = spawn_start(spawn);
     close(ends[1]);
-    if (pid < 0) {
+    if (started < 0) {
         close(ends[0]);
-        return pid;
+        return started;
     }
-    children->marker = pid;
+    *pid = started;
     return ends[0];
-}
-
-static int start_worker(struct children *children, const struct children_plan *plan, int marker)
-{
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return -errno;
-    int kept[] = {ends[1], plan->audit_fd, marker};
-    pid_t pid = fork_confined(ROLE_WORKER, plan, kept, COUNT_OF(kept));
-    if (pid == 0) {
-        struct worker_setup setup = {ends[1], plan->audit_fd, plan->head, marker};
-        exit(worker_run(&setup) ? EXIT_FAILURE : EXIT_SUCCESS);
-    }
-    close(ends[1]);
-    if (pid < 0) {
-        close(ends[0]);
-        return pid;
-    }
-    children->worker = pid;
-    children->channel = ends[0];
-    return 0;
 }
 
 int children_start(struct children *children, const struct children_plan *plan)
 {
     *children = (struct children){.uid = plan->identity.uid};
-    if (!plan->mark)
-        return start_worker(children, plan, -1);
-    int marker = start_marker(children, plan);
-    if (marker < 0)
-        return marker;
-    int error = start_worker(children, plan, marker);
-    close(marker);
-    if (error)
+    struct spawn marker = {.role = ROLE_MARKER, .identity = plan->identity, .fd_count = 1};
+    int orders = plan->marks ? start_child(&marker, SOCK_SEQPACKET, &children->marker) : -1;
+    if (plan->marks && orders < 0)
+        return orders;
+    struct spawn worker = {.role = ROLE_WORKER,
+                           .identity = plan->identity,
+                           .fds = {[WORKER_FD_LOG] = plan->audit_fd,
+                                   [WORKER_FD_HEAD] = plan->head_fd,
+                                   [WORKER_FD_MARKER] = orders},
+                           .fd_count = WORKER_FD_COUNT};
+    int channel = children->channel = start_child(&worker, SOCK_STREAM, &children->worker);
+    if (orders >= 0)
+        close(orders);
+    if (channel < 0)
         children_end(children);
-    return error;
-}
-
-/*
- * Without CAP_KILL, it takes the child's user. CAP_SETUID gave the child that, and gives it to a
- * process made for the purpose, whose real uid keeps that user from signalling it in turn.
- */
-static bool kill_as(uid_t uid, pid_t pid)
-{
-    if (kill(pid, SIGKILL) == 0)
-        return true;
-    pid_t killer = fork();
-    if (killer == 0)
-        _exit(seteuid(uid) == 0 && kill(pid, SIGKILL) == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
-    int status;
-    return killer > 0 && TEMP_FAILURE_RETRY(waitpid(killer, &status, 0)) > 0 && status == 0;
+    return channel < 0 ? channel : 0;
 }
 
 void children_kill_worker(const struct children *children)
 {
-    kill_as(children->uid, children->worker);
+    privilege_kill(children->worker, children->uid);
 }
 
 /* A child that cannot be killed is not waited for. */
@@ -125,7 +72,7 @@ static int reap(uid_t uid, pid_t pid)
         if (pause_us < LAST_PAUSE_US)
             pause_us += pause_us / 2;
     }
-    if (kill_as(uid, pid))
+    if (privilege_kill(pid, uid))
         TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
     return status;
 }
@@ -141,4 +88,53 @@ int children_end(struct children *children)
         reap(children->uid, children->marker);
     *children = (struct children){0};
     return status;
+}
+
+static void stop_waiting(struct finder *finder)
+{
+    uv_close((uv_handle_t *)&finder->first_question, NULL);
+    close(finder->channel);
+}
+
+static void on_first_question(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events;
+    struct finder *finder = CONTAINER_OF(poll, struct finder, first_question);
+    char init[16];
+    (void)snprintf(init, sizeof init, "%d", finder->init);
+    finder->pid = spawn_start(&(struct spawn){.role = ROLE_FINDER,
+                                              .fds = {finder->channel, finder->inside},
+                                              .fd_count = 2,
+                                              .arguments = (const char *[]){init},
+                                              .argument_count = 1});
+    if (finder->pid < 0)
+        log_msg("cannot start the process that sees who makes connections: %s",
+                strerror(-finder->pid));
+    stop_waiting(finder);
+}
+
+int finder_open(struct finder *finder, uv_loop_t *loop, int inside, pid_t init)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+        return cannot("make a channel to the finder");
+    *finder = (struct finder){.channel = ends[1], .inside = inside, .init = init};
+    errno = -uv_poll_init(loop, &finder->first_question, finder->channel);
+    if (errno) {
+        int error = cannot("watch the channel to the finder");
+        close(ends[0]);
+        close(ends[1]);
+        return error;
+    }
+    uv_poll_start(&finder->first_question, UV_READABLE, on_first_question);
+    return ends[0];
+}
+
+void finder_close(struct finder *finder)
+{
+    if (uv_is_active((uv_handle_t *)&finder->first_question))
+        stop_waiting(finder);
+    if (finder->pid > 0 && kill(finder->pid, SIGKILL) == 0)
+        TEMP_FAILURE_RETRY(waitpid(finder->pid, NULL, 0));
+    finder->pid = 0;
 }

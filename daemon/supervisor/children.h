@@ -1,21 +1,19 @@
-/* One generation of the supervisor's children: a worker and, under `daemon`, its marker. */
+/* Starts and ends the supervisor's children. */
 #pragma once
 
-#include <stdint.h>
 #include <sys/types.h>
+#include <uv.h>
 
-#include "audit/audit.h"
-#include "sys/privilege.h"
+#include "sys/spawn.h"
 
-/* The caller keeps `audit_fd`. */
+/* The caller keeps the descriptors. */
 struct children_plan {
     struct identity identity;
-    uint32_t mark; /* zero for no marker */
-    int audit_fd;
-    struct audit_head *head;
+    bool marks; /* whether there is a marker */
+    int audit_fd, head_fd;
 };
 
-/* Zeroed, there are none. */
+/* A worker and, under `daemon`, its marker. Zeroed, there are none. */
 struct children {
     pid_t worker, marker;
     int channel; /* to the worker */
@@ -32,3 +30,19 @@ void children_kill_worker(const struct children *children);
  * wait status.
  */
 int children_end(struct children *children);
+
+/* Under `run`, the finder (helpers/finder.c). Zeroed, there is none. */
+struct finder {
+    uv_poll_t first_question;
+    int channel, inside;
+    pid_t init, pid;
+};
+
+/*
+ * Returns the worker's end of the channel, or says why not. The process starts at the first
+ * question. `inside` is any socket of the sandbox's network, and stays the caller's.
+ */
+int finder_open(struct finder *finder, uv_loop_t *loop, int inside, pid_t init);
+
+/* The loop must then finish closing its handles before `finder` is freed. */
+void finder_close(struct finder *finder);

@@ -55,6 +55,7 @@ static const char *clean(const uint8_t *data, size_t size, struct buf *text)
         if (iscntrl(data[i]))
             return "holds a control character";
     }
+    text->secret = true;
     buf_append(text, data + first, size - first);
     return text->failed ? "does not fit in memory" : NULL;
 }
@@ -62,7 +63,7 @@ static const char *clean(const uint8_t *data, size_t size, struct buf *text)
 static struct reading read_file(const char *path)
 {
     struct reading reading = {0};
-    struct buf file = {0};
+    struct buf file = BUF_SECRET;
     int error = file_read_regular(path, VALUE_MAX_BYTES, &file);
     if (error == -EFBIG)
         reading.fault = too_long;
@@ -208,6 +209,7 @@ const char *credential_store_value(struct credential_store *vault,
 
 void credential_store_write(const struct credential_store *vault, struct buf *pairs)
 {
+    pairs->secret = true;
     map_each (node, &vault->values) {
         struct value *value = CONTAINER_OF(node, struct value, node);
         if (value->reading.fault)

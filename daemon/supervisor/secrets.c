@@ -1,6 +1,5 @@
 /* What inspection needs from files and the environment: a CA, roots and credentials. */
 #include <errno.h>
-#include <openssl/crypto.h>
 #include <string.h>
 #include <sys/prctl.h>
 
@@ -44,15 +43,9 @@ static int load_all(struct supervisor *supervisor)
 int secrets_configure(struct supervisor *supervisor)
 {
     const struct supervisor_config *config = &supervisor->config;
-    /*
-     * No core dump, and no look inside by the same user. Children inherit that until they execute a
-     * program. The worker could not read OpenSSL's configuration, so no process does.
-     */
-    if (prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L) < 0 ||
-        !OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL)) {
-        log_msg("cannot prepare to hold secrets: %s", strerror(errno));
-        return -EIO;
-    }
+    /* No core dump, and no look inside by the same user. */
+    if (prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L))
+        return cannot("forbid core dumps");
     int error = load_all(supervisor);
     if (error)
         return error;

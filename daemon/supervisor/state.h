@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/list.h"
-#include "helpers/finder.h"
 #include "ipc/channel.h"
 #include "ipc/instances.h"
 #include "nft/nft.h"
@@ -127,6 +126,9 @@ struct supervisor {
 int supervisor_new(struct supervisor **supervisor, const struct supervisor_config *config);
 int supervisor_configure(struct supervisor *supervisor);
 int supervisor_open_files(struct supervisor *supervisor);
+
+/* Drops the capabilities that are not in the set, apart from those that its files need. */
+int supervisor_keep_capabilities(const struct supervisor *supervisor, uint64_t capabilities);
 
 /* Starts the worker with the sandboxes that have listeners. Takes `nflog_fd`. */
 int supervisor_serve(struct supervisor *supervisor, int nflog_fd);

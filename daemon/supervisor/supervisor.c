@@ -11,6 +11,8 @@
 #include "supervisor/control/control_handlers.h"
 #include "supervisor/drain.h"
 #include "sys/log.h"
+#include "sys/path.h"
+#include "sys/privilege.h"
 
 enum {
     LOG_PATIENCE_MS = 500,
@@ -276,6 +278,23 @@ int supervisor_serve(struct supervisor *supervisor, int nflog_fd)
     return error;
 }
 
+static bool is_anothers(const char *path)
+{
+    struct stat status;
+    return path && stat(path, &status) == 0 && status.st_uid != geteuid();
+}
+
+/* Policies and credentials are read again, and may be any user's. The log is opened again. */
+int supervisor_keep_capabilities(const struct supervisor *supervisor, uint64_t capabilities)
+{
+    const char *log = supervisor->log.path;
+    char parent[PATH_MAX];
+    if (is_anothers(log) || (log && is_anothers(path_parent(parent, log))) ||
+        is_anothers(supervisor->state_dir.path) || is_anothers(supervisor->log.logs_dir))
+        capabilities |= CAPABILITY(CAP_DAC_OVERRIDE);
+    return privilege_keep_only(capabilities | CAPABILITY(CAP_DAC_READ_SEARCH));
+}
+
 int supervisor_start(struct supervisor *supervisor, struct listeners *listeners, int nflog_fd,
                      pid_t init)
 {
@@ -291,7 +310,8 @@ int supervisor_start(struct supervisor *supervisor, struct listeners *listeners,
     if (supervisor_loop(supervisor))
         supervisor->senders_fd =
             finder_open(&supervisor->finder, &supervisor->loop, nflog_fd, init);
-    return supervisor_serve(supervisor, nflog_fd);
+    int error = supervisor_serve(supervisor, nflog_fd);
+    return error ? error : supervisor_keep_capabilities(supervisor, 0);
 }
 
 void supervisor_pause_worker(struct supervisor *supervisor, bool paused)

@@ -159,9 +159,9 @@ static int start_worker(struct supervisor *supervisor, enum audit_event event, j
     struct keeper *keeper = &supervisor->keeper;
     struct children_plan plan = {
         .identity = supervisor->identity,
-        .mark = supervisor->config.daemon ? NFT_WORKER_MARK : 0,
+        .marks = supervisor->config.daemon,
         .audit_fd = supervisor->log.fd,
-        .head = supervisor->log.head,
+        .head_fd = supervisor->log.head_fd,
     };
     keeper->started_ms = uv_now(&supervisor->loop);
     int error = children_start(&keeper->children, &plan);

@@ -53,7 +53,7 @@ static int send_secrets(struct supervisor *supervisor, const struct policy *poli
     int error = send_credentials(supervisor);
     if (error || keeper->trust_sent || !policy_inspects_any(policy))
         return error;
-    error = send_array(keeper, "authority", &supervisor->secrets.authority.secret);
+    error = send_array(keeper, "authority", &supervisor->secrets.authority.key);
     if (!error)
         error = send_array(keeper, "roots", &supervisor->secrets.roots);
     keeper->trust_sent = !error;

@@ -19,5 +19,17 @@ int egress_socket(int family, int type);
 int egress_open(int fd);
 void egress_close(void);
 
-/* The marker's side: fills orders until the worker has gone. */
-void egress_serve(int fd, uint32_t mark);
+/* An order to the marker (helpers/marker.c) is one byte, of these bits. */
+enum egress_kind {
+    EGRESS_UDP = 1,
+    EGRESS_IPV6 = 2,
+    EGRESS_KINDS = 4
+};
+
+/* Its answer, which comes with up to FDPASS_MAX_FDS sockets. */
+struct egress_delivery {
+    uint32_t kind;
+    int32_t error;
+};
+
+int egress_make_socket(enum egress_kind kind);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 union control {
     struct cmsghdr header;
@@ -48,4 +49,11 @@ ssize_t fdpass_receive(int socket, void *data, size_t size, int *fds, size_t *fd
         memcpy(fds, control.bytes + CMSG_LEN(0), *fd_count * sizeof(int));
     }
     return got;
+}
+
+void fdpass_close(const int *fds, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
 }

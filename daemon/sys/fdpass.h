@@ -16,3 +16,6 @@ ssize_t fdpass_send(int socket, const void *data, size_t size, const int *fds, s
  * there or in the descriptor table are lost.
  */
 ssize_t fdpass_receive(int socket, void *data, size_t size, int *fds, size_t *fd_count);
+
+/* Closes those that are not negative. */
+void fdpass_close(const int *fds, size_t count);

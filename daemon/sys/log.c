@@ -1,8 +1,11 @@
 #include "sys/log.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 static int patience_ms = -1;
@@ -21,4 +24,16 @@ void log_msg(const char *format, ...)
     va_end(arguments);
     if (poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, patience_ms) != 0)
         fprintf(stderr, "postern: %s\n", message);
+}
+
+int cannot(const char *format, ...)
+{
+    int error = errno ? errno : EIO;
+    char what[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(what, sizeof(what), format, arguments);
+    va_end(arguments);
+    log_msg("cannot %s: %s", what, strerror(error));
+    return -error;
 }

@@ -6,5 +6,8 @@
 /* Writes "postern: ", the message and a newline to standard error, in one write. */
 void log_msg(const char *format, ...) PRINTF_LIKE(1, 2);
 
+/* Logs "cannot ", the message and the text of errno. Returns that errno, negated. */
+int cannot(const char *format, ...) PRINTF_LIKE(1, 2);
+
 /* From now on, a message is dropped if standard error takes nothing for this long. */
 void log_within(int timeout_ms);

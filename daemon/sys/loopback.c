@@ -60,13 +60,14 @@ int loopback_list_forwarded(const struct policy *policy, struct addr_list own, s
     return ranges->failed ? -ENOMEM : error;
 }
 
-bool loopback_is_forwarded(struct nft_ranges ranges, uint16_t port)
+bool loopback_is_forwarded(const struct buf *ranges, uint16_t port)
 {
     static const int families[] = {AF_INET, AF_INET6};
+    const struct address_range *all = (const void *)buf_data(ranges);
     for (size_t family = 0; family < COUNT_OF(families); family++) {
         struct addr localhost = loopback_address(families[family]);
-        for (size_t i = 0; i < ranges.count; i++) {
-            const struct address_range *range = &ranges.items[i];
+        for (size_t i = 0; i < buf_size(ranges) / sizeof *all; i++) {
+            const struct address_range *range = &all[i];
             if (!cidr_contains(&range->cidr, &localhost) || port < range->first_port ||
                 port > range->last_port)
                 continue;

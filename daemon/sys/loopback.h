@@ -4,7 +4,6 @@
 #include <stdbool.h>
 
 #include "base/buf.h"
-#include "nft/nft.h"
 #include "policy/policy.h"
 
 /* 127.0.0.1 or ::1. */
@@ -21,4 +20,4 @@ bool loopback_twin(const struct endpoint *endpoint, struct endpoint *twin);
 int loopback_list_forwarded(const struct policy *policy, struct addr_list own, struct buf *ranges);
 
 /* Whether that list takes `port` of either address away from the sandbox. */
-bool loopback_is_forwarded(struct nft_ranges ranges, uint16_t port);
+bool loopback_is_forwarded(const struct buf *ranges, uint16_t port);

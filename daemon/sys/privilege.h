@@ -1,36 +1,29 @@
-/* Everything that the supervisor's children give up before they read any input. */
+/* Where postern's processes give up privilege. A function that fails has said why. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <sys/types.h>
+#include <sys/capability.h>
 
-struct identity {
-    bool change; /* or else the supervisor's user and groups are kept */
-    uid_t uid;
-    gid_t gid;
-};
+#include "sys/spawn.h"
 
-enum role {
-    ROLE_WORKER,    /* keeps no capability */
-    ROLE_MARKER,    /* keeps NET_ADMIN */
-    ROLE_PUBLISHER, /* confined as the worker is */
-    ROLE_FINDER,    /* keeps no capability, and may read files */
-};
+/*
+ * For a child, before it reads any input: leaves the terminal, takes its identity, drops its
+ * capabilities and installs its seccomp filter (syscalls.c). After a failure it must exit.
+ */
+int privilege_drop(const struct spawn *spawn);
 
-struct confinement {
-    enum role role;
-    struct identity identity;
-    pid_t supervisor;
-    const int *fds; /* those to keep beside standard error; negative ones are skipped */
-    size_t fd_count;
-};
+/* The same for a process that no supervisor started. It keeps its terminal. */
+int privilege_drop_standalone(const struct identity *identity);
 
-/* For a newly forked child. Says which stage failed, and the child must then exit. */
-int privilege_drop(const struct confinement *confinement);
+#define CAPABILITY(name) (UINT64_C(1) << (name))
 
-/* For a process with no supervisor: it keeps its descriptors, and is confined as the worker is. */
-int privilege_shed(const struct identity *identity);
+/* Drops every capability that is not in the set, for this process and all that it executes. */
+int privilege_keep_only(uint64_t capabilities);
 
-/* Whether a child of this process could take `identity`. Forks one to find out. */
-int privilege_probe(const struct identity *identity);
+/* Enters the user and network namespaces in which the socket `inside` was made, and closes it. */
+int privilege_join_network(int inside);
+
+/* Whether a child could take `identity`: zero or a negative errno, which is not reported. */
+int privilege_can_become(const struct identity *identity);
+
+/* Sends SIGKILL to a child that runs as `uid`, with or without CAP_KILL. Reports nothing. */
+bool privilege_kill(pid_t pid, uid_t uid);

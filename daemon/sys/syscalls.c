@@ -2,6 +2,9 @@
  * No child can start or signal a process, make memory executable, or make a Unix, netlink or raw
  * socket. Only the finder can open a file, to read it, and it can make no socket at all. Other
  * calls fail with ENOSYS, which libraries take as a sign to do without.
+ *
+ * The audit log is open with O_APPEND, under which Linux makes even pwrite() append. The worker has
+ * no way round that: no ftruncate(), no F_SETFL, no shared mapping, and no fallocate() that frees.
  */
 #include "sys/syscalls.h"
 
@@ -36,7 +39,7 @@ static const int for_worker[] = {
     SCMP_SYS(accept4), SCMP_SYS(bind), SCMP_SYS(connect), SCMP_SYS(shutdown), SCMP_SYS(getsockname),
     SCMP_SYS(getpeername), SCMP_SYS(getsockopt), SCMP_SYS(setsockopt), SCMP_SYS(send),
     SCMP_SYS(sendto), SCMP_SYS(sendmmsg), SCMP_SYS(recvmsg), SCMP_SYS(recvmmsg), SCMP_SYS(read),
-    SCMP_SYS(writev), SCMP_SYS(splice), SCMP_SYS(pipe2), SCMP_SYS(fcntl), SCMP_SYS(fcntl64),
+    SCMP_SYS(writev), SCMP_SYS(splice), SCMP_SYS(pipe2),
     /* The loop. */
     SCMP_SYS(epoll_create1), SCMP_SYS(epoll_ctl), SCMP_SYS(epoll_wait), SCMP_SYS(epoll_pwait),
     SCMP_SYS(eventfd2), SCMP_SYS(poll), SCMP_SYS(ppoll), SCMP_SYS(clock_gettime),
@@ -44,7 +47,7 @@ static const int for_worker[] = {
     SCMP_SYS(clock_nanosleep), SCMP_SYS(nanosleep),
     /* The audit log and the ledger, which are already open. */
     SCMP_SYS(flock), SCMP_SYS(fstat), SCMP_SYS(fstat64), SCMP_SYS(newfstatat), SCMP_SYS(statx),
-    SCMP_SYS(pread64), SCMP_SYS(pwrite64), SCMP_SYS(ftruncate), SCMP_SYS(ftruncate64),
+    SCMP_SYS(pread64), SCMP_SYS(pwrite64),
     /* The C library. */
     SCMP_SYS(mremap), SCMP_SYS(futex), SCMP_SYS(getrandom), SCMP_SYS(getpid), SCMP_SYS(gettid),
     SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigaction), SCMP_SYS(getrlimit), SCMP_SYS(ugetrlimit),
@@ -73,6 +76,7 @@ static int allow_each(scmp_filter_ctx filter, const int *calls, size_t count)
 }
 
 #define EQUALS(argument, value) SCMP_CMP(argument, SCMP_CMP_EQ, value, 0)
+#define LACKS(argument, bits) SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, bits, 0)
 #define ALLOW_IF(call, ...)                                                  \
     seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, SCMP_SYS(call),           \
                            COUNT_OF(((struct scmp_arg_cmp[]){__VA_ARGS__})), \
@@ -91,10 +95,10 @@ static int allow_inet_sockets(scmp_filter_ctx filter)
 static int allow_for_all(scmp_filter_ctx filter)
 {
     int error = allow_each(filter, for_all, COUNT_OF(for_all));
-    static const int mappers[] = {SCMP_SYS(mmap), SCMP_SYS(mmap2), SCMP_SYS(mprotect)};
-    for (size_t i = 0; i < COUNT_OF(mappers) && !error; i++)
-        error = seccomp_rule_add(filter, SCMP_ACT_ALLOW, mappers[i], 1,
-                                 SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
+    const struct scmp_arg_cmp no_code = LACKS(2, PROT_EXEC), private = LACKS(3, MAP_SHARED);
+    error = error ? error : ALLOW_IF(mmap, no_code, private);
+    error = error ? error : ALLOW_IF(mmap2, no_code, private);
+    error = error ? error : ALLOW_IF(mprotect, no_code);
     /* abort() */
     return error ? error : ALLOW_IF(tgkill, EQUALS(0, getpid()));
 }
@@ -102,6 +106,12 @@ static int allow_for_all(scmp_filter_ctx filter)
 static int allow_for_worker(scmp_filter_ctx filter)
 {
     int error = allow_each(filter, for_worker, COUNT_OF(for_worker));
+    static const int commands[] = {F_GETFL, F_GETFD, F_SETFD, F_SETPIPE_SZ};
+    for (size_t i = 0; i < COUNT_OF(commands) && !error; i++)
+        if (!(error = ALLOW_IF(fcntl, EQUALS(1, commands[i]))))
+            error = ALLOW_IF(fcntl64, EQUALS(1, commands[i]));
+    if (!error)
+        error = ALLOW_IF(fallocate, EQUALS(1, FALLOC_FL_KEEP_SIZE));
     if (!error)
         error = ALLOW_IF(ioctl, EQUALS(1, FIONBIO));
     if (!error)

@@ -62,7 +62,7 @@ int user_choose(struct identity *identity, const char *run_as)
         return -EINVAL;
     }
     identity->change = identity->uid != geteuid() || identity->gid != getegid();
-    int error = identity->change ? privilege_probe(identity) : 0;
+    int error = identity->change ? privilege_can_become(identity) : 0;
     if (!error)
         return 0;
     if (run_as) {

@@ -91,6 +91,13 @@ int port_parse(uint16_t *port, const char *text, size_t size)
     return 0;
 }
 
+int port_pair_parse(uint16_t *outer, uint16_t *inner, const char *text)
+{
+    const char *colon = strchr(text, ':'), *second = colon ? colon + 1 : text;
+    int error = port_parse(outer, text, strcspn(text, ":"));
+    return error ? error : port_parse(inner, second, strlen(second));
+}
+
 int endpoint_parse(struct endpoint *endpoint, const char *text, uint16_t default_port)
 {
     endpoint->port = default_port;

@@ -58,6 +58,9 @@ const char *cidr_format(const struct cidr *cidr, char text[CIDR_TEXT_SIZE]);
 /* 1 to 65535, in decimal. */
 int port_parse(uint16_t *port, const char *text, size_t size);
 
+/* OUTER:INNER, or one port for both. */
+int port_pair_parse(uint16_t *outer, uint16_t *inner, const char *text);
+
 /* ADDR, ADDR:PORT, [ADDR] or [ADDR]:PORT. With `default_port` zero, the port is required. */
 int endpoint_parse(struct endpoint *endpoint, const char *text, uint16_t default_port);
 const char *endpoint_format(const struct endpoint *endpoint, char text[ENDPOINT_TEXT_SIZE]);

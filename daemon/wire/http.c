@@ -55,7 +55,7 @@ const char *http_fields_get(const struct buf *fields, const char *name)
 void http_fields_drop(struct buf *fields, bool (*unwanted)(const char *name, const void *context),
                       const void *context)
 {
-    struct buf kept = {.failed = fields->failed};
+    struct buf kept = {.failed = fields->failed, .secret = fields->secret};
     for (struct http_field field = {0}; http_fields_next(fields, &field);) {
         if (!unwanted(field.name, context))
             http_fields_add(&kept, field.name, field.value);

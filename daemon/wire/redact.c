@@ -147,6 +147,7 @@ void redactor_add(struct redactor *redactor, const char *secret)
         if (strcmp(known, secret) == 0)
             return;
     }
+    redactor->secrets.secret = true;
     buf_append(&redactor->secrets, secret, size + 1);
     redactor->reach = MAX(redactor->reach, size * ESCAPE_MAX);
     redactor->settled = 0;

@@ -3,12 +3,14 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "ipc/channel.h"
 #include "sys/egress.h"
 #include "sys/log.h"
 #include "sys/loop.h"
+#include "sys/privilege.h"
 #include "worker/dns/resolver.h"
 #include "worker/http/approvals.h"
 #include "worker/http/certificates.h"
@@ -22,6 +24,11 @@
 
 enum {
     CHANNEL_TIMEOUT_MS = 10000
+};
+
+struct worker_setup {
+    int channel, audit_fd, marker;
+    struct audit_head *head;
 };
 
 static struct {
@@ -336,9 +343,17 @@ static int serve_with_log(struct buf *denials)
     return error;
 }
 
-int worker_run(const struct worker_setup *setup)
+int worker_main(const struct spawn *spawn)
 {
-    worker.setup = *setup;
+    const int *fds = spawn->fds;
+    struct audit_head *head =
+        mmap(NULL, sizeof *head, PROT_READ | PROT_WRITE, MAP_SHARED, fds[WORKER_FD_HEAD], 0);
+    if (head == MAP_FAILED || close(fds[WORKER_FD_HEAD]))
+        return cannot("map the log's head");
+    if (privilege_drop(spawn))
+        return -EPERM;
+    worker.setup = (struct worker_setup){fds[WORKER_FD_CHANNEL], fds[WORKER_FD_LOG],
+                                         fds[WORKER_FD_MARKER], head};
     int error = uv_loop_init(&worker.uv);
     if (!error)
         error = loop_open(&worker.uv);
@@ -356,7 +371,7 @@ int worker_run(const struct worker_setup *setup)
 
     /* Answering last tells the supervisor that the log is complete. */
     if (worker.stop_requested)
-        channel_send(setup->channel, &farewell, CHANNEL_TIMEOUT_MS);
+        channel_send(worker.setup.channel, &farewell, CHANNEL_TIMEOUT_MS);
     message_free(&farewell);
     return error;
 }

@@ -29,15 +29,17 @@
  */
 #pragma once
 
-#include "audit/audit.h"
+#include "sys/spawn.h"
 
-/* The worker takes the descriptors. */
-struct worker_setup {
-    int channel;
-    int audit_fd;
-    struct audit_head *head;
-    int marker; /* sys/egress.h; -1 where sockets need no mark */
+/* The descriptors that it is started with. */
+enum {
+    WORKER_FD_CHANNEL,
+    WORKER_FD_LOG,
+    WORKER_FD_HEAD,   /* a file that holds a struct audit_head */
+    WORKER_FD_MARKER, /* sys/egress.h; -1 where sockets need no mark */
+    WORKER_FD_COUNT
 };
 
-/* Serves until it is told to stop, or the supervisor or the marker has gone. */
-int worker_run(const struct worker_setup *setup);
+/* Drops privilege, and serves until it is told to stop, or the supervisor or the marker has gone.
+ */
+int worker_main(const struct spawn *spawn);

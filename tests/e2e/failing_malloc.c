@@ -1,7 +1,7 @@
 /*
  * Preloaded, this makes one process's allocations fail by a seeded rule. The test steers it through
- * the file that FAILING_MALLOC names. What does not fail goes to the next allocator, which may be
- * ASan's.
+ * the file that LD_FAILING_MALLOC names. What does not fail goes to the next allocator, which may
+ * be ASan's.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -19,7 +19,7 @@ static volatile struct {
 
 __attribute__((constructor)) static void map_rule(void)
 {
-    const char *path = getenv("FAILING_MALLOC");
+    const char *path = getenv("LD_FAILING_MALLOC");
     int fd = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
     void *shared = mmap(NULL, sizeof *rule, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (shared == MAP_FAILED)

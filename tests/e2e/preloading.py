@@ -10,7 +10,8 @@ def preload(box, name):
     source = Path(__file__).with_name(f"{name}.c")
     box.run(["gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source], check=True)
     shared.write_bytes(bytes(16))
-    env = {"LD_PRELOAD": str(library), name.upper(): str(shared)}
+    # postern passes only the loader's variables to its children.
+    env = {"LD_PRELOAD": str(library), f"LD_{name.upper()}": str(shared)}
     env["ASAN_OPTIONS"] = "verify_asan_link_order=0"
     with shared.open("r+b") as file:
         return env, memoryview(mmap.mmap(file.fileno(), 0))

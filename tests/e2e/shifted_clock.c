@@ -1,7 +1,7 @@
 /*
- * Preloaded into postern. SHIFTED_CLOCK names a file of two 64-bit numbers, which a test may change
- * at any time: the seconds to add to the wall clock, and to the boot clock. The monotonic clock is
- * left alone, as a suspend leaves it.
+ * Preloaded into postern. LD_SHIFTED_CLOCK names a file of two 64-bit numbers, which a test may
+ * change at any time: the seconds to add to the wall clock, and to the boot clock. The monotonic
+ * clock is left alone, as a suspend leaves it.
  */
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -17,7 +17,7 @@ static int (*real)(clockid_t clock, struct timespec *now);
 static void set_up(void)
 {
     *(void **)&real = dlsym(RTLD_NEXT, "clock_gettime");
-    const char *path = getenv("SHIFTED_CLOCK");
+    const char *path = getenv("LD_SHIFTED_CLOCK");
     int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     shifts = mmap(NULL, 2 * sizeof *shifts, PROT_READ, MAP_SHARED, fd, 0);
     if (shifts == MAP_FAILED)

@@ -229,12 +229,14 @@ def test_the_value_is_in_no_log_or_status_and_no_process_can_be_dumped(box, rece
         (Path(f"/proc/{pid}/comm").read_text().strip(), Path(f"/proc/{pid}/mem").stat().st_uid == 0)
         for pid in (run.process.pid, *descendants(run.process.pid))
     }
-    ours = {(name, True) for name in ("postern", "postern-worker", "postern-finder")}
+    ours = {
+        (name, True) for name in ("postern", "postern-init", "postern-worker", "postern-finder")
+    }
     assert owners == ours | {("cat", False)}
 
 
 @pytest.mark.parametrize("user", ["agent", "root"])
-def test_the_command_cannot_look_into_init_which_was_forked_with_the_secrets(box, user):
+def test_the_command_cannot_look_into_init(box, user):
     script = "head -c1 /proc/self/environ >/dev/null && for f in environ mem maps; do"
     script += ' (exec </proc/1/$f) 2>/dev/null && echo "opened $f" || echo refused; done'
     policy = policy_with(f"{BEARER}, env: TOKEN")

@@ -60,11 +60,27 @@ static void the_marker_can_only_mark(void **state)
     assert_true(is_filtered(ROLE_MARKER, SYS_openat, AT_FDCWD, (long)"", O_RDONLY, 0));
 }
 
+static void the_worker_can_only_append_to_an_open_file(void **state)
+{
+    (void)state;
+    const long punch = FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE;
+    assert_false(is_filtered(ROLE_WORKER, SYS_write, -1, 0, 0, 0));
+    assert_false(is_filtered(ROLE_WORKER, SYS_fallocate, -1, FALLOC_FL_KEEP_SIZE, 0, 1));
+    assert_true(is_filtered(ROLE_WORKER, SYS_fallocate, -1, punch, 0, 1));
+    assert_true(is_filtered(ROLE_WORKER, SYS_ftruncate, -1, 0, 0, 0));
+    assert_true(is_filtered(ROLE_WORKER, SYS_fcntl, -1, F_SETFL, 0, 0));
+    assert_true(is_filtered(ROLE_WORKER, SYS_pwritev2, -1, 0, 0, 0));
+    assert_true(is_filtered(ROLE_WORKER, SYS_mmap, 0, 4096, PROT_WRITE, MAP_SHARED));
+    assert_true(is_filtered(ROLE_WORKER, SYS_mmap, 0, 4096, PROT_WRITE, MAP_SHARED_VALIDATE));
+    assert_true(is_filtered(ROLE_WORKER, SYS_copy_file_range, -1, 0, -1, 0));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(neither_child_can_reach_the_rules_or_run_code),
         cmocka_unit_test(the_marker_can_only_mark),
+        cmocka_unit_test(the_worker_can_only_append_to_an_open_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,7 +22,7 @@ static int serve(uv_loop_t *uv, const struct canary_config *config)
     if (error == 0 && geteuid() == 0)
         error = user_choose(&identity, NULL);
     if (error == 0)
-        error = privilege_shed(&identity);
+        error = privilege_drop_standalone(&identity);
     if (error == 0) {
         log_msg("ready");
         uv_run(uv, UV_RUN_DEFAULT);

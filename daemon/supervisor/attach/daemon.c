@@ -14,6 +14,7 @@
 #include "supervisor/reload.h"
 #include "sys/log.h"
 #include "sys/users.h"
+#include "worker/owner/diag.h"
 
 /* Says and frees the cause of a failure. */
 static int report(int error, const char *what, struct buf *cause)
@@ -169,6 +170,11 @@ static int serve_guarded(struct supervisor *supervisor)
         error = rules_start(supervisor);
     if (!error && supervisor->config.metrics)
         error = start_metrics(supervisor);
+    /* For the rules, and to start and end children of another user. */
+    if (!error)
+        error = supervisor_keep_capabilities(supervisor,
+                                             CAPABILITY(CAP_NET_ADMIN) | CAPABILITY(CAP_SETUID) |
+                                                 CAPABILITY(CAP_SETGID) | CAPABILITY(CAP_KILL));
     if (error)
         return error;
     supervisor->on_addresses = rules_follow_addresses;

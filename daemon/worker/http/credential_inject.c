@@ -67,7 +67,7 @@ int broker_set_values(const struct buf *pairs)
         if (strcmp((const char *)buf_data(&value->text), pair.value) != 0) {
             buf_free(&value->former);
             value->former = value->text;
-            value->text = (struct buf){0};
+            value->text = BUF_SECRET;
             buf_append(&value->text, pair.value, strlen(pair.value) + 1);
         }
         if (value->text.failed)
@@ -116,19 +116,22 @@ static void append_base64(struct buf *out, const struct buf *bytes)
 /* RFC 7617. */
 static void append_basic(struct buf *out, const char *username, const char *password)
 {
-    struct buf pair = {0};
-    buf_printf(&pair, "%s:%s", username, password);
+    struct buf pair = BUF_SECRET;
+    buf_printf(&pair, "%s:", username);
+    buf_append_text(&pair, password);
     append_base64(out, &pair);
     buf_free(&pair);
 }
 
 void broker_format(struct buf *out, const struct credential *credential, const char *value)
 {
+    out->secret = true;
     if (credential->username) {
         buf_append_text(out, "Basic ");
         append_basic(out, credential->username, value);
     } else {
-        buf_printf(out, "%s%s", credential->prefix, value);
+        buf_append_text(out, credential->prefix);
+        buf_append_text(out, value);
     }
 }
 
@@ -136,6 +139,7 @@ static void add_header(struct buf *fields, const struct credential *credential, 
 {
     struct buf text = {0};
     broker_format(&text, credential, value);
+    fields->secret = true;
     http_fields_add(fields, credential->header, buf_text(&text));
     fields->failed |= text.failed;
     buf_free(&text);
@@ -167,7 +171,7 @@ static void teach_form(struct redactor *redactor, struct buf *form, size_t skip)
 /* Within any longer base64, the value starts `offset` bytes into a group of three. */
 static void teach_base64(struct redactor *redactor, const char *value, size_t offset)
 {
-    struct buf bytes = {0}, form = {0};
+    struct buf bytes = BUF_SECRET, form = BUF_SECRET;
     buf_append(&bytes, "..", offset);
     buf_append_text(&bytes, value);
     append_base64(&form, &bytes);
@@ -184,7 +188,7 @@ static void teach_value(struct redactor *redactor, const struct credential *cred
     if (!value[0])
         return;
     bool is_short = strlen(value) < REDACT_SECRET_MIN;
-    struct buf form = {0};
+    struct buf form = BUF_SECRET;
     if (credential->username)
         append_basic(&form, credential->username, value);
     else if (is_short)

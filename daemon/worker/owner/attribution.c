@@ -7,7 +7,6 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "helpers/finder.h"
 #include "sys/loop.h"
 #include "worker/owner/effort.h"
 

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -12,7 +13,20 @@
 #include "worker/owner/owner.h"
 #include "worker/sandbox/sandbox.h"
 
-/* Each takes a descriptor: that of diag_open(), or of finder_open(). */
+/* Each question to the finder (helpers/finder.c) gets one answer, in order, on a SEQPACKET pair. */
+struct finder_question {
+    uint64_t asked_ns; /* uv_hrtime(), and different for each */
+    struct flow flow;
+};
+
+struct finder_answer {
+    uint64_t asked_ns;
+    bool found;
+    uint32_t uid, pid;
+    char exe[PATH_MAX]; /* sent without its NUL and what follows */
+};
+
+/* Each takes a descriptor: that of diag_open(), or the channel to the finder. */
 int attribution_use_diag(int fd);
 int attribution_use_finder(int fd);
 

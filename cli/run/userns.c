@@ -1,27 +1,14 @@
-#include "cli/run/failure.h"
+#include "cli/run/userns.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 
 #include "sys/files.h"
 #include "sys/log.h"
-
-int cannot(const char *format, ...)
-{
-    int error = errno ? errno : EIO;
-    char what[PATH_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(what, sizeof(what), format, arguments);
-    va_end(arguments);
-    log_msg("cannot %s: %s", what, strerror(error));
-    return -error;
-}
 
 static const struct {
     const char *path, *value, *advice;
@@ -60,8 +47,32 @@ static const char *diagnose(int error)
            "`postern daemon`";
 }
 
-void failure_explain_namespaces(int error)
+void userns_explain(int error)
 {
     log_msg("cannot use the user namespace that `run` needs (%s): %s", strerror(error),
             diagnose(error));
+}
+
+static int map_to_itself(const char *path, unsigned id)
+{
+    char line[32];
+    (void)snprintf(line, sizeof(line), "%u %u 1", id, id);
+    return file_set(path, line);
+}
+
+/*
+ * AppArmor lets the namespaces be made, and refuses the first use of a capability in them. Mounts
+ * become private, or what the host mounts later would appear, unmasked and writable.
+ */
+int userns_claim(const struct identity *caller)
+{
+    int error;
+    if ((error = file_set("/proc/self/setgroups", "deny")) ||
+        (error = map_to_itself("/proc/self/uid_map", caller->uid)) ||
+        (error = map_to_itself("/proc/self/gid_map", caller->gid)) ||
+        (error = mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ? -errno : 0)) {
+        userns_explain(-error);
+        return error;
+    }
+    return prctl(PR_SET_DUMPABLE, 0) ? cannot("keep init from being traced") : 0;
 }
