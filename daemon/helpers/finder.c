@@ -27,7 +27,8 @@ static void find(const struct diag *diag, pid_t init, const struct finder_questi
     answer->found = diag_find(diag, &question->flow, &socket);
     answer->uid = socket.uid;
     if (socket.inode && uv_hrtime() - question->asked_ns < STALE_NS)
-        answer->pid = (uint32_t)holder_find(init, socket.inode, answer->exe, sizeof answer->exe);
+        answer->pid =
+            (uint32_t)proc_find_owner(init, socket.inode, answer->exe, sizeof answer->exe);
 }
 
 /* When it ends, the worker stops asking. */

@@ -27,6 +27,6 @@ void credential_store_report(struct credential_store *vault,
 const char *credential_store_value(struct credential_store *vault,
                                    const struct credential *credential);
 
-/* Appends the usable values, as broker_set_values() takes them. */
+/* Appends the usable values, as credential_set_values() takes them. */
 void credential_store_write(const struct credential_store *vault, struct buf *pairs);
 void credential_store_free(struct credential_store *vault);

@@ -53,12 +53,12 @@ static unsigned write_page(struct buf *body, const char *path)
     }
     if (strcmp(path, "/metrics") != 0)
         return 404;
-    struct proxy_totals totals = proxy_totals();
+    struct tcp_totals totals = tcp_totals();
     write_gauge(body, "sandboxes", "Sandboxes that are served.", totals.sandboxes);
     write_gauge(body, "connections", "Live connections.", totals.connections);
     write_gauge(body, "connections_max", "Connections that the descriptor limit allows.",
                 totals.capacity);
-    write_gauge(body, "held_bytes", "Memory that connections hold.", weight_total());
+    write_gauge(body, "held_bytes", "Memory that connections hold.", memory_account_total());
     write_gauge(body, "audit_writable", "Whether the audit log can be written.", !audit_health());
     tally_write(body);
     return 200;

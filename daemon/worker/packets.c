@@ -32,7 +32,7 @@ static struct verdict explain(const struct sandbox *sandbox, const struct packet
     return judged.allow == allowed ? judged : verdict;
 }
 
-static void log_report(struct owner *sender, void *context)
+static void log_report(struct owner *owner, void *context)
 {
     const struct packet_report *report = context;
     struct sandbox *sandbox = packets.find(report->sandbox_id);
@@ -45,7 +45,7 @@ static void log_report(struct owner *sender, void *context)
     record.port = report->packet.destination.port;
     record.has_uid = report->has_uid;
     record.uid = report->uid;
-    owner_describe(sender, &record);
+    owner_describe(owner, &record);
     if (report->verdict == PACKET_ALLOWED)
         audit_fold(&record);
     else
@@ -58,7 +58,7 @@ static void take_report(struct packet_report *report)
     const struct packet *packet = &report->packet;
     struct flow flow = {packet->protocol, packet->source, packet->destination};
     if (report->verdict == PACKET_RELAYED)
-        datagrams_expect(packets.find(report->sandbox_id), &flow, report->mark);
+        udp_expect(packets.find(report->sandbox_id), &flow, report->mark);
     else if (!report->has_uid || !attribution_ask(&flow, log_report, report, sizeof *report))
         log_report(NULL, report);
 }

@@ -10,6 +10,7 @@
 #include "sys/log.h"
 #include "worker/dns/resolver.h"
 #include "worker/dns/service.h"
+#include "worker/quota/budget.h"
 #include "worker/sandbox/denials.h"
 #include "worker/tcp/listen.h"
 #include "worker/udp.h"
@@ -24,8 +25,8 @@ static struct addr_list own;
 
 static void close_sandbox(struct sandbox *sandbox, struct buf *denials, bool gone)
 {
-    datagrams_close(sandbox);
-    proxy_close(sandbox);
+    udp_close(sandbox);
+    tcp_close(sandbox);
     budget_close(sandbox, gone);
     dns_service_close(sandbox);
     if (sandbox->denials) {
@@ -48,7 +49,7 @@ static int open_services(struct sandbox *sandbox, struct message *request)
     if (error)
         return error;
     request->fd_count = 0;
-    return proxy_open(sandbox, request->fds, families);
+    return tcp_open(sandbox, request->fds, families);
 }
 
 /* Sandboxes with the same source share one policy. */
@@ -101,7 +102,7 @@ int sandboxes_add(struct message *request)
         !(sandbox->denials = denials_new()))
         error = -ENOMEM;
     if (!error)
-        error = budget_open(sandbox, (uint32_t)message_number(request, "instance"), proxy_expire);
+        error = budget_open(sandbox, (uint32_t)message_number(request, "instance"), tcp_expire);
     if (!error)
         error = open_services(sandbox, request);
 
@@ -132,8 +133,8 @@ int sandboxes_set_policy(uint32_t id, const struct buf *source)
     if (error)
         return error;
     budget_follow(sandbox);
-    proxy_review(sandbox);
-    datagrams_review(sandbox);
+    tcp_recheck(sandbox);
+    udp_recheck(sandbox);
     resolver_review(sandbox);
     policy_unref(old);
     return 0;
@@ -166,7 +167,7 @@ json_t *sandboxes_connections(void)
     json_t *counts = json_object();
     list_each (node, &sandboxes) {
         struct sandbox *sandbox = CONTAINER_OF(node, struct sandbox, link);
-        json_int_t count = (json_int_t)proxy_connection_count(sandbox);
+        json_int_t count = (json_int_t)tcp_connection_count(sandbox);
         json_object_set_new(counts, sandbox->name, json_integer(count));
     }
     return counts;
@@ -176,7 +177,7 @@ json_t *sandboxes_uploads(void)
 {
     struct uploads all = {0};
     list_each (node, &sandboxes)
-        proxy_uploads(CONTAINER_OF(node, struct sandbox, link), &all);
+        tcp_count_uploads(CONTAINER_OF(node, struct sandbox, link), &all);
     return json_pack("{sI sI sI}", "count", (json_int_t)all.count, "open", (json_int_t)all.open,
                      "bytes", (json_int_t)all.bytes);
 }
@@ -184,7 +185,7 @@ json_t *sandboxes_uploads(void)
 void sandboxes_cut(void)
 {
     list_each (node, &sandboxes)
-        proxy_cut(CONTAINER_OF(node, struct sandbox, link));
+        tcp_cut(CONTAINER_OF(node, struct sandbox, link));
 }
 
 int sandboxes_budgets(uint32_t id, bool reset, json_t *list)

@@ -22,7 +22,7 @@ int sandboxes_set_own(const struct buf *addresses);
 /* A new object: each sandbox's name, and its live connections. */
 json_t *sandboxes_connections(void);
 
-/* A new object: the figures of proxy_uploads(), over all sandboxes. */
+/* A new object: the figures of tcp_count_uploads(), over all sandboxes. */
 json_t *sandboxes_uploads(void);
 
 /* Ends every TCP connection, ahead of a stop. */

@@ -10,7 +10,7 @@
 #include "sys/egress.h"
 #include "sys/loop.h"
 #include "worker/owner/attribution.h"
-#include "worker/quota/meter.h"
+#include "worker/quota/quota.h"
 #include "worker/tcp/listen.h"
 
 #define HELD_MAX (64 * KIB)
@@ -50,7 +50,7 @@ struct datagrams {
     void (*read_reports)(void); /* NULL unless flows are redirected */
 };
 
-/* A flow's first datagram, or a denied one, whose record waits to learn its sender. */
+/* A flow's first datagram, or a denied one, whose record waits to learn its owner. */
 struct arrival {
     struct sandbox *sandbox;
     struct flow flow;
@@ -71,7 +71,7 @@ static struct udp_flow *flow_of(struct list *node)
 static void flow_close(struct udp_flow *flow)
 {
     flow->sandbox->datagrams->flow_count--;
-    proxy_give_back(flow->sandbox);
+    tcp_give_back(flow->sandbox);
     list_remove(&flow->link);
     audit_cancel(&flow->logged);
     buf_free(&flow->held);
@@ -93,23 +93,24 @@ static void flow_touch(struct udp_flow *flow)
     timeout_start(&flow->idle, IDLE_MS, on_idle);
 }
 
-/* Applies the policy, and then `meter` (worker/quota/meter.h) to `size` bytes. */
+/* Applies the policy, and then `usage` (worker/quota/quota.h) to `size` bytes. */
 static struct verdict judge(struct sandbox *sandbox, const struct endpoint *destination,
-                            __typeof__(meter_pay) *meter, uint64_t size, struct excess *excess)
+                            __typeof__(quota_spend_packet) *usage, uint64_t size,
+                            struct quota_denial *denial)
 {
     struct verdict verdict =
         policy_judge_address(sandbox->policy, PROTOCOL_UDP, destination, *sandbox->own);
-    *excess = (struct excess){0};
-    if (!verdict.allow || meter(&(struct payer){sandbox, verdict.rule, NULL}, size, excess))
+    *denial = (struct quota_denial){0};
+    if (!verdict.allow || usage(&(struct quota_subject){sandbox, verdict.rule, NULL}, size, denial))
         return verdict;
-    return (struct verdict){false, REASON_LIMIT, excess->scope == SCOPE_RULE ? verdict.rule : NULL};
+    return (struct verdict){false, REASON_LIMIT, denial->scope == SCOPE_RULE ? verdict.rule : NULL};
 }
 
 /* What was paid for may still be sent, and answered, when the upload budget is spent. */
 static bool may_go_on(const struct udp_flow *flow)
 {
-    struct excess excess;
-    return judge(flow->sandbox, &flow->destination, meter_covers, 0, &excess).allow;
+    struct quota_denial denial;
+    return judge(flow->sandbox, &flow->destination, quota_covers_packet, 0, &denial).allow;
 }
 
 static struct audit_record record_of(const struct sandbox *sandbox,
@@ -248,7 +249,7 @@ static struct udp_flow *flow_open(struct sandbox *sandbox, const struct flow *en
     if (datagrams->flow_count == FLOWS_MAX)
         flow_close(flow_of(datagrams->flows.prev));
     struct udp_flow *flow = malloc(sizeof *flow);
-    if (!flow || !proxy_borrow(sandbox)) {
+    if (!flow || !tcp_borrow(sandbox)) {
         free(flow);
         log_denial(sandbox, &ends->destination, (struct verdict){.reason = REASON_LIMIT},
                    "the sandbox holds its share of all connections");
@@ -273,19 +274,19 @@ static struct udp_flow *flow_find(struct datagrams *datagrams, const struct endp
     return NULL;
 }
 
-static void on_sender(struct owner *sender, void *context)
+static void on_owner(struct owner *owner, void *context)
 {
     const struct arrival *arrival = context;
     struct sandbox *sandbox = arrival->sandbox;
     const struct endpoint *destination = &arrival->flow.destination;
     /* During the wait the flow may have ended, and another may have taken its place. */
     struct udp_flow *flow = flow_find(sandbox->datagrams, &arrival->flow.source, destination);
-    struct excess excess;
+    struct quota_denial denial;
     struct verdict verdict =
-        judge(sandbox, destination, meter_covers, flow ? 0 : EMPTY_COST, &excess);
+        judge(sandbox, destination, quota_covers_packet, flow ? 0 : EMPTY_COST, &denial);
     struct audit_record record = record_of(sandbox, destination, verdict);
-    record.detail = excess.detail;
-    owner_describe(sender, &record);
+    record.detail = denial.detail;
+    owner_describe(owner, &record);
     if (!verdict.allow)
         sandbox_log_denial(sandbox, &record);
     if (!flow || flow->origin.on_ready || list_linked(&flow->logged.link))
@@ -311,11 +312,11 @@ static void flow_send(struct udp_flow *flow, const struct datagram *datagram)
     size_t size = datagram->size;
     if (!flow->origin.on_ready && buf_size(&flow->held) >= HELD_MAX)
         return;
-    struct excess excess;
+    struct quota_denial denial;
     struct verdict verdict =
-        judge(flow->sandbox, &flow->destination, meter_pay, EMPTY_COST + size, &excess);
+        judge(flow->sandbox, &flow->destination, quota_spend_packet, EMPTY_COST + size, &denial);
     if (!verdict.allow) {
-        log_denial(flow->sandbox, &flow->destination, verdict, excess.detail);
+        log_denial(flow->sandbox, &flow->destination, verdict, denial.detail);
         return;
     }
     flow->peer = datagram->ends.source;
@@ -333,10 +334,11 @@ static void flow_send(struct udp_flow *flow, const struct datagram *datagram)
 static void take(struct sandbox *sandbox, const struct flow *ends, const struct datagram *datagram,
                  uint32_t number)
 {
-    struct excess excess;
+    struct quota_denial denial;
     struct udp_flow *known = flow_find(sandbox->datagrams, &ends->source, &ends->destination);
     struct udp_flow *flow = known;
-    if (!known && judge(sandbox, &ends->destination, meter_covers, EMPTY_COST, &excess).allow)
+    if (!known &&
+        judge(sandbox, &ends->destination, quota_covers_packet, EMPTY_COST, &denial).allow)
         flow = flow_open(sandbox, ends);
     if (flow && datagram)
         flow_send(flow, datagram);
@@ -344,10 +346,10 @@ static void take(struct sandbox *sandbox, const struct flow *ends, const struct 
         flow->number = number;
     struct arrival arrival = {sandbox, *ends};
     if (!known)
-        attribution_find(sandbox, ends, on_sender, &arrival, sizeof arrival);
+        attribution_find(sandbox, ends, on_owner, &arrival, sizeof arrival);
 }
 
-void datagrams_expect(struct sandbox *sandbox, const struct flow *ends, uint32_t number)
+void udp_expect(struct sandbox *sandbox, const struct flow *ends, uint32_t number)
 {
     if (sandbox && sandbox->datagrams)
         take(sandbox, ends, NULL, number);
@@ -420,8 +422,7 @@ static void on_listener(struct watch *watch)
     task_post(&CONTAINER_OF(watch, struct port, listener)->turn, on_listener_turn);
 }
 
-int datagrams_open(struct sandbox *sandbox, const int *fds, size_t families,
-                   void (*read_reports)(void))
+int udp_open(struct sandbox *sandbox, const int *fds, size_t families, void (*read_reports)(void))
 {
     struct datagrams *datagrams = sandbox->datagrams = calloc(1, sizeof *datagrams);
     int error = !datagrams ? -ENOMEM : families > COUNT_OF(datagrams->ports) ? -EINVAL : 0;
@@ -441,11 +442,11 @@ int datagrams_open(struct sandbox *sandbox, const int *fds, size_t families,
         error = watch_start(&port->listener, listener, on_listener);
     }
     if (error < 0)
-        datagrams_close(sandbox);
+        udp_close(sandbox);
     return error;
 }
 
-void datagrams_review(struct sandbox *sandbox)
+void udp_recheck(struct sandbox *sandbox)
 {
     if (!sandbox->datagrams)
         return;
@@ -454,7 +455,7 @@ void datagrams_review(struct sandbox *sandbox)
             flow_close(flow_of(node));
 }
 
-void datagrams_close(struct sandbox *sandbox)
+void udp_close(struct sandbox *sandbox)
 {
     struct datagrams *datagrams = sandbox->datagrams;
     if (!datagrams)

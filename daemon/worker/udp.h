@@ -23,12 +23,11 @@
  * `fds` holds a listener and the socket that replies for each family, IPv4 first. Takes them all,
  * always. `read_reports` is NULL under `run`, and else has waiting reports passed to the next call.
  */
-int datagrams_open(struct sandbox *sandbox, const int *fds, size_t families,
-                   void (*read_reports)(void));
+int udp_open(struct sandbox *sandbox, const int *fds, size_t families, void (*read_reports)(void));
 
 /* Takes the report of a redirected flow. `sandbox` may be NULL. */
-void datagrams_expect(struct sandbox *sandbox, const struct flow *ends, uint32_t number);
+void udp_expect(struct sandbox *sandbox, const struct flow *ends, uint32_t number);
 
 /* These do nothing to a sandbox that relays none. The first ends the flows that are forbidden. */
-void datagrams_review(struct sandbox *sandbox);
-void datagrams_close(struct sandbox *sandbox);
+void udp_recheck(struct sandbox *sandbox);
+void udp_close(struct sandbox *sandbox);

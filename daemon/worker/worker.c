@@ -19,6 +19,7 @@
 #include "worker/metrics.h"
 #include "worker/owner/attribution.h"
 #include "worker/packets.h"
+#include "worker/quota/ledger.h"
 #include "worker/sandboxes.h"
 #include "worker/udp.h"
 
@@ -72,7 +73,7 @@ static int set_roots(struct message *request, struct message *reply)
 static int set_credentials(struct message *request, struct message *reply)
 {
     (void)reply;
-    return broker_set_values(&request->payload);
+    return credential_set_values(&request->payload);
 }
 
 static int append_record(struct message *request, struct message *reply)
@@ -115,7 +116,7 @@ static int open_relay(struct message *request, struct message *reply)
     size_t families = request->fd_count / 2;
     request->fd_count = 0;
     bool redirected = json_is_true(json_object_get(request->body, "redirected"));
-    return datagrams_open(sandbox, request->fds, families, redirected ? packets_read_now : NULL);
+    return udp_open(sandbox, request->fds, families, redirected ? packets_read_now : NULL);
 }
 
 static int take_descriptor(struct message *request)
@@ -313,7 +314,7 @@ static int serve(void)
         uv_run(&worker.uv, UV_RUN_DEFAULT);
     close_poll(&worker.channel);
     close_poll(&worker.marker);
-    /* What a command sent as it ended may still be waiting for its sender, and is owed a verdict.
+    /* What a command sent as it ended may still be waiting for its owner, and is owed a verdict.
      */
     if (attribution_close())
         uv_run(&worker.uv, UV_RUN_NOWAIT);
@@ -333,7 +334,7 @@ static int serve_with_log(struct buf *denials)
     metrics_close();
     packets_close();
     sandboxes_close(denials);
-    broker_close();
+    credential_free_values();
     ledger_close();
     tls_close();
     certificates_close();

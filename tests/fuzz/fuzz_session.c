@@ -23,6 +23,7 @@
 
 #include "tests/fuzz/session.h"
 #include "worker/http/approvals.h"
+#include "worker/quota/budget.h"
 #include "worker/tcp/conn.h"
 #include "worker/tcp/recheck.h"
 #include "worker/tcp/sibling.h"
@@ -67,7 +68,7 @@ static void parse_policies(void)
 static void review(bool reloaded)
 {
     list_each (node, &conns)
-        review_conn(CONTAINER_OF(node, struct conn, link), reloaded);
+        conn_recheck(CONTAINER_OF(node, struct conn, link), reloaded);
 }
 
 static void on_expiry(struct sandbox *expired)
@@ -217,7 +218,7 @@ static void end(void)
     sibling_close(&sandbox);
     budget_close(&sandbox, true);
     ledger_close();
-    assert(world.connections == 0 && world.borrowed == 0 && weight_total() == 0);
+    assert(world.connections == 0 && world.borrowed == 0 && memory_account_total() == 0);
     assert(sandbox.held_count == 0 && sandbox.held_bytes == 0);
     assert(loop_is_empty() && services_are_idle());
     for (struct link *link = world.links; link < world.links + world.link_count; link++) {

@@ -5,6 +5,7 @@
 #include "tests/fuzz/session.h"
 #include "worker/dns/resolver.h"
 #include "worker/dns/service.h"
+#include "worker/quota/ledger.h"
 #include "worker/tcp/listen.h"
 
 enum {
@@ -120,7 +121,7 @@ const char *dns_service_next_host(const struct sandbox *sandbox, const struct ad
     return NULL;
 }
 
-bool proxy_borrow(struct sandbox *sandbox)
+bool tcp_borrow(struct sandbox *sandbox)
 {
     (void)sandbox;
     bool granted = world.borrowed < BORROWED_MAX;
@@ -128,19 +129,19 @@ bool proxy_borrow(struct sandbox *sandbox)
     return granted;
 }
 
-void proxy_give_back(struct sandbox *sandbox)
+void tcp_give_back(struct sandbox *sandbox)
 {
     (void)sandbox;
     world.borrowed--;
 }
 
 /* The one connection is plain HTTP, which is always read. */
-void proxy_review_address(struct sandbox *sandbox, const struct addr *address)
+void tcp_recheck_address(struct sandbox *sandbox, const struct addr *address)
 {
     (void)sandbox, (void)address;
 }
 
-void proxy_count(struct sandbox *sandbox, int change)
+void tcp_count(struct sandbox *sandbox, int change)
 {
     (void)sandbox;
     world.connections += change;

@@ -38,7 +38,7 @@ struct flight {
     struct list lookups;
     struct asker *asker;
     struct policy *policy;      /* a reference, for the strings in `record` */
-    struct owner *sender;       /* likewise */
+    struct owner *owner;        /* likewise */
     struct audit_record record; /* of the first question */
     int family;
     char host[NAME_SIZE], target[NAME_SIZE]; /* `target` is where the CNAMEs have led so far */
@@ -99,7 +99,7 @@ static void finish(struct flight *flight, const struct answer *answer)
     timeout_stop(&flight->deadline);
     release_asker(flight->asker);
     policy_unref(flight->policy);
-    owner_unref(flight->sender);
+    owner_unref(flight->owner);
 
     cache_put(&cache, &flight->key, loop_now_ms(), answer);
     for (struct list *link; (link = list_pop(&flight->lookups));) {
@@ -184,16 +184,16 @@ static void log_and_ask(struct flight *flight)
  * from the others.
  */
 static bool pay_for_question(struct sandbox *sandbox, const char *host, bool own,
-                             struct excess *excess)
+                             struct quota_denial *denial)
 {
-    struct payer payer = {sandbox, policy_judge_lookup(sandbox->policy, host).rule, NULL};
-    uint64_t size = own || rule_names_one_host(payer.rule) ? 0 : QUESTION_OVERHEAD + strlen(host);
+    struct quota_subject subject = {sandbox, policy_judge_lookup(sandbox->policy, host).rule, NULL};
+    uint64_t size = own || rule_names_one_host(subject.rule) ? 0 : QUESTION_OVERHEAD + strlen(host);
     struct rule_cursor cursor = {0};
     do {
-        if (meter_pay(&payer, size, excess))
+        if (quota_spend_packet(&subject, size, denial))
             return true;
-    } while (excess->scope == SCOPE_RULE &&
-             (payer.rule = policy_next_host_rule(sandbox->policy, host, &cursor)));
+    } while (denial->scope == SCOPE_RULE &&
+             (subject.rule = policy_next_host_rule(sandbox->policy, host, &cursor)));
     return false;
 }
 
@@ -207,7 +207,7 @@ static int start_flight(struct flight **started, const struct cache_key *key,
     if (asker->flight_count >= FLIGHTS_PER_SANDBOX)
         return -EBUSY;
     asker->flight_count++;
-    if (!pay_for_question(sandbox, record->host, lookup->purpose != NULL, &lookup->excess)) {
+    if (!pay_for_question(sandbox, record->host, lookup->purpose != NULL, &lookup->denial)) {
         release_asker(asker);
         return -EDQUOT;
     }
@@ -243,7 +243,7 @@ int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *
     record.host = host;
     record.type = dns_family_type(family);
     record.detail = lookup->purpose;
-    owner_describe(lookup->sender, &record);
+    owner_describe(lookup->owner, &record);
 
     struct cache_key key;
     cache_key_make(&key, host, family);
@@ -258,7 +258,7 @@ int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *
         int error = start_flight(&flight, &key, sandbox, &record, family, lookup);
         if (error < 0)
             return error;
-        flight->sender = owner_ref(lookup->sender);
+        flight->owner = owner_ref(lookup->owner);
     }
     lookup->on_answer = on_answer;
     lookup->sandbox = sandbox;

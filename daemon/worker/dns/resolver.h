@@ -8,7 +8,7 @@
 #include "base/list.h"
 #include "wire/addr.h"
 #include "worker/owner/owner.h"
-#include "worker/quota/meter.h"
+#include "worker/quota/quota.h"
 #include "worker/sandbox/sandbox.h"
 
 /* May be called again, when resolv.conf changes. Copies the list, which may be empty. */
@@ -35,10 +35,10 @@ struct answer {
 /* Owned by the caller, and zeroed before its first use. */
 struct lookup {
     struct list link;
-    struct owner *sender; /* set by the caller, for the log; may be NULL */
-    const char *purpose;  /* likewise, a constant, if the question is postern's own */
+    struct owner *owner; /* set by the caller, for the log; may be NULL */
+    const char *purpose; /* likewise, a constant, if the question is postern's own */
     const struct sandbox *sandbox;
-    struct excess excess; /* after -EDQUOT */
+    struct quota_denial denial; /* after -EDQUOT */
     void (*on_answer)(struct lookup *lookup, const struct answer *answer);
 };
 

@@ -5,7 +5,6 @@
 
 #include "policy/sibling.h"
 #include "worker/dns/loop_check.h"
-#include "worker/tcp/listen.h"
 
 enum {
     WAITING_MAX = 2048
@@ -32,7 +31,7 @@ static struct audit_record start_record(const struct responder *responder,
 {
     static char type[DNS_TYPE_TEXT_SIZE];
     struct audit_record record = sandbox_record(responder->sandbox, AUDIT_DNS, verdict);
-    owner_describe(responder->sender, &record);
+    owner_describe(responder->owner, &record);
     if (query && query->name_size > 0) {
         record.host = query->host;
         record.type = dns_query_type(query, type);
@@ -49,10 +48,10 @@ static struct dns_response refusal(enum dns_rcode rcode, enum dns_ede ede,
     return (struct dns_response){.rcode = rcode, .ede = ede, .ede_text = ede_text};
 }
 
-void responder_log_refusal(struct responder *responder, struct owner *sender, enum reason reason,
+void responder_log_refusal(struct responder *responder, struct owner *owner, enum reason reason,
                            const char *detail)
 {
-    responder->sender = sender;
+    responder->owner = owner;
     struct audit_record record = start_record(responder, NULL, (struct verdict){.reason = reason});
     record.detail = detail;
     sandbox_log_denial(responder->sandbox, &record);
@@ -116,7 +115,7 @@ static struct dns_response give_addresses(struct responder *responder,
             return fail(responder, query, REASON_LIMIT, "out of memory");
         /* A browser that gets this answer would reuse any connection that it has to the address. */
         if (is_news)
-            proxy_review_address(sandbox, address);
+            sandbox->on_restricted_address(sandbox, address);
         kept_addresses[count++] = *address;
     }
     if (count == 0 && answer->addresses.count > 0)
@@ -158,10 +157,10 @@ static bool answer_allowed(struct responder *responder, const struct dns_query *
     return true;
 }
 
-bool responder_answer(struct responder *responder, struct owner *sender,
+bool responder_answer(struct responder *responder, struct owner *owner,
                       const struct dns_query *query, struct dns_response *response)
 {
-    responder->sender = sender;
+    responder->owner = owner;
     if (query->fault) {
         *response = refuse_fault(responder, query);
         return true;
@@ -181,8 +180,8 @@ static void on_answer(struct lookup *lookup, const struct answer *answer)
 {
     struct waiting_query *waiting = CONTAINER_OF(lookup, struct waiting_query, lookup);
     struct responder *responder = waiting->responder;
-    struct owner *sender = owner_ref(lookup->sender);
-    responder->sender = sender;
+    struct owner *owner = owner_ref(lookup->owner);
+    responder->owner = owner;
     responder_cancel(waiting);
 
     /* The policy may have been replaced during the wait. */
@@ -190,24 +189,24 @@ static void on_answer(struct lookup *lookup, const struct answer *answer)
     struct verdict verdict = policy_judge_lookup(responder->sandbox->policy, query->host);
     struct dns_response response =
         verdict.allow ? respond(responder, query, answer) : deny(responder, query, verdict);
-    owner_unref(sender);
+    owner_unref(owner);
     waiting->on_response(waiting, &response);
 }
 
-int responder_wait(struct responder *responder, struct owner *sender, struct waiting_query *waiting,
+int responder_wait(struct responder *responder, struct owner *owner, struct waiting_query *waiting,
                    const struct dns_query *query, struct dns_response *response,
                    void (*on_response)(struct waiting_query *waiting,
                                        const struct dns_response *response))
 {
-    responder->sender = sender;
+    responder->owner = owner;
     if (waiting)
-        waiting->lookup.sender = sender;
+        waiting->lookup.owner = owner;
     int error = waiting ? -EBUSY : -ENOMEM;
     if (waiting && responder->waiting_count < WAITING_MAX)
         error = resolver_lookup(&waiting->lookup, responder->sandbox, query->host, query->family,
                                 on_answer);
     if (error == -EDQUOT) {
-        *response = fail(responder, query, REASON_LIMIT, waiting->lookup.excess.detail);
+        *response = fail(responder, query, REASON_LIMIT, waiting->lookup.denial.detail);
         return error;
     }
     if (error < 0) {
@@ -215,7 +214,7 @@ int responder_wait(struct responder *responder, struct owner *sender, struct wai
                          error == -EBUSY ? "too many questions in flight" : "out of memory");
         return error;
     }
-    owner_ref(sender);
+    owner_ref(owner);
     waiting->responder = responder;
     waiting->query = *query;
     waiting->on_response = on_response;
@@ -226,7 +225,7 @@ int responder_wait(struct responder *responder, struct owner *sender, struct wai
 void responder_cancel(struct waiting_query *waiting)
 {
     resolver_cancel(&waiting->lookup);
-    owner_unref(waiting->lookup.sender);
+    owner_unref(waiting->lookup.owner);
     list_remove(&waiting->link);
     waiting->responder->waiting_count--;
 }

@@ -12,7 +12,7 @@
 
 struct responder {
     struct sandbox *sandbox;
-    const struct owner *sender; /* of the query in hand: each call into this file sets it */
+    const struct owner *owner; /* of the query in hand: each call into this file sets it */
     struct given given;
     struct search search;
     size_t waiting_count;
@@ -34,7 +34,7 @@ void responder_close(struct responder *responder);
  * Fills `response` if that takes no upstream, as for any query with a fault. Every response is
  * valid until the next call into this file.
  */
-bool responder_answer(struct responder *responder, struct owner *sender,
+bool responder_answer(struct responder *responder, struct owner *owner,
                       const struct dns_query *query, struct dns_response *response);
 
 /*
@@ -42,12 +42,12 @@ bool responder_answer(struct responder *responder, struct owner *sender,
  * allocated. On failure, `response` is filled instead. `on_response` is called once, never before
  * this returns, with `waiting` out of its list and ready to be freed.
  */
-int responder_wait(struct responder *responder, struct owner *sender, struct waiting_query *waiting,
+int responder_wait(struct responder *responder, struct owner *owner, struct waiting_query *waiting,
                    const struct dns_query *query, struct dns_response *response,
                    void (*on_response)(struct waiting_query *waiting,
                                        const struct dns_response *response));
 void responder_cancel(struct waiting_query *waiting);
 
 /* Logs a refusal that concerns no one name. */
-void responder_log_refusal(struct responder *responder, struct owner *sender, enum reason reason,
+void responder_log_refusal(struct responder *responder, struct owner *owner, enum reason reason,
                            const char *detail);

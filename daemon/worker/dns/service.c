@@ -50,10 +50,10 @@ void dns_service_close(struct sandbox *sandbox)
 }
 
 void dns_service_accept(struct sandbox *sandbox, int fd, const struct endpoint *server,
-                        struct owner *sender)
+                        struct owner *owner)
 {
     if (sandbox->dns)
-        dns_tcp_accept(&sandbox->dns->tcp, fd, server, sender);
+        dns_tcp_accept(&sandbox->dns->tcp, fd, server, owner);
     else
         close(fd);
 }

@@ -16,7 +16,7 @@ void dns_service_close(struct sandbox *sandbox);
 
 /* Takes an accepted, non-blocking TCP connection that was aimed at port 53 of `server`. */
 void dns_service_accept(struct sandbox *sandbox, int fd, const struct endpoint *server,
-                        struct owner *sender);
+                        struct owner *owner);
 
 /* Whether this sandbox was ever given `address` for `host`, within the memory's bound. */
 bool dns_service_gave(const struct sandbox *sandbox, const char *host, const struct addr *address);

@@ -21,7 +21,7 @@ struct client {
     struct list link;
     struct dns_tcp *tcp;
     struct endpoint server; /* that it was aimed at */
-    struct owner *sender;
+    struct owner *owner;
     struct dns_stream stream;
     struct task turn;
     struct timeout idle;
@@ -47,7 +47,7 @@ static void close_client(struct client *client)
     timeout_stop(&client->idle);
     list_remove(&client->link);
     client->tcp->client_count--;
-    owner_unref(client->sender);
+    owner_unref(client->owner);
     free(client);
 }
 
@@ -55,7 +55,7 @@ static void on_idle(struct timeout *timeout)
 {
     struct client *client = CONTAINER_OF(timeout, struct client, idle);
     if (!client->draining && buf_size(&client->stream.in) > 0)
-        responder_log_refusal(client->tcp->responder, client->sender, REASON_LIMIT,
+        responder_log_refusal(client->tcp->responder, client->owner, REASON_LIMIT,
                               "the client took too long over a query or its response");
     close_client(client);
 }
@@ -84,7 +84,7 @@ static int defer(struct client *client, const struct dns_query *query,
                  struct dns_response *response)
 {
     struct waiting_message *message = calloc(1, sizeof *message);
-    int error = responder_wait(client->tcp->responder, client->sender,
+    int error = responder_wait(client->tcp->responder, client->owner,
                                message ? &message->waiting : NULL, query, response, on_response);
     if (error < 0 || !message) {
         free(message);
@@ -105,8 +105,8 @@ static void serve(struct client *client, const struct reader *message)
     if (error == 0 && !query.fault)
         probe_note_server(query.host, &client->server);
     if (error < 0)
-        responder_log_refusal(responder, client->sender, REASON_MALFORMED, query.fault);
-    else if (responder_answer(responder, client->sender, &query, &response) ||
+        responder_log_refusal(responder, client->owner, REASON_MALFORMED, query.fault);
+    else if (responder_answer(responder, client->owner, &query, &response) ||
              defer(client, &query, &response) < 0)
         queue_response(client, &query, &response);
     client->draining = query.rcode == DNS_FORMERR;
@@ -125,7 +125,7 @@ static bool read_queries(struct client *client)
         struct reader message;
         int error = dns_stream_next(&client->stream, DNS_QUERY_MAX, &message);
         if (error == -EMSGSIZE || error == -EBADMSG)
-            responder_log_refusal(client->tcp->responder, client->sender, REASON_MALFORMED,
+            responder_log_refusal(client->tcp->responder, client->owner, REASON_MALFORMED,
                                   error == -EMSGSIZE ? "the query is too long"
                                                      : "the connection ended within a query");
         if (error < 0) {
@@ -156,18 +156,17 @@ static void on_ready(struct watch *watch)
     task_post(&CONTAINER_OF(watch, struct client, stream.watch)->turn, on_turn);
 }
 
-void dns_tcp_accept(struct dns_tcp *tcp, int fd, const struct endpoint *server,
-                    struct owner *sender)
+void dns_tcp_accept(struct dns_tcp *tcp, int fd, const struct endpoint *server, struct owner *owner)
 {
     struct client *client = tcp->client_count < CLIENTS_MAX ? calloc(1, sizeof *client) : NULL;
     if (!client) {
-        responder_log_refusal(tcp->responder, sender, REASON_LIMIT, "too many DNS connections");
+        responder_log_refusal(tcp->responder, owner, REASON_LIMIT, "too many DNS connections");
         close(fd);
         return;
     }
     client->tcp = tcp;
     client->server = *server;
-    client->sender = owner_ref(sender);
+    client->owner = owner_ref(owner);
     list_init(&client->waiting);
     list_append(&tcp->clients, &client->link);
     tcp->client_count++;

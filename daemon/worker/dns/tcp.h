@@ -17,4 +17,4 @@ void dns_tcp_close(struct dns_tcp *tcp);
 
 /* Takes `fd`. */
 void dns_tcp_accept(struct dns_tcp *tcp, int fd, const struct endpoint *server,
-                    struct owner *sender);
+                    struct owner *owner);

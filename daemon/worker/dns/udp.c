@@ -87,11 +87,11 @@ static void on_response(struct waiting_query *waiting, const struct dns_response
     free(datagram);
 }
 
-static int defer(struct dns_udp *udp, struct owner *sender, const struct route *route,
+static int defer(struct dns_udp *udp, struct owner *owner, const struct route *route,
                  const struct dns_query *query, struct dns_response *response)
 {
     struct waiting_datagram *datagram = calloc(1, sizeof *datagram);
-    int error = responder_wait(udp->responder, sender, datagram ? &datagram->waiting : NULL, query,
+    int error = responder_wait(udp->responder, owner, datagram ? &datagram->waiting : NULL, query,
                                response, on_response);
     if (error < 0 || !datagram) {
         free(datagram);
@@ -104,27 +104,27 @@ static int defer(struct dns_udp *udp, struct owner *sender, const struct route *
 }
 
 /* Returns whether the slot now holds a response. */
-static bool serve(struct slot *slot, struct owner *sender)
+static bool serve(struct slot *slot, struct owner *owner)
 {
     struct dns_udp *udp = slot->udp;
     struct dns_query query;
     struct dns_response response;
     if (dns_query_parse(&query, slot->message, slot->size) < 0) {
-        responder_log_refusal(udp->responder, sender, REASON_MALFORMED, query.fault);
+        responder_log_refusal(udp->responder, owner, REASON_MALFORMED, query.fault);
         return false;
     }
-    if (!responder_answer(udp->responder, sender, &query, &response) &&
-        defer(udp, sender, &slot->route, &query, &response) == 0)
+    if (!responder_answer(udp->responder, owner, &query, &response) &&
+        defer(udp, owner, &slot->route, &query, &response) == 0)
         return false;
     slot->vector.iov_len = dns_response_build(slot->message, query.udp_size, &query, &response);
     return true;
 }
 
-static void on_sender(struct owner *sender, void *context)
+static void on_owner(struct owner *owner, void *context)
 {
     struct slot *slot = context;
     slot->vector.iov_base = slot->message;
-    if (serve(slot, sender))
+    if (serve(slot, owner))
         send_all(slot->udp, &(struct mmsghdr){.msg_hdr = make_header(&slot->route, &slot->vector)},
                  1);
 }
@@ -134,11 +134,11 @@ static bool take(struct slot *slot)
 {
     struct flow flow = {.protocol = IPPROTO_UDP, .destination.port = DNS_PORT};
     endpoint_from_socket(&flow.source, &slot->route.peer);
-    if (attribution_ask(&flow, on_sender, slot, sizeof *slot))
+    if (attribution_ask(&flow, on_owner, slot, sizeof *slot))
         return false;
-    struct owner *sender = attribution_look_up(slot->udp->responder->sandbox, &flow);
-    bool answered = serve(slot, sender);
-    owner_unref(sender);
+    struct owner *owner = attribution_look_up(slot->udp->responder->sandbox, &flow);
+    bool answered = serve(slot, owner);
+    owner_unref(owner);
     return answered;
 }
 

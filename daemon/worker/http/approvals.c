@@ -63,7 +63,7 @@ void approvals_forget(struct exchange *exchange)
 
 static void deny(struct exchange *exchange, enum reason reason, unsigned status, const char *detail)
 {
-    struct verdict verdict = {.reason = reason, .rule = exchange->route.verdict.rule};
+    struct verdict verdict = {.reason = reason, .rule = exchange->decision.verdict.rule};
     exchange->retry_s = status == 429 ? RETRY_S : 0;
     exchange_refuse(exchange, verdict, status, detail);
     session_wake(exchange->session);
@@ -200,10 +200,10 @@ static int log_decision(const struct hold *hold, bool approve, const json_t *act
     if (path && json_object_update(extra, (json_t *)actor) == 0) {
         struct audit_record record = {
             .event = AUDIT_CONTROL,
-            .policy = policy_hash(exchange->route.policy),
+            .policy = policy_hash(exchange->decision.policy),
             .sandbox = sandbox_of(exchange)->name,
             .conn = exchange->session->conn->id,
-            .host = exchange->route.host,
+            .host = exchange->decision.host,
             .method = exchange->request.head.method,
             .path = path,
             .approval = exchange->approval,

@@ -57,7 +57,7 @@ static struct value *obtain(const char *name)
     return NULL;
 }
 
-int broker_set_values(const struct buf *pairs)
+int credential_set_values(const struct buf *pairs)
 {
     broker.generation++;
     for (struct http_field pair = {0}; http_fields_next(pairs, &pair);) {
@@ -77,7 +77,7 @@ int broker_set_values(const struct buf *pairs)
     return 0;
 }
 
-unsigned broker_generation(void)
+unsigned credential_generation(void)
 {
     return broker.generation;
 }
@@ -98,7 +98,7 @@ static bool is_header_of(const char *name, const void *credential)
     return http_names_alike(((const struct credential *)credential)->header, name);
 }
 
-void broker_strip(const struct policy *policy, const char *host, struct buf *fields)
+void credential_remove(const struct policy *policy, const char *host, struct buf *fields)
 {
     size_t cursor = 0;
     for (const struct credential *each; (each = policy_next_credential(policy, host, &cursor));)
@@ -145,7 +145,7 @@ static void add_header(struct buf *fields, const struct credential *credential, 
     buf_free(&text);
 }
 
-int broker_apply(const struct policy *policy, const char *host, struct buf *fields)
+int credential_inject(const struct policy *policy, const char *host, struct buf *fields)
 {
     int count = 0;
     size_t cursor = 0;
@@ -199,7 +199,8 @@ static void teach_value(struct redactor *redactor, const struct credential *cred
         teach_base64(redactor, value, offset);
 }
 
-void broker_teach(struct redactor *redactor, const struct policy *policy, const char *host)
+void credential_add_secrets(struct redactor *redactor, const struct policy *policy,
+                            const char *host)
 {
     size_t cursor = 0;
     for (const struct credential *each; (each = policy_next_credential(policy, host, &cursor));) {
@@ -211,7 +212,7 @@ void broker_teach(struct redactor *redactor, const struct policy *policy, const 
     }
 }
 
-void broker_close(void)
+void credential_free_values(void)
 {
     map_each (node, &broker.values)
         value_free(CONTAINER_OF(node, struct value, node));

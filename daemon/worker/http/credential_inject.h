@@ -12,21 +12,22 @@ void broker_name(struct buf *out, const struct credential *credential);
 void broker_format(struct buf *out, const struct credential *credential, const char *value);
 
 /* Replaces all values. `pairs` holds such names and their values, as a list of fields. */
-int broker_set_values(const struct buf *pairs);
+int credential_set_values(const struct buf *pairs);
 
 /*
  * Appends the headers of the credentials for `host` to `fields`. Returns how many it appended,
  * -ENOKEY if a value is missing, or -ENOMEM.
  */
-int broker_apply(const struct policy *policy, const char *host, struct buf *fields);
+int credential_inject(const struct policy *policy, const char *host, struct buf *fields);
 
 /* Removes those headers again. */
-void broker_strip(const struct policy *policy, const char *host, struct buf *fields);
+void credential_remove(const struct policy *policy, const char *host, struct buf *fields);
 
 /* Adds each form in which `host` may know its credentials: their values, and the ones before. */
-void broker_teach(struct redactor *redactor, const struct policy *policy, const char *host);
+void credential_add_secrets(struct redactor *redactor, const struct policy *policy,
+                            const char *host);
 
 /* Changes whenever the values do. */
-unsigned broker_generation(void);
+unsigned credential_generation(void);
 
-void broker_close(void);
+void credential_free_values(void);

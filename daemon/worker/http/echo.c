@@ -47,8 +47,8 @@ static bool offers_compression(const char *name, const void *unused)
 static void learn_secrets(struct echo *echo)
 {
     const struct exchange *exchange = echo->exchange;
-    broker_teach(&echo->redactor, exchange->route.policy, exchange_host(exchange));
-    echo->generation = broker_generation();
+    credential_add_secrets(&echo->redactor, exchange->decision.policy, exchange_host(exchange));
+    echo->generation = credential_generation();
 }
 
 int echo_prepare(struct exchange *exchange)
@@ -250,7 +250,7 @@ void echo_advance(struct exchange *exchange)
     struct echo *echo = exchange->echo;
     if (!echo || echo->reply.received || echo->stopped)
         return;
-    if (echo->generation != broker_generation())
+    if (echo->generation != credential_generation())
         learn_secrets(echo);
     if (exchange->interim.status)
         blank_head(echo, &exchange->interim);

@@ -4,13 +4,13 @@
 #include <string.h>
 
 #include "worker/http/approvals.h"
-#include "worker/http/charge.h"
 #include "worker/http/credential_inject.h"
 #include "worker/http/echo.h"
 #include "worker/http/judge.h"
 #include "worker/http/origins.h"
 #include "worker/http/peer.h"
 #include "worker/http/refusal.h"
+#include "worker/http/request_quota.h"
 #include "worker/http/session.h"
 #include "worker/tcp/conn.h"
 
@@ -51,12 +51,12 @@ void exchange_free(struct exchange *exchange)
     if (exchange->hold)
         approvals_lapse(exchange, "the client left");
     exchange_leave_origin(exchange);
-    meter_release(&exchange->meter);
+    quota_release(&exchange->usage);
     echo_free(exchange);
     http_message_free(&exchange->request);
     http_message_free(&exchange->response);
     http_head_free(&exchange->interim);
-    route_clear(&exchange->route);
+    decision_clear(&exchange->decision);
     list_remove(&exchange->link);
     free(exchange);
 }
@@ -84,7 +84,7 @@ static struct audit_record start_record(const struct exchange *exchange, char **
 {
     const struct http_head *head = &exchange->request.head;
     struct audit_record record =
-        conn_record(exchange->session->conn, AUDIT_REQUEST, &exchange->route);
+        conn_record(exchange->session->conn, AUDIT_REQUEST, &exchange->decision);
     record.method = head->method;
     record.path = *path = exchange->request.head_received ? http_path(head) : NULL;
     record.irregular = record.path && policy_request_is_irregular(head);
@@ -111,12 +111,12 @@ static int log_request(struct exchange *exchange, unsigned status, const char *d
     struct audit_record record = start_record(exchange, &path);
     record.status = status;
     record.detail = detail;
-    record.credential = exchange->credential_count > 0 && exchange->route.verdict.allow;
+    record.credential = exchange->credential_count > 0 && exchange->decision.verdict.allow;
     if (exchange->origin)
         record.upstream = exchange->origin->upstream;
 
     int error = 0;
-    if (exchange->route.verdict.allow)
+    if (exchange->decision.verdict.allow)
         error = path ? audit_append(&record) : -ENOMEM;
     else
         sandbox_log_denial(conn->sandbox, &record);
@@ -128,7 +128,7 @@ static void answer(struct exchange *exchange, unsigned status, const char *detai
 {
     exchange_leave_origin(exchange);
     if (exchange->reply->head_sent) {
-        exchange->broken = detail ? detail : reason_explain(exchange->route.verdict.reason);
+        exchange->broken = detail ? detail : reason_explain(exchange->decision.verdict.reason);
         return;
     }
     exchange->refused = true;
@@ -139,11 +139,11 @@ static void answer(struct exchange *exchange, unsigned status, const char *detai
 void exchange_refuse(struct exchange *exchange, struct verdict verdict, unsigned status,
                      const char *detail)
 {
-    exchange->route.verdict = verdict;
-    if (exchange->route.protocol == PROTOCOL_NONE) {
-        exchange->route.protocol = session_protocol(exchange->session);
+    exchange->decision.verdict = verdict;
+    if (exchange->decision.protocol == PROTOCOL_NONE) {
+        exchange->decision.protocol = session_protocol(exchange->session);
         const char *host = session_sni(exchange->session);
-        memcpy(exchange->route.host, host, strlen(host) + 1);
+        memcpy(exchange->decision.host, host, strlen(host) + 1);
     }
     if (status == 0)
         status = refusal_status(verdict.reason);
@@ -181,7 +181,7 @@ void exchange_fail(struct exchange *exchange, const char *detail)
         exchange_break(exchange, detail);
         return;
     }
-    exchange->route.verdict = (struct verdict){.reason = REASON_CONNECT_FAILED};
+    exchange->decision.verdict = (struct verdict){.reason = REASON_CONNECT_FAILED};
     answer(exchange, refusal_status(REASON_CONNECT_FAILED), detail);
 }
 
@@ -202,8 +202,8 @@ static void judge(struct exchange *exchange)
     const char *detail = judge_request(exchange);
     exchange->session->moved = true;
     exchange->session->awaiting_head = false;
-    if (!exchange->route.verdict.allow) {
-        exchange_refuse(exchange, exchange->route.verdict, 0, detail);
+    if (!exchange->decision.verdict.allow) {
+        exchange_refuse(exchange, exchange->decision.verdict, 0, detail);
         return;
     }
     /* HTTP/1.0 may leave out the Host, which HTTP/1.1 needs. */
@@ -211,10 +211,10 @@ static void judge(struct exchange *exchange)
         memcpy(head->authority, exchange->session->name, sizeof exchange->session->name);
     else if (!head->authority[0])
         endpoint_format(&conn->destination, head->authority);
-    route_copy(&conn->route, &exchange->route);
-    if (!charge_admit(exchange))
+    decision_copy(&conn->decision, &exchange->decision);
+    if (!request_quota_admit(exchange))
         return;
-    if (rule_asks(exchange->route.verdict.rule))
+    if (rule_asks(exchange->decision.verdict.rule))
         approvals_hold(exchange);
     else
         exchange->state = EXCHANGE_ROUTING;
@@ -225,20 +225,20 @@ static int add_credentials(struct exchange *exchange, struct buf *removed)
 {
     const char *host = exchange_host(exchange);
     struct buf *fields = &exchange->request.head.fields;
-    if (!policy_has_credential(exchange->route.policy, host))
+    if (!policy_has_credential(exchange->decision.policy, host))
         return 0;
-    policy_strip_client_auth(exchange->route.policy, host, fields, removed);
+    policy_strip_client_auth(exchange->decision.policy, host, fields, removed);
     int error = echo_prepare(exchange);
     if (error < 0 || !exchange->origin->stream.tls)
         return error;
-    int count = broker_apply(exchange->route.policy, host, fields);
+    int count = credential_inject(exchange->decision.policy, host, fields);
     exchange->credential_count = count < 0 ? 0 : (size_t)count;
     return count;
 }
 
 static void let_out(struct exchange *exchange)
 {
-    if (!charge_head(exchange) || !charge_body(exchange))
+    if (!request_quota_head(exchange) || !request_quota_body(exchange))
         return;
     struct buf removed = {0};
     if (add_credentials(exchange, &removed) < 0) {
@@ -268,7 +268,7 @@ static void screen_trailers(struct exchange *exchange)
     struct buf *trailers = &exchange->request.trailers;
     exchange->trailers_screened = true;
     http_fields_drop(trailers, is_override, NULL);
-    policy_strip_client_auth(exchange->route.policy, exchange_host(exchange), trailers, NULL);
+    policy_strip_client_auth(exchange->decision.policy, exchange_host(exchange), trailers, NULL);
 }
 
 void exchange_advance(struct exchange *exchange)
@@ -281,7 +281,7 @@ void exchange_advance(struct exchange *exchange)
     if (exchange->state == EXCHANGE_ROUTING && origins_assign(exchange))
         let_out(exchange);
     if (exchange->origin)
-        charge_body(exchange);
+        request_quota_body(exchange);
     if (exchange->origin && request->received && !exchange->trailers_screened)
         screen_trailers(exchange);
 

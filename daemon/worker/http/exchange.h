@@ -3,7 +3,7 @@
 
 #include "audit/audit.h"
 #include "wire/http.h"
-#include "worker/quota/meter.h"
+#include "worker/quota/quota.h"
 #include "worker/tcp/decision.h"
 
 struct echo;
@@ -32,7 +32,7 @@ struct exchange {
     struct http_message *reply; /* what the client is sent: `response`, or the echo's copy of it */
     struct echo *echo;          /* if the host has a credential */
     struct http_head interim;   /* a 1xx response, until the client has been sent it */
-    struct route route;
+    struct decision decision;
     struct peer *origin;
     struct audit_wait logged;
     const char *broken;      /* why the response cannot be completed */
@@ -44,7 +44,7 @@ struct exchange {
     unsigned dial_count, retry_count;
     size_t credential_count; /* the last of the request's fields are this many credentials */
 
-    struct meter meter;
+    struct quota_usage usage;
     uint64_t head_cost, body_paid;
     bool trailers_paid, trailers_screened;
 

@@ -24,10 +24,10 @@ static json_t *escaped(const void *data, size_t size)
 static json_t *describe_url(const struct exchange *exchange)
 {
     const struct http_head *head = &exchange->request.head;
-    bool tls = exchange->route.protocol == PROTOCOL_TLS;
+    bool tls = exchange->decision.protocol == PROTOCOL_TLS;
     unsigned port = exchange->session->conn->destination.port;
     struct buf url = {0};
-    buf_printf(&url, "%s://%s", tls ? "https" : "http", exchange->route.host);
+    buf_printf(&url, "%s://%s", tls ? "https" : "http", exchange->decision.host);
     if (port != (tls ? 443 : 80))
         buf_printf(&url, ":%u", port);
     buf_append(&url, buf_data(&head->target), buf_size(&head->target));
@@ -70,7 +70,7 @@ json_t *held_describe(const struct exchange *exchange, const struct buf *body,
         "sandbox", conn->sandbox->name,
         "method", head->method,
         "url", describe_url(exchange),
-        "host", exchange->route.host,
+        "host", exchange->decision.host,
         "port", conn->destination.port,
         "path", escaped(target, (size_t)(path_end - target)),
         "query", escaped(query, (size_t)(end - query)),
@@ -82,7 +82,7 @@ json_t *held_describe(const struct exchange *exchange, const struct buf *body,
         "body_sha256", body_sha256,
         "body_preview", escaped(buf_data(body), preview_size),
         "body_preview_cut", preview_size < buf_size(body),
-        "rule", rule_source(exchange->route.verdict.rule),
+        "rule", rule_source(exchange->decision.verdict.rule),
         "expires_in_ms", (json_int_t)left_ms);
     // clang-format on
 }

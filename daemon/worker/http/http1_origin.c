@@ -1,11 +1,11 @@
 /* HTTP/1.1 towards an origin. The connection is reused only after a whole, well-framed exchange. */
 #include <string.h>
 
-#include "worker/http/charge.h"
 #include "worker/http/http1.h"
+#include "worker/http/request_quota.h"
 #include "worker/http/session.h"
 
-/* It fits in the first window of an HTTP/2 stream, so its sender never waits. */
+/* It fits in the first window of an HTTP/2 stream, so its owner never waits. */
 #define SMALL_BODY_MAX (32 * KIB)
 
 static void expect_response(struct http1 *http1)
@@ -109,7 +109,7 @@ static bool choose_framing(struct peer *peer, struct exchange *exchange)
     struct http_message *request = &exchange->request;
     const struct http_head *head = &request->head;
     if (peer->session->client->codec->multiplexes) {
-        if (http1_make_room_for_trailers(request, false) && !charge_chunks(exchange))
+        if (http1_make_room_for_trailers(request, false) && !request_quota_chunks(exchange))
             return false;
         if (!request->received && head->has_length && head->length <= SMALL_BODY_MAX &&
             !http_fields_get(&head->fields, "expect"))

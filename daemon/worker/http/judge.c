@@ -16,21 +16,21 @@ const char *judge_request(struct exchange *exchange)
     const struct session *session = exchange->session;
     struct sandbox *sandbox = session->conn->sandbox;
     const struct http_head *head = &exchange->request.head;
-    struct route *route = &exchange->route;
+    struct decision *decision = &exchange->decision;
     uint16_t port = session->conn->destination.port;
     const char *host = exchange_host(exchange);
     enum protocol protocol = session_protocol(session);
 
-    route_choose(route, sandbox, &session->bare, host, port, protocol, session->ech);
-    if (!route->verdict.allow)
+    decision_choose(decision, sandbox, &session->bare, host, port, protocol, session->ech);
+    if (!decision->verdict.allow)
         return NULL;
     if (names_another_host(session, head)) {
-        route->verdict = (struct verdict){.reason = REASON_HOST_MISMATCH};
+        decision->verdict = (struct verdict){.reason = REASON_HOST_MISMATCH};
         return "the Host differs from the name in the TLS handshake";
     }
     const char *detail = policy_bars_request(head);
     if (detail) {
-        route->verdict = (struct verdict){.reason = REASON_METHOD_NOT_ALLOWED};
+        decision->verdict = (struct verdict){.reason = REASON_METHOD_NOT_ALLOWED};
         return detail;
     }
     if (!host[0])
@@ -38,14 +38,15 @@ const char *judge_request(struct exchange *exchange)
 
     struct verdict verdict =
         policy_judge_request(sandbox->policy, host, port, protocol, head, &detail);
-    if (route_is_shortcut(&session->bare) && route->verdict.rule == session->bare.verdict.rule) {
+    if (decision_is_shortcut(&session->bare) &&
+        decision->verdict.rule == session->bare.verdict.rule) {
         /* An address rule lets through what no rule speaks of, and undoes none that does. */
-        if (!route_forbids(verdict))
+        if (!decision_forbids(verdict))
             return NULL;
     } else if (!verdict.rule) {
-        verdict.rule = route->verdict.rule; /* whose `addresses` hold in observe mode too */
+        verdict.rule = decision->verdict.rule; /* whose `addresses` hold in observe mode too */
     }
-    route_set(route, sandbox->policy, verdict, host, protocol);
-    route->ech = session->ech;
+    decision_set(decision, sandbox->policy, verdict, host, protocol);
+    decision->ech = session->ech;
     return detail;
 }

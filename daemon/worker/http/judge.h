@@ -3,5 +3,5 @@
 
 #include "worker/http/exchange.h"
 
-/* Sets `exchange->route`. For a denial, returns what the reason alone does not say, or NULL. */
+/* Sets `exchange->decision`. For a denial, returns what the reason alone does not say, or NULL. */
 const char *judge_request(struct exchange *exchange);

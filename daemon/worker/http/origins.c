@@ -29,11 +29,11 @@ static void answer_waiting(struct peer *origin, struct verdict verdict, const ch
     list_each (node, &origin->session->exchanges) {
         struct exchange *exchange = CONTAINER_OF(node, struct exchange, link);
         if (exchange->state != EXCHANGE_ROUTING ||
-            strcmp(exchange->route.host, origin->route.host) != 0)
+            strcmp(exchange->decision.host, origin->decision.host) != 0)
             continue;
         /* The rule belongs to the dial's policy, which the exchange must now keep. */
         if (origin->dial)
-            route_copy(&exchange->route, &origin->dial->route);
+            decision_copy(&exchange->decision, &origin->dial->decision);
         if (verdict.reason == REASON_CONNECT_FAILED)
             exchange_fail(exchange, detail);
         else
@@ -63,7 +63,7 @@ void origins_close(struct peer *origin)
     else
         socket_finish(&origin->stream.watch);
     if (origin->borrowed)
-        proxy_give_back(session->conn->sandbox);
+        tcp_give_back(session->conn->sandbox);
     session->moved = true;
     peer_free(origin);
 }
@@ -80,9 +80,9 @@ static void on_dialled(struct dial *dial)
     struct peer *origin = CONTAINER_OF(dial, struct origin_dial, dial)->peer;
     struct session *session = origin->session;
     session_wake(session);
-    if (!dial->route.verdict.allow) {
-        answer_waiting(origin, dial->route.verdict, dial->detail);
-        route_copy(&session->conn->route, &dial->route);
+    if (!dial->decision.verdict.allow) {
+        answer_waiting(origin, dial->decision.verdict, dial->detail);
+        decision_copy(&session->conn->decision, &dial->decision);
         origins_close(origin);
         return;
     }
@@ -116,7 +116,7 @@ static void start_origin(struct exchange *exchange, bool borrowed)
         free(origin);
         free(dial);
         if (borrowed)
-            proxy_give_back(session->conn->sandbox);
+            tcp_give_back(session->conn->sandbox);
         exchange_fail(exchange, strerror(ENOMEM));
         return;
     }
@@ -126,9 +126,9 @@ static void start_origin(struct exchange *exchange, bool borrowed)
     origin->session = session;
     origin->offer = offer_for(exchange);
     origin->borrowed = borrowed;
-    route_copy(&origin->route, &exchange->route);
+    decision_copy(&origin->decision, &exchange->decision);
     list_append(&session->origins, &origin->link);
-    dial_start(origin->dial, session->conn, &exchange->route, on_dialled);
+    dial_start(origin->dial, session->conn, &exchange->decision, on_dialled);
 }
 
 static bool attach(struct exchange *exchange, struct peer *origin)
@@ -155,7 +155,7 @@ static void open_another(struct exchange *exchange, struct census census)
     bool parallel = census.serial && exchange->dial_count == 0 && census.opening < OPENING_MAX;
     if ((census.opening > 0 && !parallel) || census.count == ORIGINS_MAX)
         return;
-    if (census.count == 0 || proxy_borrow(exchange->session->conn->sandbox))
+    if (census.count == 0 || tcp_borrow(exchange->session->conn->sandbox))
         start_origin(exchange, census.count > 0);
 }
 
@@ -165,7 +165,7 @@ bool origins_assign(struct exchange *exchange)
     bool alone = !exchange->session->client->codec->multiplexes;
     list_each (node, &exchange->session->origins) {
         struct peer *origin = CONTAINER_OF(node, struct peer, link);
-        bool same_host = strcmp(origin->route.host, exchange->route.host) == 0;
+        bool same_host = strcmp(origin->decision.host, exchange->decision.host) == 0;
         const struct codec *codec = origin->codec;
         bool open = codec && !origin->finished;
         if (same_host && open && codec->has_room(origin, exchange))

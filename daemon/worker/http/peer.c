@@ -84,7 +84,7 @@ void peer_free(struct peer *peer)
         dial_free(peer->dial);
     free(peer->dial);
     timeout_stop(&peer->handshake);
-    route_clear(&peer->route);
+    decision_clear(&peer->decision);
     stream_close(&peer->stream);
     list_remove(&peer->link);
     free(peer);

@@ -44,7 +44,7 @@ struct peer {
     struct dial *dial; /* until it is connected */
     struct timeout handshake;
     enum tls_offer offer;
-    struct route route; /* on which it was dialled */
+    struct decision decision; /* on which it was dialled */
     struct endpoint upstream;
     bool borrowed; /* from the sandbox's share of connections */
     bool used;     /* it has taken an exchange */

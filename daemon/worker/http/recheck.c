@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "worker/http/approvals.h"
-#include "worker/http/charge.h"
 #include "worker/http/credential_inject.h"
 #include "worker/http/judge.h"
 #include "worker/http/origins.h"
 #include "worker/http/peer.h"
+#include "worker/http/request_quota.h"
 #include "worker/http/session.h"
 #include "worker/tcp/address_verdict.h"
 #include "worker/tcp/conn.h"
@@ -15,33 +15,34 @@
 
 static const char changed[] = "the policy changed";
 
-/* Returns false if nothing at all may be asked on the connection. Its route then says why. */
+/* Returns false if nothing at all may be asked on the connection. Its decision then says why. */
 static bool review_name(struct session *session)
 {
     struct conn *conn = session->conn;
-    struct route route = {0};
-    shortcut_renew(&session->bare, conn);
-    route_choose(&route, conn->sandbox, &session->bare, session_sni(session),
-                 conn->destination.port, session_protocol(session), session->ech);
-    bool allowed = session->name[0] ? route.verdict.allow : !route_forbids(session->bare.verdict);
+    struct decision decision = {0};
+    address_verdict_renew(&session->bare, conn);
+    decision_choose(&decision, conn->sandbox, &session->bare, session_sni(session),
+                    conn->destination.port, session_protocol(session), session->ech);
+    bool allowed =
+        session->name[0] ? decision.verdict.allow : !decision_forbids(session->bare.verdict);
     if (!allowed)
-        route_copy(&conn->route, &route);
-    route_clear(&route);
+        decision_copy(&conn->decision, &decision);
+    decision_clear(&decision);
     return allowed;
 }
 
 static void review_origin(struct peer *origin)
 {
     struct session *session = origin->session;
-    review_route(&origin->route, session->conn, &origin->upstream);
-    if (origin->route.verdict.allow)
+    recheck_decision(&origin->decision, session->conn, &origin->upstream);
+    if (origin->decision.verdict.allow)
         return;
     list_each (node, &session->exchanges) {
         struct exchange *exchange = CONTAINER_OF(node, struct exchange, link);
         if (exchange->origin != origin)
             continue;
-        route_copy(&exchange->route, &origin->route);
-        exchange_refuse(exchange, exchange->route.verdict, 0, changed);
+        decision_copy(&exchange->decision, &origin->decision);
+        exchange_refuse(exchange, exchange->decision.verdict, 0, changed);
     }
     peer_finish(origin, changed);
     origins_close(origin);
@@ -51,7 +52,7 @@ static void review_origin(struct peer *origin)
 static bool lacks_approval(const struct exchange *exchange)
 {
     const struct http_message *request = &exchange->request;
-    return rule_asks(exchange->route.verdict.rule) &&
+    return rule_asks(exchange->decision.verdict.rule) &&
            !(exchange->approval[0] ? request->head_sent : request->sent);
 }
 
@@ -61,7 +62,8 @@ static void take_back_credentials(struct exchange *exchange)
 {
     if (exchange->credential_count == 0)
         return;
-    broker_strip(exchange->route.policy, exchange->session->name, &exchange->request.head.fields);
+    credential_remove(exchange->decision.policy, exchange->session->name,
+                      &exchange->request.head.fields);
     exchange->credential_count = 0;
     if (exchange->origin && !exchange->request.head_sent) {
         exchange_leave_origin(exchange);
@@ -76,7 +78,7 @@ static void review_exchange(struct exchange *exchange, bool reloaded)
     if (reloaded) {
         take_back_credentials(exchange);
         const char *detail = judge_request(exchange);
-        const struct verdict verdict = exchange->route.verdict;
+        const struct verdict verdict = exchange->decision.verdict;
         if (!verdict.allow) {
             exchange_refuse(exchange, verdict, 0, detail ? detail : changed);
             return;
@@ -86,10 +88,10 @@ static void review_exchange(struct exchange *exchange, bool reloaded)
             return;
         }
     }
-    charge_renew(exchange);
+    request_quota_renew(exchange);
 }
 
-void review_session(struct session *session, bool reloaded)
+void session_recheck(struct session *session, bool reloaded)
 {
     if (!review_name(session)) {
         conn_cut(session->conn, changed);
@@ -103,9 +105,9 @@ void review_session(struct session *session, bool reloaded)
     /* HTTP/1 has no way to stop one response but to end the connection. */
     list_each (node, &session->exchanges) {
         const struct exchange *exchange = CONTAINER_OF(node, struct exchange, link);
-        if (exchange->broken && !exchange->route.verdict.allow &&
+        if (exchange->broken && !exchange->decision.verdict.allow &&
             !session->client->codec->multiplexes) {
-            conn_close(session->conn, exchange->route.verdict.reason, exchange->broken);
+            conn_close(session->conn, exchange->decision.verdict.reason, exchange->broken);
             return;
         }
     }

@@ -6,4 +6,4 @@
 struct session;
 
 /* It may close the connection. A reload also ends every wait for approval. */
-void review_session(struct session *session, bool reloaded);
+void session_recheck(struct session *session, bool reloaded);

@@ -44,10 +44,10 @@ static void write_line(struct buf *body, const char *label, const char *text)
 
 static void write_permitted(struct buf *body, const struct exchange *exchange)
 {
-    const struct route *route = &exchange->route;
+    const struct decision *decision = &exchange->decision;
     struct buf permitted = {0};
-    policy_describe_requests(&permitted, route->policy, route->host,
-                             exchange->session->conn->destination.port, route->protocol);
+    policy_describe_requests(&permitted, decision->policy, decision->host,
+                             exchange->session->conn->destination.port, decision->protocol);
     write_line(body, "allows:", buf_text(&permitted));
     buf_free(&permitted);
 }
@@ -55,8 +55,8 @@ static void write_permitted(struct buf *body, const struct exchange *exchange)
 static void write_key_advice(struct buf *body, const struct exchange *exchange)
 {
     struct buf name = {0};
-    policy_find_client_key(exchange->route.policy, exchange_host(exchange), &exchange->request.head,
-                           &name);
+    policy_find_client_key(exchange->decision.policy, exchange_host(exchange),
+                           &exchange->request.head, &name);
     buf_append_text(body, "\nSend it without the parameter `");
     text_escape(body, buf_data(&name), buf_size(&name));
     buf_append_text(body, "`: postern adds the host's credential. If the parameter is needed, the "
@@ -66,24 +66,24 @@ static void write_key_advice(struct buf *body, const struct exchange *exchange)
 
 static void write_advice(struct buf *body, const struct exchange *exchange)
 {
-    const struct route *route = &exchange->route;
-    enum reason reason = route->verdict.reason;
+    const struct decision *decision = &exchange->decision;
+    enum reason reason = decision->verdict.reason;
     bool by_request = reason == REASON_METHOD_NOT_ALLOWED || reason == REASON_PATH_NOT_ALLOWED;
     bool unlisted = (reason == REASON_NOT_ALLOWED || reason == REASON_NO_NAME) &&
                     exchange->request.head_received;
-    if (by_request && route->verdict.rule)
+    if (by_request && decision->verdict.rule)
         write_permitted(body, exchange);
 
     if (reason == REASON_KEY_IN_QUERY) {
         write_key_advice(body, exchange);
     } else if (exchange->retry_s) {
         buf_printf(body, "\nTry again in %u s.\n", exchange->retry_s);
-    } else if (unlisted && !policy_has_request_rules(route->policy, route->host)) {
+    } else if (unlisted && !policy_has_request_rules(decision->policy, decision->host)) {
         buf_append_text(
             body,
             "\nTrying again will not help. The sandbox's operator can permit it with: --allow ");
-        policy_suggest(body, route->host[0] ? route->host : NULL,
-                       &exchange->session->conn->destination, route->protocol);
+        policy_suggest(body, decision->host[0] ? decision->host : NULL,
+                       &exchange->session->conn->destination, decision->protocol);
         buf_append(body, "\n", 1);
     } else if (unlisted || by_request || reason == REASON_LIMIT) {
         buf_append_text(body, "\nTrying again will not help. Only the sandbox's operator can "
@@ -94,8 +94,8 @@ static void write_advice(struct buf *body, const struct exchange *exchange)
 static void write_body(struct buf *body, const struct exchange *exchange, const char *detail)
 {
     const struct http_head *request = &exchange->request.head;
-    const struct route *route = &exchange->route;
-    enum reason reason = route->verdict.reason;
+    const struct decision *decision = &exchange->decision;
+    enum reason reason = decision->verdict.reason;
     bool failed = reason == REASON_CONNECT_FAILED;
     buf_printf(body, "postern, this sandbox's firewall, %s this request: %s.\n\n",
                failed || reason == REASON_RESPONSE_UNREADABLE ? "could not complete" : "denied",
@@ -109,7 +109,7 @@ static void write_body(struct buf *body, const struct exchange *exchange, const 
     }
     write_line(body, "reason:", reason_name(reason));
     write_line(body, "detail:", detail);
-    write_line(body, "rule:", rule_source(route->verdict.rule));
+    write_line(body, "rule:", rule_source(decision->verdict.rule));
     write_advice(body, exchange);
 }
 
@@ -125,7 +125,8 @@ void refusal_write(struct exchange *exchange, unsigned status, const char *detai
     http_fields_add(&head->fields, "Content-Type", "text/plain; charset=utf-8");
     http_fields_add(&head->fields, "X-Content-Type-Options", "nosniff");
     http_fields_add(&head->fields, "Cache-Control", "no-store");
-    http_fields_add(&head->fields, "Postern-Reason", reason_name(exchange->route.verdict.reason));
+    http_fields_add(&head->fields, "Postern-Reason",
+                    reason_name(exchange->decision.verdict.reason));
     if (status == 429) {
         char seconds[12];
         snprintf(seconds, sizeof seconds, "%u",

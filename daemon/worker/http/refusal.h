@@ -5,5 +5,5 @@
 
 unsigned refusal_status(enum reason reason);
 
-/* Replaces the exchange's response with one that explains `exchange->route.verdict`. */
+/* Replaces the exchange's response with one that explains `exchange->decision.verdict`. */
 void refusal_write(struct exchange *exchange, unsigned status, const char *detail);

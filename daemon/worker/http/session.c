@@ -93,7 +93,7 @@ static void weigh(struct session *session)
         weight += peer_weight(CONTAINER_OF(node, struct peer, link));
     list_each (node, &session->exchanges)
         weight += exchange_weight(CONTAINER_OF(node, struct exchange, link));
-    weight_set(session->conn, weight);
+    memory_account_set(session->conn, weight);
 }
 
 static void advance_origins(struct session *session)
@@ -109,8 +109,8 @@ static void advance_origins(struct session *session)
 void session_log_denial(struct session *session, enum reason reason, const char *detail)
 {
     struct conn *conn = session->conn;
-    struct route route = {.verdict.reason = reason, .protocol = session_protocol(session)};
-    struct audit_record record = conn_record(conn, AUDIT_CONNECT, &route);
+    struct decision decision = {.verdict.reason = reason, .protocol = session_protocol(session)};
+    struct audit_record record = conn_record(conn, AUDIT_CONNECT, &decision);
     record.host = session_sni(session);
     record.detail = detail;
     sandbox_log_denial(conn->sandbox, &record);
@@ -155,7 +155,7 @@ void session_wake(struct session *session)
     task_post(&session->task, on_pump);
 }
 
-int session_start(struct conn *conn, const struct route *bare, const struct hello *hello,
+int session_start(struct conn *conn, const struct decision *bare, const struct hello *hello,
                   const struct buf *received)
 {
     struct session *session = calloc(1, sizeof *session);
@@ -168,7 +168,7 @@ int session_start(struct conn *conn, const struct route *bare, const struct hell
     conn->session = client->session = session;
     session->conn = conn;
     session->client = client;
-    route_copy(&session->bare, bare);
+    decision_copy(&session->bare, bare);
     list_init(&session->origins);
     list_init(&session->exchanges);
 
@@ -235,7 +235,7 @@ void session_free(struct conn *conn, bool cut)
     }
     watch_move(&conn->client, &session->client->stream.watch, peer_on_ready);
     peer_free(session->client);
-    route_clear(&session->bare);
+    decision_clear(&session->bare);
     task_cancel(&session->task);
     timeout_stop(&session->timeout);
     free(session);

@@ -21,7 +21,7 @@ struct uploads;
 
 struct session {
     struct conn *conn;
-    struct route bare;    /* what the connection may do without a name */
+    struct decision bare; /* what the connection may do without a name */
     char name[NAME_SIZE]; /* from the ClientHello; empty in the clear */
     bool by_address;      /* that had none, so `name` is the destination's address */
     bool ech;
@@ -38,7 +38,7 @@ struct session {
  * Takes over the client's watch, and starts later in this turn. `received` is what the client has
  * sent so far, and `hello` is NULL unless that is TLS.
  */
-int session_start(struct conn *conn, const struct route *bare, const struct hello *hello,
+int session_start(struct conn *conn, const struct decision *bare, const struct hello *hello,
                   const struct buf *received);
 
 static inline enum protocol session_protocol(const struct session *session)

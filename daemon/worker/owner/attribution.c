@@ -77,14 +77,14 @@ static struct waiter *oldest_waiter(void)
                                        : CONTAINER_OF(finder.waiters.next, struct waiter, link);
 }
 
-/* Takes `sender`. */
-static void release(struct waiter *waiter, struct owner *sender)
+/* Takes `owner`. */
+static void release(struct waiter *waiter, struct owner *owner)
 {
     list_remove(&waiter->link);
     timeout_stop(&waiter->patience);
     finder.waiter_count--;
-    waiter->on_found(sender, waiter->context);
-    owner_unref(sender);
+    waiter->on_found(owner, waiter->context);
+    owner_unref(owner);
     free(waiter);
 }
 
@@ -160,9 +160,9 @@ void attribution_find(const struct sandbox *sandbox, const struct flow *flow,
 {
     if (attribution_ask(flow, on_found, context, size))
         return;
-    struct owner *sender = attribution_look_up(sandbox, flow);
-    on_found(sender, context);
-    owner_unref(sender);
+    struct owner *owner = attribution_look_up(sandbox, flow);
+    on_found(owner, context);
+    owner_unref(owner);
 }
 
 bool attribution_close(void)

@@ -1,6 +1,6 @@
 /*
  * How the worker learns who sent something. Under `daemon` it looks the socket up itself, at once.
- * Under `run` it asks the finder, and the traffic waits a bounded time for the answer. A sender
+ * Under `run` it asks the finder, and the traffic waits a bounded time for the answer. A owner
  * only ever goes into the log: no verdict depends on one.
  */
 #pragma once
@@ -30,14 +30,14 @@ struct finder_answer {
 int attribution_use_diag(int fd);
 int attribution_use_finder(int fd);
 
-/* Asks no more, and calls back those who wait, with no sender. Returns whether there were any. */
+/* Asks no more, and calls back those who wait, with no owner. Returns whether there were any. */
 bool attribution_close(void);
 
 /* Under `daemon`, a reference or NULL. Under `run`, NULL. */
 struct owner *attribution_look_up(const struct sandbox *sandbox, const struct flow *flow);
 
-/* Borrows `sender`, which may be NULL. */
-typedef void attribution_callback(struct owner *sender, void *context);
+/* Borrows `owner`, which may be NULL. */
+typedef void attribution_callback(struct owner *owner, void *context);
 
 /*
  * Returns false if there is no finder to ask now. Otherwise `on_found` is called once, never before

@@ -12,33 +12,33 @@ struct owner {
 struct owner *owner_new(uint32_t uid, uint32_t pid, const char *exe)
 {
     size_t size = strlen(exe) + 1;
-    struct owner *sender = malloc(sizeof *sender + size);
-    if (!sender)
+    struct owner *owner = malloc(sizeof *owner + size);
+    if (!owner)
         return NULL;
-    *sender = (struct owner){.references = 1, .uid = uid, .pid = pid};
-    memcpy(sender->exe, exe, size);
-    return sender;
+    *owner = (struct owner){.references = 1, .uid = uid, .pid = pid};
+    memcpy(owner->exe, exe, size);
+    return owner;
 }
 
-struct owner *owner_ref(struct owner *sender)
+struct owner *owner_ref(struct owner *owner)
 {
-    if (sender)
-        sender->references++;
-    return sender;
+    if (owner)
+        owner->references++;
+    return owner;
 }
 
-void owner_unref(struct owner *sender)
+void owner_unref(struct owner *owner)
 {
-    if (sender && --sender->references == 0)
-        free(sender);
+    if (owner && --owner->references == 0)
+        free(owner);
 }
 
-void owner_describe(const struct owner *sender, struct audit_record *record)
+void owner_describe(const struct owner *owner, struct audit_record *record)
 {
-    if (!sender)
+    if (!owner)
         return;
     record->has_uid = true;
-    record->uid = sender->uid;
-    record->pid = sender->pid;
-    record->exe = sender->exe;
+    record->uid = owner->uid;
+    record->pid = owner->pid;
+    record->exe = owner->exe;
 }

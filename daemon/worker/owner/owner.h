@@ -10,8 +10,8 @@ struct owner;
 /* `pid` may be zero and `exe` empty. NULL if there is no memory. */
 struct owner *owner_new(uint32_t uid, uint32_t pid, const char *exe);
 
-struct owner *owner_ref(struct owner *sender);
-void owner_unref(struct owner *sender);
+struct owner *owner_ref(struct owner *owner);
+void owner_unref(struct owner *owner);
 
-/* The record then points into the sender. */
-void owner_describe(const struct owner *sender, struct audit_record *record);
+/* The record then points into the owner. */
+void owner_describe(const struct owner *owner, struct audit_record *record);

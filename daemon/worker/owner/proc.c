@@ -139,7 +139,7 @@ static void remember(struct place place)
     recent[0] = place;
 }
 
-pid_t holder_find(pid_t ancestor, uint32_t inode, char *exe, size_t exe_size)
+pid_t proc_find_owner(pid_t ancestor, uint32_t inode, char *exe, size_t exe_size)
 {
     static struct hunt hunt;
     hunt.deadline_us = effort_used_us() + EFFORT_US;

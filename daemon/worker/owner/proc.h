@@ -9,4 +9,4 @@
  * Returns its pid and fills `exe`, or returns zero. The effort is bounded, however many processes,
  * threads and descriptors there are.
  */
-pid_t holder_find(pid_t ancestor, uint32_t inode, char *exe, size_t exe_size);
+pid_t proc_find_owner(pid_t ancestor, uint32_t inode, char *exe, size_t exe_size);

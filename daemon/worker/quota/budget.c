@@ -1,8 +1,11 @@
 #include "worker/quota/budget.h"
 
+#include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "sys/loop.h"
 #include "worker/sandbox/sandbox.h"
 
 /* The wall clock may be set forward, and the ledger must know how far a `duration` had got. */
@@ -10,10 +13,17 @@ enum {
     LOOK_AGAIN_MS = 10000
 };
 
+struct budget {
+    struct sandbox *sandbox;
+    char id[LEDGER_ID_SIZE];
+    struct timeout expiry;
+    void (*on_expiry)(struct sandbox *sandbox);
+};
+
 static struct ledger_key key_for(const struct sandbox *sandbox, const struct rule *rule)
 {
     struct ledger_key key = {0};
-    memcpy(key.sandbox, sandbox->budget.id, LEDGER_ID_SIZE);
+    memcpy(key.sandbox, sandbox->budget->id, LEDGER_ID_SIZE);
     if (rule)
         memcpy(key.rule, rule_identity(rule), LEDGER_ID_SIZE);
     return key;
@@ -64,9 +74,9 @@ static bool next_limits(const struct policy *policy, struct position *at)
 
 static void on_due(struct timeout *timeout)
 {
-    struct sandbox *sandbox = CONTAINER_OF(timeout, struct sandbox, budget.expiry);
+    struct sandbox *sandbox = CONTAINER_OF(timeout, struct budget, expiry)->sandbox;
     budget_follow(sandbox);
-    sandbox->budget.on_expiry(sandbox);
+    sandbox->budget->on_expiry(sandbox);
 }
 
 void budget_follow(struct sandbox *sandbox)
@@ -83,9 +93,9 @@ void budget_follow(struct sandbox *sandbox)
         wait_ms = left_ms < wait_ms ? left_ms : wait_ms;
     }
     if (wait_ms == UINT64_MAX)
-        timeout_stop(&sandbox->budget.expiry);
+        timeout_stop(&sandbox->budget->expiry);
     else
-        timeout_start(&sandbox->budget.expiry, wait_ms < LOOK_AGAIN_MS ? wait_ms : LOOK_AGAIN_MS,
+        timeout_start(&sandbox->budget->expiry, wait_ms < LOOK_AGAIN_MS ? wait_ms : LOOK_AGAIN_MS,
                       on_due);
 }
 
@@ -97,23 +107,30 @@ int budget_open(struct sandbox *sandbox, uint32_t instance,
     int error = text_sha256(hash, text, (size_t)size);
     if (error < 0)
         return error;
-    memcpy(sandbox->budget.id, hash, LEDGER_ID_SIZE);
-    sandbox->budget.on_expiry = on_expiry;
+    sandbox->budget = malloc(sizeof *sandbox->budget);
+    if (!sandbox->budget)
+        return -ENOMEM;
+    *sandbox->budget = (struct budget){.sandbox = sandbox, .on_expiry = on_expiry};
+    memcpy(sandbox->budget->id, hash, LEDGER_ID_SIZE);
     budget_follow(sandbox);
     return 0;
 }
 
 void budget_close(struct sandbox *sandbox, bool forget)
 {
-    timeout_stop(&sandbox->budget.expiry);
-    for (struct account *account; forget && (account = ledger_next(sandbox->budget.id, NULL));)
+    if (!sandbox->budget)
+        return;
+    timeout_stop(&sandbox->budget->expiry);
+    for (struct account *account; forget && (account = ledger_next(sandbox->budget->id, NULL));)
         ledger_remove(account);
+    free(sandbox->budget);
+    sandbox->budget = NULL;
 }
 
 int budget_reset(struct sandbox *sandbox)
 {
     int error = 0;
-    for (struct account *account = NULL; (account = ledger_next(sandbox->budget.id, account));) {
+    for (struct account *account = NULL; (account = ledger_next(sandbox->budget->id, account));) {
         account->entry = (struct ledger_entry){.key = account->entry.key};
         account->uploaded = 0;
         int result = ledger_write(account);

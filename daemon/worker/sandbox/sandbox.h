@@ -8,16 +8,17 @@
 
 #include "audit/audit.h"
 #include "base/list.h"
+#include "base/text.h"
 #include "policy/policy.h"
-#include "worker/quota/budget.h"
 
 enum {
     SANDBOX_NAME_SIZE = 256
 };
 
+struct budget;
 struct datagrams;
 struct dns_service;
-struct proxy;
+struct tcp;
 struct denials;
 struct sibling_addresses;
 
@@ -29,15 +30,18 @@ struct sandbox {
     struct policy *policy;        /* a reference; hold another to keep a rule over a callback */
     char source[SHA256_HEX_SIZE]; /* the hash of what the policy was parsed from */
     const struct addr_list *own;  /* this machine's addresses, kept current by the worker */
-    struct budget budget;
+    struct budget *budget;
     uint64_t approval_ms;          /* how long a request is held */
     size_t held_count, held_bytes; /* of the requests that are */
     size_t weight;                 /* of its connections (worker/tcp/memory_account.h) */
     struct dns_service *dns;
-    struct proxy *proxy;
+    struct tcp *tcp;
     struct sibling_addresses *siblings; /* NULL until a restricted name must be resolved */
     struct datagrams *datagrams;        /* NULL unless `run` relays UDP */
     struct denials *denials;            /* NULL unless `run` will print them */
+
+    /* Set by tcp_open(). To be called when an address turns out to be a restricted host's. */
+    void (*on_restricted_address)(struct sandbox *sandbox, const struct addr *address);
 };
 
 /* Starts a record with the sandbox, its policy's hash and the verdict. */

@@ -5,17 +5,17 @@
 #include "worker/tcp/conn.h"
 
 /* Takes `host` as the connection's name if the policy lets unread TCP go to it. */
-static bool adopt(struct route *bare, const struct conn *conn, const char *host, bool observed)
+static bool adopt(struct decision *bare, const struct conn *conn, const char *host, bool observed)
 {
     struct verdict verdict =
         policy_judge_name(bare->policy, host, conn->destination.port, PROTOCOL_TCP, false);
     if (!verdict.allow || (verdict.reason == REASON_OBSERVED) != observed)
         return false;
-    route_set(bare, bare->policy, verdict, host, PROTOCOL_TCP);
+    decision_set(bare, bare->policy, verdict, host, PROTOCOL_TCP);
     return true;
 }
 
-static bool adopt_given_name(struct route *bare, const struct conn *conn, bool observed)
+static bool adopt_given_name(struct decision *bare, const struct conn *conn, bool observed)
 {
     const void *cursor = NULL;
     for (const char *host;
@@ -47,7 +47,7 @@ static bool resolve_candidates(struct shortcut *shortcut)
         if (!policy_judge_name(policy, shortcut->candidate, destination->port, PROTOCOL_TCP, false)
                  .allow)
             continue;
-        shortcut->lookup.sender = shortcut->conn->sender;
+        shortcut->lookup.owner = shortcut->conn->owner;
         if (resolver_cached(shortcut->candidate, destination->addr.family, &answer)) {
             if (adopt_candidate(shortcut, &answer))
                 return true;
@@ -79,7 +79,7 @@ static struct verdict judge_destination(const struct conn *conn)
     struct verdict verdict =
         policy_judge_address(sandbox->policy, PROTOCOL_TCP, &conn->destination, *sandbox->own);
     struct endpoint twin;
-    if (verdict.allow || route_forbids(verdict) || !loopback_twin(&conn->destination, &twin))
+    if (verdict.allow || decision_forbids(verdict) || !loopback_twin(&conn->destination, &twin))
         return verdict;
     struct verdict other =
         policy_judge_address(sandbox->policy, PROTOCOL_TCP, &twin, *sandbox->own);
@@ -87,42 +87,42 @@ static struct verdict judge_destination(const struct conn *conn)
 }
 
 /* Returns whether that settles it. */
-static bool judge_known(struct route *bare, const struct conn *conn, const char *host)
+static bool judge_known(struct decision *bare, const struct conn *conn, const char *host)
 {
     struct verdict verdict = judge_destination(conn);
-    route_set(bare, conn->sandbox->policy, verdict, "", PROTOCOL_TCP);
-    if (route_is_shortcut(bare) || route_forbids(verdict))
+    decision_set(bare, conn->sandbox->policy, verdict, "", PROTOCOL_TCP);
+    if (decision_is_shortcut(bare) || decision_forbids(verdict))
         return true;
     return policy_port_has_tcp_rule(bare->policy, conn->destination.port) &&
            ((host[0] && adopt(bare, conn, host, false)) || adopt_given_name(bare, conn, false));
 }
 
-bool shortcut_find(struct shortcut *shortcut, struct conn *conn,
-                   void (*on_done)(struct shortcut *shortcut))
+bool address_verdict_find(struct shortcut *shortcut, struct conn *conn,
+                          void (*on_done)(struct shortcut *shortcut))
 {
     shortcut->conn = conn;
     shortcut->on_done = on_done;
     return judge_known(&shortcut->bare, conn, "") || resolve_candidates(shortcut);
 }
 
-void shortcut_recall(struct route *bare, const struct conn *conn, const char *host)
+void address_verdict_recall(struct decision *bare, const struct conn *conn, const char *host)
 {
     if (!judge_known(bare, conn, host) && bare->verdict.reason == REASON_OBSERVED && host[0])
         adopt(bare, conn, host, true);
 }
 
-void shortcut_renew(struct route *bare, const struct conn *conn)
+void address_verdict_renew(struct decision *bare, const struct conn *conn)
 {
     if (bare->policy == conn->sandbox->policy)
         return;
-    struct route renewed = {0};
-    shortcut_recall(&renewed, conn, bare->host);
-    route_copy(bare, &renewed);
-    route_clear(&renewed);
+    struct decision renewed = {0};
+    address_verdict_recall(&renewed, conn, bare->host);
+    decision_copy(bare, &renewed);
+    decision_clear(&renewed);
 }
 
-void shortcut_free(struct shortcut *shortcut)
+void address_verdict_free(struct shortcut *shortcut)
 {
     resolver_cancel(&shortcut->lookup);
-    route_clear(&shortcut->bare);
+    decision_clear(&shortcut->bare);
 }

@@ -11,7 +11,7 @@ struct conn;
 
 /* Zeroed before use. */
 struct shortcut {
-    struct route bare; /* the result */
+    struct decision bare; /* the result */
 
     struct conn *conn;
     void (*on_done)(struct shortcut *shortcut);
@@ -21,13 +21,13 @@ struct shortcut {
 };
 
 /* Returns true if `bare` is ready now. Otherwise `on_done` is called when it is. */
-bool shortcut_find(struct shortcut *shortcut, struct conn *conn,
-                   void (*on_done)(struct shortcut *shortcut));
+bool address_verdict_find(struct shortcut *shortcut, struct conn *conn,
+                          void (*on_done)(struct shortcut *shortcut));
 
 /* The same without any lookup, for a connection that is under way. `host` may be empty. */
-void shortcut_recall(struct route *bare, const struct conn *conn, const char *host);
+void address_verdict_recall(struct decision *bare, const struct conn *conn, const char *host);
 
 /* Brings `bare` under the sandbox's present policy. */
-void shortcut_renew(struct route *bare, const struct conn *conn);
+void address_verdict_renew(struct decision *bare, const struct conn *conn);
 
-void shortcut_free(struct shortcut *shortcut);
+void address_verdict_free(struct shortcut *shortcut);

@@ -15,7 +15,7 @@ enum {
 };
 
 void conn_open(struct sandbox *sandbox, struct list *conns, int fd,
-               const struct endpoint *destination, struct owner *sender)
+               const struct endpoint *destination, struct owner *owner)
 {
     /* Starting from the time keeps numbers apart in a log that several workers have written. */
     static uint64_t last_id;
@@ -28,35 +28,35 @@ void conn_open(struct sandbox *sandbox, struct list *conns, int fd,
         return;
     }
     conn->sandbox = sandbox;
-    conn->sender = owner_ref(sender);
+    conn->owner = owner_ref(owner);
     conn->id = ++last_id;
     conn->destination = *destination;
     list_append(conns, &conn->link);
-    proxy_count(sandbox, 1);
-    opening_start(conn, fd);
+    tcp_count(sandbox, 1);
+    sniff_start(conn, fd);
 }
 
 struct audit_record conn_record(const struct conn *conn, enum audit_event event,
-                                const struct route *route)
+                                const struct decision *decision)
 {
-    struct audit_record record = sandbox_record(conn->sandbox, event, route->verdict);
-    if (route->policy)
-        record.policy = policy_hash(route->policy);
-    owner_describe(conn->sender, &record);
+    struct audit_record record = sandbox_record(conn->sandbox, event, decision->verdict);
+    if (decision->policy)
+        record.policy = policy_hash(decision->policy);
+    owner_describe(conn->owner, &record);
     record.conn = conn->id;
-    record.host = route->host;
+    record.host = decision->host;
     record.port = conn->destination.port;
     record.destination = conn->destination;
-    record.protocol = protocol_name(route->protocol);
-    record.ech = route->ech;
-    record.nameless = route->nameless && route->host[0] && route->protocol != PROTOCOL_TCP;
+    record.protocol = protocol_name(decision->protocol);
+    record.ech = decision->ech;
+    record.nameless = decision->nameless && decision->host[0] && decision->protocol != PROTOCOL_TCP;
     record.inspected = conn->session && conn->session->name[0];
     return record;
 }
 
 static void log_close(const struct conn *conn, enum reason reason, const char *detail)
 {
-    struct audit_record record = conn_record(conn, AUDIT_CLOSE, &conn->route);
+    struct audit_record record = conn_record(conn, AUDIT_CLOSE, &conn->decision);
     record.verdict = AUDIT_NO_VERDICT;
     record.rule = NULL;
     record.reason = reason;
@@ -73,11 +73,11 @@ static void log_close(const struct conn *conn, enum reason reason, const char *d
 static void release_origin(struct conn *conn, enum reason reason, const char *detail)
 {
     bool cut = reason != REASON_NONE || detail;
-    opening_free(conn);
+    sniff_free(conn);
     session_free(conn, cut);
-    weight_set(conn, 0);
-    meter_release(&conn->meter);
-    claims_free(&conn->claims);
+    memory_account_set(conn, 0);
+    quota_release(&conn->usage);
+    quota_slots_free(&conn->slots);
     if (cut)
         socket_reset(&conn->origin);
     else
@@ -98,11 +98,11 @@ void conn_close(struct conn *conn, enum reason reason, const char *detail)
         socket_finish(&conn->client);
     half_free(&conn->up);
     half_free(&conn->down);
-    route_clear(&conn->route);
+    decision_clear(&conn->decision);
     list_remove(&conn->link);
-    proxy_count(conn->sandbox, -1);
+    tcp_count(conn->sandbox, -1);
     free(conn->said);
-    owner_unref(conn->sender);
+    owner_unref(conn->owner);
     free(conn);
 }
 
@@ -147,7 +147,7 @@ static void on_linger_over(struct timeout *timeout)
 
 void conn_linger(struct conn *conn)
 {
-    release_origin(conn, conn->route.verdict.allow ? REASON_NONE : conn->route.verdict.reason,
+    release_origin(conn, conn->decision.verdict.allow ? REASON_NONE : conn->decision.verdict.reason,
                    NULL);
     conn->client.on_ready = on_lingering;
     timeout_start(&conn->timeout, LINGER_MS, on_linger_over);
@@ -162,7 +162,7 @@ void conn_count_upload(const struct conn *conn, struct uploads *uploads)
     }
     uploads->bytes += conn->up.bytes;
     /* Before its origin has answered, a TLS client has sent nothing but a hello. */
-    bool only_hello = conn->route.protocol == PROTOCOL_TLS && conn->down.bytes == 0;
+    bool only_hello = conn->decision.protocol == PROTOCOL_TLS && conn->down.bytes == 0;
     if (conn->up.shut || only_hello || conn->client.on_ready == on_lingering)
         return;
     if (conn->client.readable || conn->up.pipe || buf_size(&conn->up.pending) > 0)
@@ -183,7 +183,7 @@ void conn_abandon(struct conn *conn)
 
 static void log_denial(const struct conn *conn, const char *detail)
 {
-    struct audit_record record = conn_record(conn, AUDIT_CONNECT, &conn->route);
+    struct audit_record record = conn_record(conn, AUDIT_CONNECT, &conn->decision);
     record.upstream = conn->upstream;
     record.detail = detail;
     sandbox_log_denial(conn->sandbox, &record);
@@ -192,7 +192,7 @@ static void log_denial(const struct conn *conn, const char *detail)
 void conn_cut(struct conn *conn, const char *detail)
 {
     log_denial(conn, detail);
-    conn_close(conn, conn->route.verdict.reason, detail);
+    conn_close(conn, conn->decision.verdict.reason, detail);
 }
 
 void conn_refuse(struct conn *conn, const char *detail)
@@ -202,11 +202,11 @@ void conn_refuse(struct conn *conn, const char *detail)
         ACCESS_DENIED = 49,
         INTERNAL_ERROR = 80
     };
-    enum reason reason = conn->route.verdict.reason;
+    enum reason reason = conn->decision.verdict.reason;
     bool denied = reason != REASON_CONNECT_FAILED;
     if (denied)
         log_denial(conn, detail);
-    if (conn->route.protocol != PROTOCOL_TLS) {
+    if (conn->decision.protocol != PROTOCOL_TLS) {
         conn_close(conn, reason, detail);
         return;
     }

@@ -28,20 +28,20 @@ enum {
 };
 
 struct conn {
-    struct list link; /* in the proxy's list */
+    struct list link; /* in the tcp's list */
     struct sandbox *sandbox;
-    struct owner *sender; /* a reference, or NULL */
+    struct owner *owner; /* a reference, or NULL */
     uint64_t id;
     struct endpoint destination, upstream;
-    struct route route;
-    char *said;      /* the name in its hello, where the route is not for that name */
+    struct decision decision;
+    char *said;      /* the name in its hello, where the decision is not for that name */
     bool unread;     /* no name was looked for, and it may be TLS or HTTP */
     bool let_out;    /* a `connect` record allowed it, so a `close` record is owed */
     unsigned status; /* of the last HTTP response */
 
     struct weight weight;
-    struct claim *claims;
-    struct meter meter; /* unless each request has its own */
+    struct quota_slot *slots;
+    struct quota_usage usage; /* unless each request has its own */
 
     struct watch client, origin;
     struct half up, down;
@@ -53,15 +53,15 @@ struct conn {
 
 /* Takes `fd`, adds the connection to `conns` and starts it. */
 void conn_open(struct sandbox *sandbox, struct list *conns, int fd,
-               const struct endpoint *destination, struct owner *sender);
+               const struct endpoint *destination, struct owner *owner);
 
-/* Starts a record about the connection, as judged by `route`. */
+/* Starts a record about the connection, as judged by `decision`. */
 struct audit_record conn_record(const struct conn *conn, enum audit_event event,
-                                const struct route *route);
+                                const struct decision *decision);
 
-static inline struct payer conn_payer(struct conn *conn, const struct route *route)
+static inline struct quota_subject conn_subject(struct conn *conn, const struct decision *decision)
 {
-    return (struct payer){conn->sandbox, route->verdict.rule, &conn->claims};
+    return (struct quota_subject){conn->sandbox, decision->verdict.rule, &conn->slots};
 }
 
 /* With a reason, or a `detail` of what broke, both peers get a reset. */
@@ -76,8 +76,8 @@ void conn_count_upload(const struct conn *conn, struct uploads *uploads);
 /* As its sandbox ends. The kernel still delivers what had ended in good order; the rest is cut. */
 void conn_abandon(struct conn *conn);
 
-/* Logs the denial in `conn->route`, and resets both peers. */
+/* Logs the denial in `conn->decision`, and resets both peers. */
 void conn_cut(struct conn *conn, const char *detail);
 
-/* Logs the denial in `conn->route`, and tells the client in its protocol. */
+/* Logs the denial in `conn->decision`, and tells the client in its protocol. */
 void conn_refuse(struct conn *conn, const char *detail);

@@ -4,66 +4,68 @@
 
 #include "policy/sibling.h"
 
-void route_set(struct route *route, struct policy *policy, struct verdict verdict, const char *host,
-               enum protocol protocol)
+void decision_set(struct decision *decision, struct policy *policy, struct verdict verdict,
+                  const char *host, enum protocol protocol)
 {
     policy_ref(policy);
-    route_clear(route);
-    route->policy = policy;
-    route->verdict = verdict;
-    route->protocol = protocol;
-    memcpy(route->host, host, strlen(host) + 1);
+    decision_clear(decision);
+    decision->policy = policy;
+    decision->verdict = verdict;
+    decision->protocol = protocol;
+    memcpy(decision->host, host, strlen(host) + 1);
 }
 
-void route_copy(struct route *to, const struct route *from)
+void decision_copy(struct decision *to, const struct decision *from)
 {
-    route_set(to, from->policy, from->verdict, from->host, from->protocol);
+    decision_set(to, from->policy, from->verdict, from->host, from->protocol);
     to->ech = from->ech;
     to->nameless = from->nameless;
 }
 
-void route_clear(struct route *route)
+void decision_clear(struct decision *decision)
 {
-    if (route->policy)
-        policy_unref(route->policy);
-    *route = (struct route){0};
+    if (decision->policy)
+        policy_unref(decision->policy);
+    *decision = (struct decision){0};
 }
 
-bool route_is_shortcut(const struct route *bare)
+bool decision_is_shortcut(const struct decision *bare)
 {
     return bare->verdict.allow && bare->verdict.reason != REASON_OBSERVED;
 }
 
-bool route_forbids(struct verdict verdict)
+bool decision_forbids(struct verdict verdict)
 {
     return !verdict.allow && verdict.reason != REASON_NOT_ALLOWED &&
            verdict.reason != REASON_ADDRESS_NOT_ALLOWED;
 }
 
-struct verdict route_over_limit(const struct route *route, const struct excess *excess)
+struct verdict decision_over_limit(const struct decision *decision,
+                                   const struct quota_denial *denial)
 {
     return (struct verdict){false, REASON_LIMIT,
-                            excess->scope == SCOPE_RULE ? route->verdict.rule : NULL};
+                            denial->scope == SCOPE_RULE ? decision->verdict.rule : NULL};
 }
 
-void route_choose(struct route *route, const struct sandbox *sandbox, const struct route *bare,
-                  const char *host, uint16_t port, enum protocol protocol, bool ech)
+void decision_choose(struct decision *decision, const struct sandbox *sandbox,
+                     const struct decision *bare, const char *host, uint16_t port,
+                     enum protocol protocol, bool ech)
 {
     bool nameless = !host[0];
-    if (route_forbids(bare->verdict)) {
-        route_set(route, bare->policy, bare->verdict, host, protocol);
+    if (decision_forbids(bare->verdict)) {
+        decision_set(decision, bare->policy, bare->verdict, host, protocol);
     } else if (host[0]) {
         struct verdict named = policy_judge_name(sandbox->policy, host, port, protocol, ech);
-        if (route_is_shortcut(bare) && !route_forbids(named) &&
+        if (decision_is_shortcut(bare) && !decision_forbids(named) &&
             !policy_name_prevails(sandbox->policy, bare->verdict.rule, named, host, port, protocol))
-            route_set(route, bare->policy, bare->verdict, bare->host, protocol);
+            decision_set(decision, bare->policy, bare->verdict, bare->host, protocol);
         else
-            route_set(route, sandbox->policy, named, host, protocol);
+            decision_set(decision, sandbox->policy, named, host, protocol);
     } else {
-        route_set(route, bare->policy, bare->verdict, bare->host, protocol);
-        if (route->verdict.reason == REASON_NOT_ALLOWED)
-            route->verdict.reason = REASON_NO_NAME;
+        decision_set(decision, bare->policy, bare->verdict, bare->host, protocol);
+        if (decision->verdict.reason == REASON_NOT_ALLOWED)
+            decision->verdict.reason = REASON_NO_NAME;
     }
-    route->ech = ech;
-    route->nameless = nameless;
+    decision->ech = ech;
+    decision->nameless = nameless;
 }

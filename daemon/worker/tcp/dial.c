@@ -28,7 +28,7 @@ static void on_report(struct task *task)
 static void fail(struct dial *dial, struct verdict verdict)
 {
     timeout_stop(&dial->timeout);
-    dial->route.verdict = verdict;
+    dial->decision.verdict = verdict;
     task_post(&dial->report, on_report);
 }
 
@@ -37,13 +37,13 @@ static bool still_allowed(struct dial *dial)
 {
     if (dial->first.policy == dial->conn->sandbox->policy)
         return true;
-    dial->failure.rule = NULL; /* it may go with a policy that the route lets go of */
-    route_copy(&dial->route, &dial->first);
-    review_route(&dial->route, dial->conn, &dial->upstream);
-    if (dial->route.verdict.allow)
+    dial->failure.rule = NULL; /* it may go with a policy that the decision lets go of */
+    decision_copy(&dial->decision, &dial->first);
+    recheck_decision(&dial->decision, dial->conn, &dial->upstream);
+    if (dial->decision.verdict.allow)
         return true;
     watch_close(&dial->watch);
-    fail(dial, dial->route.verdict);
+    fail(dial, dial->decision.verdict);
     return false;
 }
 
@@ -109,11 +109,11 @@ static bool has_alternative(const struct dial *dial)
     struct answer other;
     if (dial->tried_count < dial->candidate_count)
         return true;
-    if (!dial->route.host[0] || dial->families_asked == 2)
+    if (!dial->decision.host[0] || dial->families_asked == 2)
         return false;
     /* IPv6 that goes nowhere is common; IPv4 is given up early only for an address in hand. */
     return other_family(dial) == AF_INET ||
-           (resolver_cached(dial->route.host, AF_INET6, &other) && other.addresses.count > 0);
+           (resolver_cached(dial->decision.host, AF_INET6, &other) && other.addresses.count > 0);
 }
 
 static void on_logged(struct audit_wait *wait, int error)
@@ -146,7 +146,7 @@ static void log_attempt(struct dial *dial, struct addr address)
     dial->upstream = (struct endpoint){address, conn->destination.port};
     if (!still_allowed(dial))
         return;
-    struct audit_record record = conn_record(conn, AUDIT_CONNECT, &dial->route);
+    struct audit_record record = conn_record(conn, AUDIT_CONNECT, &dial->decision);
     record.upstream = dial->upstream;
     int error = audit_append(&record);
     if (error < 0) {
@@ -163,8 +163,8 @@ static void log_attempt(struct dial *dial, struct addr address)
 static bool consider(struct dial *dial, const struct addr *address)
 {
     struct endpoint upstream = {*address, dial->conn->destination.port};
-    struct verdict verdict = policy_judge_upstream(dial->route.policy, dial->route.verdict.rule,
-                                                   &upstream, *dial->conn->sandbox->own);
+    struct verdict verdict = policy_judge_upstream(
+        dial->decision.policy, dial->decision.verdict.rule, &upstream, *dial->conn->sandbox->own);
     if (verdict.allow) {
         if (!addr_list_has((struct addr_list){dial->candidates, dial->candidate_count}, address))
             dial->candidates[dial->candidate_count++] = *address;
@@ -190,17 +190,18 @@ static bool compare_destination(struct dial *dial, const struct answer *answer)
 {
     const struct addr *destination = &dial->conn->destination.addr;
     bool current = addr_list_has(answer->addresses, destination);
-    bool reroutes = policy_reroutes(dial->route.policy);
+    bool reroutes = policy_reroutes(dial->decision.policy);
     if (current && !consider(dial, destination) && !reroutes)
         return false;
     consider_all(dial, answer->addresses);
-    if (current || reroutes || dns_service_gave(dial->conn->sandbox, dial->route.host, destination))
+    if (current || reroutes ||
+        dns_service_gave(dial->conn->sandbox, dial->decision.host, destination))
         return true;
 
     if (dial->candidate_count > 0 ||
         (answer->status == ANSWER_FOUND && answer->addresses.count == 0)) {
         dial->failure = (struct verdict){.reason = REASON_DESTINATION_MISMATCH,
-                                         .rule = dial->route.verdict.rule};
+                                         .rule = dial->decision.verdict.rule};
         dial->upstream = (struct endpoint){0};
     }
     return false;
@@ -232,22 +233,22 @@ static void on_answer(struct lookup *lookup, const struct answer *answer)
 static void try_next(struct dial *dial)
 {
     while (dial->tried_count == dial->candidate_count) {
-        if (!dial->route.host[0] || dial->families_asked == 2) {
+        if (!dial->decision.host[0] || dial->families_asked == 2) {
             fail(dial, dial->failure);
             return;
         }
         int family =
             dial->families_asked++ == 0 ? dial->conn->destination.addr.family : other_family(dial);
         struct answer answer;
-        if (!resolver_cached(dial->route.host, family, &answer)) {
-            dial->lookup.sender = dial->conn->sender;
-            int error = resolver_lookup(&dial->lookup, dial->conn->sandbox, dial->route.host,
+        if (!resolver_cached(dial->decision.host, family, &answer)) {
+            dial->lookup.owner = dial->conn->owner;
+            int error = resolver_lookup(&dial->lookup, dial->conn->sandbox, dial->decision.host,
                                         family, on_answer);
             if (error == 0)
                 return;
             if (error == -EDQUOT && dial->tried_count == 0) {
-                dial->failure = route_over_limit(&dial->route, &dial->lookup.excess);
-                dial->detail = dial->lookup.excess.detail;
+                dial->failure = decision_over_limit(&dial->decision, &dial->lookup.denial);
+                dial->detail = dial->lookup.denial.detail;
             }
             answer =
                 (struct answer){.status = audit_health() < 0 ? ANSWER_UNLOGGED : ANSWER_FAILED};
@@ -266,22 +267,23 @@ static void consider_nameless(struct dial *dial)
     struct endpoint both[2] = {dial->conn->destination};
     size_t count = loopback_twin(&both[0], &both[1]) ? 2 : 1;
     for (size_t i = 0; i < count; i++) {
-        if (count == 1 || policy_judge_address(dial->route.policy, PROTOCOL_TCP, &both[i],
+        if (count == 1 || policy_judge_address(dial->decision.policy, PROTOCOL_TCP, &both[i],
                                                *dial->conn->sandbox->own)
                               .allow)
             dial->candidates[dial->candidate_count++] = both[i].addr;
     }
 }
 
-void dial_start(struct dial *dial, struct conn *conn, const struct route *route,
+void dial_start(struct dial *dial, struct conn *conn, const struct decision *decision,
                 void (*on_done)(struct dial *dial))
 {
     dial->conn = conn;
     dial->on_done = on_done;
-    dial->failure = (struct verdict){.reason = REASON_RESOLVE_FAILED, .rule = route->verdict.rule};
-    route_copy(&dial->first, route);
-    route_copy(&dial->route, route);
-    if (!route->host[0])
+    dial->failure =
+        (struct verdict){.reason = REASON_RESOLVE_FAILED, .rule = decision->verdict.rule};
+    decision_copy(&dial->first, decision);
+    decision_copy(&dial->decision, decision);
+    if (!decision->host[0])
         consider_nameless(dial);
     try_next(dial);
 }
@@ -293,7 +295,7 @@ void dial_free(struct dial *dial)
     timeout_stop(&dial->timeout);
     task_cancel(&dial->report);
     watch_close(&dial->watch);
-    route_clear(&dial->first);
-    route_clear(&dial->route);
+    decision_clear(&dial->first);
+    decision_clear(&dial->decision);
     *dial = (struct dial){0};
 }

@@ -1,5 +1,5 @@
 /*
- * Takes an allowed route to a connected socket: resolve the name, keep the permitted addresses,
+ * Takes an allowed decision to a connected socket: resolve the name, keep the permitted addresses,
  * compare with the original destination, log, connect. This is the only place that dials for a
  * workload, and it never dials before the `connect` record is written.
  */
@@ -18,15 +18,15 @@ struct conn;
 
 /* Zeroed before use. */
 struct dial {
-    /* When `on_done` is called: `route.verdict` allows and `watch` is connected, or it says why
+    /* When `on_done` is called: `decision.verdict` allows and `watch` is connected, or it says why
      * not. */
-    struct route route;
+    struct decision decision;
     struct watch watch;
     struct endpoint upstream; /* the last address that was tried or refused */
     const char *detail;
 
     struct conn *conn;
-    struct route first; /* as the dial began: the grounds on which candidates were chosen */
+    struct decision first; /* as the dial began: the grounds on which candidates were chosen */
     void (*on_done)(struct dial *dial);
     struct addr candidates[DIAL_CANDIDATES_MAX];
     size_t candidate_count, tried_count;
@@ -39,7 +39,7 @@ struct dial {
 };
 
 /* Calls `on_done` once, never before it returns. */
-void dial_start(struct dial *dial, struct conn *conn, const struct route *route,
+void dial_start(struct dial *dial, struct conn *conn, const struct decision *decision,
                 void (*on_done)(struct dial *dial));
 
 /* Stops a dial in any state, and leaves it zeroed. */

@@ -32,21 +32,21 @@ struct listener {
     struct timeout pause;
 };
 
-/* A connection that waits to learn its sender. */
+/* A connection that waits to learn its owner. */
 struct arrival {
     struct sandbox *sandbox;
     int fd;
     struct endpoint destination;
 };
 
-struct proxy {
+struct tcp {
     struct listener listeners[2];
     struct list conns;
     size_t conn_count, borrowed;
     size_t arrival_count;
 };
 
-static struct proxy_totals totals;
+static struct tcp_totals totals;
 
 /* Two descriptors each, after those for listeners, DNS and pipes. */
 static size_t connection_capacity(void)
@@ -64,33 +64,33 @@ static size_t connection_capacity(void)
  * Among several sandboxes, each may hold no more than are still free. One alone gets half, two get
  * a third each, and there is always room for a newcomer (Choudhury and Hahne's dynamic threshold).
  */
-static bool has_room(const struct proxy *proxy)
+static bool has_room(const struct tcp *tcp)
 {
-    size_t own = totals.sandboxes > 1 ? proxy->conn_count + proxy->borrowed : 0;
+    size_t own = totals.sandboxes > 1 ? tcp->conn_count + tcp->borrowed : 0;
     return totals.connections + totals.borrowed + own < connection_capacity();
 }
 
-bool proxy_borrow(struct sandbox *sandbox)
+bool tcp_borrow(struct sandbox *sandbox)
 {
-    if (!has_room(sandbox->proxy))
+    if (!has_room(sandbox->tcp))
         return false;
-    sandbox->proxy->borrowed++;
+    sandbox->tcp->borrowed++;
     totals.borrowed++;
     return true;
 }
 
-void proxy_give_back(struct sandbox *sandbox)
+void tcp_give_back(struct sandbox *sandbox)
 {
-    sandbox->proxy->borrowed--;
+    sandbox->tcp->borrowed--;
     totals.borrowed--;
 }
 
-static void turn_away(struct sandbox *sandbox, int fd, const struct owner *sender,
+static void turn_away(struct sandbox *sandbox, int fd, const struct owner *owner,
                       enum reason reason, const char *detail)
 {
     struct audit_record record =
         sandbox_record(sandbox, AUDIT_CONNECT, (struct verdict){.reason = reason});
-    owner_describe(sender, &record);
+    owner_describe(owner, &record);
     record.detail = detail;
     audit_fold(&record);
     close(fd);
@@ -120,19 +120,19 @@ static int original_destination(const struct listener *listener, int fd,
     return local_endpoint(fd, &local) < 0 || endpoint_equal(&local, destination) ? -ELOOP : 0;
 }
 
-static void on_sender(struct owner *sender, void *context)
+static void on_owner(struct owner *owner, void *context)
 {
     const struct arrival *arrival = context;
     struct sandbox *sandbox = arrival->sandbox;
-    sandbox->proxy->arrival_count--;
+    sandbox->tcp->arrival_count--;
     if (arrival->destination.port == DNS_PORT) {
         socket_reset_on_close(arrival->fd, false); /* each DNS message says how long it is */
-        dns_service_accept(sandbox, arrival->fd, &arrival->destination, sender);
-    } else if (!has_room(sandbox->proxy)) {
-        turn_away(sandbox, arrival->fd, sender, REASON_LIMIT,
+        dns_service_accept(sandbox, arrival->fd, &arrival->destination, owner);
+    } else if (!has_room(sandbox->tcp)) {
+        turn_away(sandbox, arrival->fd, owner, REASON_LIMIT,
                   "the sandbox holds its share of all connections");
     } else {
-        conn_open(sandbox, &sandbox->proxy->conns, arrival->fd, &arrival->destination, sender);
+        conn_open(sandbox, &sandbox->tcp->conns, arrival->fd, &arrival->destination, owner);
     }
 }
 
@@ -149,8 +149,8 @@ static void take_connection(struct listener *listener, int fd, const union socke
         socket_delay_ack(fd, false);
     endpoint_from_socket(&flow.source, peer);
     struct arrival arrival = {listener->sandbox, fd, flow.destination};
-    listener->sandbox->proxy->arrival_count++;
-    attribution_find(listener->sandbox, &flow, on_sender, &arrival, sizeof arrival);
+    listener->sandbox->tcp->arrival_count++;
+    attribution_find(listener->sandbox, &flow, on_owner, &arrival, sizeof arrival);
 }
 
 static void on_listener(struct watch *watch);
@@ -200,98 +200,99 @@ static int open_listener(struct listener *listener, struct sandbox *sandbox, int
     return 0;
 }
 
-int proxy_open(struct sandbox *sandbox, const int *listeners, size_t count)
+int tcp_open(struct sandbox *sandbox, const int *listeners, size_t count)
 {
-    struct proxy *proxy = sandbox->proxy = calloc(1, sizeof *proxy);
-    int error = !proxy ? -ENOMEM : count > COUNT_OF(proxy->listeners) ? -EINVAL : 0;
-    if (proxy) {
-        list_init(&proxy->conns);
+    sandbox->on_restricted_address = tcp_recheck_address;
+    struct tcp *tcp = sandbox->tcp = calloc(1, sizeof *tcp);
+    int error = !tcp ? -ENOMEM : count > COUNT_OF(tcp->listeners) ? -EINVAL : 0;
+    if (tcp) {
+        list_init(&tcp->conns);
         totals.sandboxes++;
     }
     for (size_t i = 0; i < count; i++) {
         if (error == 0)
-            error = open_listener(&proxy->listeners[i], sandbox, listeners[i]);
+            error = open_listener(&tcp->listeners[i], sandbox, listeners[i]);
         else
             close(listeners[i]);
     }
     if (error < 0)
-        proxy_close(sandbox);
+        tcp_close(sandbox);
     return error;
 }
 
-void proxy_cut(struct sandbox *sandbox)
+void tcp_cut(struct sandbox *sandbox)
 {
-    list_each (node, &sandbox->proxy->conns)
+    list_each (node, &sandbox->tcp->conns)
         conn_abandon(CONTAINER_OF(node, struct conn, link));
 }
 
-void proxy_close(struct sandbox *sandbox)
+void tcp_close(struct sandbox *sandbox)
 {
-    struct proxy *proxy = sandbox->proxy;
-    if (!proxy)
+    struct tcp *tcp = sandbox->tcp;
+    if (!tcp)
         return;
-    proxy_cut(sandbox);
-    for (size_t i = 0; i < COUNT_OF(proxy->listeners); i++) {
-        watch_close(&proxy->listeners[i].watch);
-        task_cancel(&proxy->listeners[i].task);
-        timeout_stop(&proxy->listeners[i].pause);
+    tcp_cut(sandbox);
+    for (size_t i = 0; i < COUNT_OF(tcp->listeners); i++) {
+        watch_close(&tcp->listeners[i].watch);
+        task_cancel(&tcp->listeners[i].task);
+        timeout_stop(&tcp->listeners[i].pause);
     }
     sibling_close(sandbox);
     pipe_drop_spare();
     totals.sandboxes--;
-    free(proxy);
-    sandbox->proxy = NULL;
+    free(tcp);
+    sandbox->tcp = NULL;
 }
 
-void proxy_review(struct sandbox *sandbox)
+void tcp_recheck(struct sandbox *sandbox)
 {
-    list_each (node, &sandbox->proxy->conns)
-        review_conn(CONTAINER_OF(node, struct conn, link), true);
-    if (sandbox->proxy->conn_count > 0)
+    list_each (node, &sandbox->tcp->conns)
+        conn_recheck(CONTAINER_OF(node, struct conn, link), true);
+    if (sandbox->tcp->conn_count > 0)
         sibling_refresh(sandbox, NULL);
 }
 
-void proxy_review_address(struct sandbox *sandbox, const struct addr *address)
+void tcp_recheck_address(struct sandbox *sandbox, const struct addr *address)
 {
-    list_each (node, &sandbox->proxy->conns) {
+    list_each (node, &sandbox->tcp->conns) {
         struct conn *conn = CONTAINER_OF(node, struct conn, link);
         if (!conn->session && addr_equal(&conn->upstream.addr, address))
-            review_conn(conn, false);
+            conn_recheck(conn, false);
     }
 }
 
-void proxy_expire(struct sandbox *sandbox)
+void tcp_expire(struct sandbox *sandbox)
 {
-    list_each (node, &sandbox->proxy->conns)
-        review_conn(CONTAINER_OF(node, struct conn, link), false);
+    list_each (node, &sandbox->tcp->conns)
+        conn_recheck(CONTAINER_OF(node, struct conn, link), false);
 }
 
-void proxy_uploads(struct sandbox *sandbox, struct uploads *uploads)
+void tcp_count_uploads(struct sandbox *sandbox, struct uploads *uploads)
 {
-    struct proxy *proxy = sandbox->proxy;
-    for (size_t i = 0; i < COUNT_OF(proxy->listeners); i++) {
-        struct listener *listener = &proxy->listeners[i];
+    struct tcp *tcp = sandbox->tcp;
+    for (size_t i = 0; i < COUNT_OF(tcp->listeners); i++) {
+        struct listener *listener = &tcp->listeners[i];
         if (listener->watch.on_ready)
             on_listener(&listener->watch);
         uploads->count += list_linked(&listener->task.link);
     }
-    uploads->count += proxy->arrival_count;
-    list_each (node, &proxy->conns)
+    uploads->count += tcp->arrival_count;
+    list_each (node, &tcp->conns)
         conn_count_upload(CONTAINER_OF(node, struct conn, link), uploads);
 }
 
-size_t proxy_connection_count(const struct sandbox *sandbox)
+size_t tcp_connection_count(const struct sandbox *sandbox)
 {
-    return sandbox->proxy ? sandbox->proxy->conn_count : 0;
+    return sandbox->tcp ? sandbox->tcp->conn_count : 0;
 }
 
-void proxy_count(struct sandbox *sandbox, int change)
+void tcp_count(struct sandbox *sandbox, int change)
 {
-    sandbox->proxy->conn_count += (size_t)change;
+    sandbox->tcp->conn_count += (size_t)change;
     totals.connections += (size_t)change;
 }
 
-struct proxy_totals proxy_totals(void)
+struct tcp_totals tcp_totals(void)
 {
     totals.capacity = connection_capacity();
     return totals;

@@ -38,13 +38,13 @@ static void on_relief(struct task *task)
             struct conn *conn = conn_of(node);
             if (total <= TOTAL_AFTER_CUTS || conn->sandbox != sandbox || conn->weight.bytes < least)
                 continue;
-            conn->route.verdict = (struct verdict){.reason = REASON_LIMIT};
+            conn->decision.verdict = (struct verdict){.reason = REASON_LIMIT};
             conn_cut(conn, "connections hold 256 MiB in all, and this is among the largest");
         }
     }
 }
 
-void weight_set(struct conn *conn, size_t bytes)
+void memory_account_set(struct conn *conn, size_t bytes)
 {
     struct weight *weight = &conn->weight;
     if (bytes == weight->bytes)
@@ -63,7 +63,7 @@ void weight_set(struct conn *conn, size_t bytes)
         task_cancel(&relief);
 }
 
-size_t weight_total(void)
+size_t memory_account_total(void)
 {
     return total;
 }

@@ -17,6 +17,6 @@ struct weight {
 };
 
 /* Says what the connection holds at the end of its turn. Nothing is cut before this returns. */
-void weight_set(struct conn *conn, size_t bytes);
+void memory_account_set(struct conn *conn, size_t bytes);
 
-size_t weight_total(void);
+size_t memory_account_total(void);

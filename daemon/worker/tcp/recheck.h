@@ -6,10 +6,11 @@
 struct conn;
 
 /*
- * Brings an allowed route under the sandbox's present policy, where it may become a denial.
+ * Brings an allowed decision under the sandbox's present policy, where it may become a denial.
  * `upstream` has no address if none has been chosen yet.
  */
-void review_route(struct route *route, struct conn *conn, const struct endpoint *upstream);
+void recheck_decision(struct decision *decision, struct conn *conn,
+                      const struct endpoint *upstream);
 
 /* Cuts the connection, or those of its requests, that may not go on. */
-void review_conn(struct conn *conn, bool reloaded);
+void conn_recheck(struct conn *conn, bool reloaded);

@@ -66,16 +66,16 @@ static int drain(struct half *half, struct watch *sink)
 static int pay(struct conn *conn)
 {
     struct half *up = &conn->up;
-    struct excess excess;
-    size_t uncovered = up->unpaid - (size_t)meter_spend(&conn->meter, up->unpaid, &excess);
+    struct quota_denial denial;
+    size_t uncovered = up->unpaid - (size_t)quota_spend(&conn->usage, up->unpaid, &denial);
     up->unpaid = 0;
     if (uncovered == 0 || up->pending.failed)
         return 0;
     ssize_t sent =
         socket_write(&conn->origin, buf_data(&up->pending), buf_size(&up->pending) - uncovered);
     up->bytes += sent > 0 ? (size_t)sent : 0;
-    conn->route.verdict = route_over_limit(&conn->route, &excess);
-    conn_cut(conn, excess.detail);
+    conn->decision.verdict = decision_over_limit(&conn->decision, &denial);
+    conn_cut(conn, denial.detail);
     return TAKEN;
 }
 
@@ -109,10 +109,10 @@ static int copy(struct conn *conn, struct half *half, struct watch *source, stru
         conn->unread =
             data[0] == TLS_HANDSHAKE || http1_recognize(data, (size_t)size, true) != WIRE_INVALID;
     if (conn->opening && half == &conn->up)
-        return opening_screen_client(conn, data, (size_t)size) ? 0 : TAKEN;
+        return sniff_screen_client(conn, data, (size_t)size) ? 0 : TAKEN;
     if (conn->opening)
-        opening_see_origin(conn, data, (size_t)size);
-    if (half == &conn->up && meter_limits_upload(&conn->meter)) {
+        sniff_see_origin(conn, data, (size_t)size);
+    if (half == &conn->up && quota_limits_upload(&conn->usage)) {
         buf_append(&half->pending, data, (size_t)size);
         half->unpaid += (size_t)size;
         return 0;
@@ -147,7 +147,7 @@ static int advance(struct conn *conn, struct half *half, struct watch *source, s
             break;
         if (reads == READS_PER_TURN)
             return 0;
-        bool screened = conn->opening || meter_limits_upload(&conn->meter);
+        bool screened = conn->opening || quota_limits_upload(&conn->usage);
         if (half->bulk && (!screened || half == &conn->down))
             half->pipe = pipe_take();
         result = half->pipe ? fill_pipe(half, source) : copy(conn, half, source, sink);
@@ -165,7 +165,7 @@ static void relay(struct conn *conn)
     int up = advance(conn, &conn->up, &conn->client, &conn->origin);
     if (up == TAKEN)
         return;
-    opening_weigh(conn);
+    sniff_weigh(conn);
 
     /* What a peer sent just before its reset, often the reason for it, is passed on first. */
     int error = down < 0 && down != WAIT ? down : up < 0 && up != WAIT ? up : 0;

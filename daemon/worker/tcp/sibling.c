@@ -84,7 +84,7 @@ static void take_answer(struct sibling_addresses *known, struct question *questi
         bool is_new = !given_has(&known->found, question->host, address);
         known->lossy |= given_add(&known->found, question->host, address) < 0;
         if (is_new)
-            proxy_review_address(known->sandbox, address);
+            tcp_recheck_address(known->sandbox, address);
     }
 }
 
@@ -210,21 +210,21 @@ static const struct rule *find_unresolved(const struct sandbox *sandbox, const c
     return NULL;
 }
 
-const struct rule *sibling_find(const struct conn *conn, const struct route *route, const char *sni,
-                                bool unsure)
+const struct rule *sibling_find(const struct conn *conn, const struct decision *decision,
+                                const char *sni, bool unsure)
 {
     const struct sandbox *sandbox = conn->sandbox;
-    struct passage passage = {route->verdict.rule, route->host, sni, conn->destination.port};
+    struct passage passage = {decision->verdict.rule, decision->host, sni, conn->destination.port};
     if (!policy_screens(sandbox->policy, &passage))
         return NULL;
     const struct endpoint *server =
         conn->upstream.addr.family ? &conn->upstream : &conn->destination;
     const struct rule *rule = policy_find_sibling(sandbox->policy, &passage);
     if (!rule)
-        rule = find_at(sandbox, &server->addr, route->host);
+        rule = find_at(sandbox, &server->addr, decision->host);
     for (size_t i = 0; !rule && i < COUNT_OF(families); i++)
-        rule = find_at_host(sandbox, route->host, families[i]);
-    return rule || !unsure ? rule : find_unresolved(sandbox, route->host);
+        rule = find_at_host(sandbox, decision->host, families[i]);
+    return rule || !unsure ? rule : find_unresolved(sandbox, decision->host);
 }
 
 void sibling_close(struct sandbox *sandbox)

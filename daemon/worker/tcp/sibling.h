@@ -23,11 +23,11 @@ struct sibling_wait {
 bool sibling_refresh(struct sandbox *sandbox, struct sibling_wait *wait);
 
 /*
- * The rule for whose sake a connection on that allowed route must be read, or NULL. `sni` may be
+ * The rule for whose sake a connection on that allowed decision must be read, or NULL. `sni` may be
  * empty. With `unsure`, a name that could not be resolved counts as sharing every address.
  */
-const struct rule *sibling_find(const struct conn *conn, const struct route *route, const char *sni,
-                                bool unsure);
+const struct rule *sibling_find(const struct conn *conn, const struct decision *decision,
+                                const char *sni, bool unsure);
 
 /* Does nothing if the sandbox never needed a lookup. No wait may be left. */
 void sibling_close(struct sandbox *sandbox);

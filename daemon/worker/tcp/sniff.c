@@ -40,28 +40,28 @@ struct opening {
     struct dial dial;
 };
 
-void opening_free(struct conn *conn)
+void sniff_free(struct conn *conn)
 {
     struct opening *opening = conn->opening;
     if (!opening)
         return;
     buf_free(&opening->held);
-    shortcut_free(&opening->shortcut);
+    address_verdict_free(&opening->shortcut);
     list_remove(&opening->siblings.link);
     dial_free(&opening->dial);
     free(opening);
     conn->opening = NULL;
 }
 
-void opening_weigh(struct conn *conn)
+void sniff_weigh(struct conn *conn)
 {
-    weight_set(conn, conn->up.pending.capacity + conn->down.pending.capacity +
-                         (conn->opening ? conn->opening->held.capacity : 0));
+    memory_account_set(conn, conn->up.pending.capacity + conn->down.pending.capacity +
+                                 (conn->opening ? conn->opening->held.capacity : 0));
 }
 
 static void refuse(struct conn *conn, enum reason reason, const char *detail)
 {
-    conn->route.verdict = (struct verdict){.reason = reason};
+    conn->decision.verdict = (struct verdict){.reason = reason};
     conn_refuse(conn, detail);
 }
 
@@ -74,9 +74,9 @@ static void release(struct conn *conn, size_t size)
 
 static void choose_route(struct conn *conn, const char *host, enum protocol protocol, bool ech)
 {
-    shortcut_renew(&conn->opening->shortcut.bare, conn);
-    route_choose(&conn->route, conn->sandbox, &conn->opening->shortcut.bare, host,
-                 conn->destination.port, protocol, ech);
+    address_verdict_renew(&conn->opening->shortcut.bare, conn);
+    decision_choose(&conn->decision, conn->sandbox, &conn->opening->shortcut.bare, host,
+                    conn->destination.port, protocol, ech);
 }
 
 /* A connection that was dialled unread starts again, so that each request is judged. */
@@ -85,10 +85,10 @@ static void start_session(struct conn *conn, const struct hello *hello)
     socket_reset(&conn->origin);
     timeout_stop(&conn->timeout);
     task_cancel(&conn->task);
-    meter_release(&conn->meter);
-    shortcut_renew(&conn->opening->shortcut.bare, conn);
+    quota_release(&conn->usage);
+    address_verdict_renew(&conn->opening->shortcut.bare, conn);
     int error = session_start(conn, &conn->opening->shortcut.bare, hello, &conn->opening->held);
-    opening_free(conn);
+    sniff_free(conn);
     if (error < 0)
         conn_close(conn, REASON_NONE, strerror(-error));
 }
@@ -97,13 +97,13 @@ static void start_session(struct conn *conn, const struct hello *hello)
 
 static bool admit(struct conn *conn)
 {
-    struct payer payer = conn_payer(conn, &conn->route);
-    struct excess excess;
-    if (meter_admit(&conn->meter, &payer, (struct demand){.upload_bytes = conn->up.unpaid},
-                    &excess))
+    struct quota_subject subject = conn_subject(conn, &conn->decision);
+    struct quota_denial denial;
+    if (quota_admit(&conn->usage, &subject, (struct demand){.upload_bytes = conn->up.unpaid},
+                    &denial))
         return true;
-    conn->route.verdict = route_over_limit(&conn->route, &excess);
-    conn_refuse(conn, excess.detail);
+    conn->decision.verdict = decision_over_limit(&conn->decision, &denial);
+    conn_refuse(conn, denial.detail);
     return false;
 }
 
@@ -111,11 +111,11 @@ static bool admit(struct conn *conn)
 static bool screen_sibling(struct conn *conn)
 {
     struct opening *opening = conn->opening;
-    const struct rule *rule = sibling_find(conn, &conn->route, opening->hello.name, true);
+    const struct rule *rule = sibling_find(conn, &conn->decision, opening->hello.name, true);
     if (!rule)
         return true;
-    if (conn->route.protocol != PROTOCOL_TLS) {
-        conn->route.verdict = (struct verdict){false, REASON_NO_NAME, rule};
+    if (conn->decision.protocol != PROTOCOL_TLS) {
+        conn->decision.verdict = (struct verdict){false, REASON_NO_NAME, rule};
         conn_refuse(conn, SIBLING_REFUSAL);
         return false;
     }
@@ -146,7 +146,7 @@ static bool screen_second_hello(struct conn *conn)
             refuse(conn, REASON_HOST_MISMATCH, "the second ClientHello names another host");
             return false;
         }
-        if (!conn->route.verdict.allow) {
+        if (!conn->decision.verdict.allow) {
             conn_refuse(conn, NULL);
             return false;
         }
@@ -162,7 +162,7 @@ static bool screen_hello(struct conn *conn)
     struct opening *opening = conn->opening;
     struct hello *hello = &opening->hello;
     enum wire_status status = hello_read(hello, buf_data(&opening->held), buf_size(&opening->held));
-    conn->route.protocol = PROTOCOL_TLS;
+    conn->decision.protocol = PROTOCOL_TLS;
     if (status == WIRE_MORE)
         return true;
     if (status == WIRE_INVALID) {
@@ -170,7 +170,7 @@ static bool screen_hello(struct conn *conn)
         return false;
     }
     choose_route(conn, hello->name, PROTOCOL_TLS, hello->ech);
-    if (!conn->route.verdict.allow) {
+    if (!conn->decision.verdict.allow) {
         conn_refuse(conn, NULL);
         return false;
     }
@@ -180,14 +180,14 @@ static bool screen_hello(struct conn *conn)
     }
     if (!screen_sibling(conn))
         return false;
-    if (hello->name[0] && strcmp(hello->name, conn->route.host) != 0 &&
+    if (hello->name[0] && strcmp(hello->name, conn->decision.host) != 0 &&
         !(conn->said = strdup(hello->name))) {
         conn_close(conn, REASON_NONE, strerror(ENOMEM));
         return false;
     }
     release(conn, hello->size);
     /* It was dialled before it named a host whose rule has limits. */
-    if (conn->origin.on_ready && !conn->said && rule_limits(conn->route.verdict.rule) &&
+    if (conn->origin.on_ready && !conn->said && rule_limits(conn->decision.verdict.rule) &&
         !admit(conn))
         return false;
     opening->expecting = EXPECT_SECOND_HELLO;
@@ -211,7 +211,7 @@ static bool screen_first_bytes(struct conn *conn)
         return false;
     }
     choose_route(conn, "", PROTOCOL_TCP, false);
-    if (!conn->route.verdict.allow) {
+    if (!conn->decision.verdict.allow) {
         conn_refuse(conn, "it is neither TLS nor HTTP");
         return false;
     }
@@ -232,21 +232,21 @@ static bool screen(struct conn *conn, const uint8_t *data, size_t size)
     if (ours && opening->expecting == EXPECT_NOTHING)
         release(conn, buf_size(&opening->held));
     if (ours)
-        opening_weigh(conn);
+        sniff_weigh(conn);
     return ours;
 }
 
 static void on_naming_timeout(struct timeout *timeout)
 {
     struct conn *conn = CONTAINER_OF(timeout, struct conn, timeout);
-    enum protocol protocol = conn->route.protocol;
+    enum protocol protocol = conn->decision.protocol;
     choose_route(conn, "", protocol, false);
-    if (conn->route.verdict.allow)
-        conn->route.verdict = (struct verdict){.reason = REASON_NO_NAME};
+    if (conn->decision.verdict.allow)
+        conn->decision.verdict = (struct verdict){.reason = REASON_NO_NAME};
     conn_refuse(conn, "no host was named within 10 s");
 }
 
-bool opening_screen_client(struct conn *conn, const uint8_t *data, size_t size)
+bool sniff_screen_client(struct conn *conn, const uint8_t *data, size_t size)
 {
     if (!screen(conn, data, size))
         return false;
@@ -255,11 +255,11 @@ bool opening_screen_client(struct conn *conn, const uint8_t *data, size_t size)
     else if (!timeout_active(&conn->timeout))
         timeout_start(&conn->timeout, CONN_NAMING_MS, on_naming_timeout);
     if (conn->opening->expecting == EXPECT_NOTHING)
-        opening_free(conn);
+        sniff_free(conn);
     return true;
 }
 
-void opening_see_origin(struct conn *conn, const uint8_t *data, size_t size)
+void sniff_see_origin(struct conn *conn, const uint8_t *data, size_t size)
 {
     struct opening *opening = conn->opening;
     if (opening->expecting != EXPECT_SECOND_HELLO)
@@ -267,7 +267,7 @@ void opening_see_origin(struct conn *conn, const uint8_t *data, size_t size)
     retry_see_server(&opening->retry, data, size);
     if (opening->retry.over) {
         release(conn, buf_size(&opening->held));
-        opening_free(conn);
+        sniff_free(conn);
     }
 }
 
@@ -283,8 +283,8 @@ static void on_dialled(struct dial *dial)
     struct opening *opening = CONTAINER_OF(dial, struct opening, dial);
     struct conn *conn = opening->conn;
     conn->upstream = dial->upstream;
-    if (!dial->route.verdict.allow) {
-        route_copy(&conn->route, &dial->route);
+    if (!dial->decision.verdict.allow) {
+        decision_copy(&conn->decision, &dial->decision);
         conn_refuse(conn, dial->detail);
         return;
     }
@@ -293,7 +293,7 @@ static void on_dialled(struct dial *dial)
         return;
     watch_move(&conn->origin, &dial->watch, on_client_waiting);
     if (opening->expecting == EXPECT_NOTHING)
-        opening_free(conn);
+        sniff_free(conn);
     relay_start(conn);
 }
 
@@ -303,7 +303,7 @@ static void start_dial(struct conn *conn)
     if (!admit(conn))
         return;
     conn->client.on_ready = on_client_waiting;
-    dial_start(&conn->opening->dial, conn, &conn->route, on_dialled);
+    dial_start(&conn->opening->dial, conn, &conn->decision, on_dialled);
 }
 
 static void on_client_gone(struct conn *conn)
@@ -313,7 +313,7 @@ static void on_client_gone(struct conn *conn)
         return;
     }
     choose_route(conn, "", PROTOCOL_TCP, false);
-    if (!conn->route.verdict.allow)
+    if (!conn->decision.verdict.allow)
         conn_refuse(conn, "the client sent nothing");
     else if (conn->client.broken)
         conn_close(conn, REASON_NONE, NULL);
@@ -351,39 +351,40 @@ static void on_grace_over(struct timeout *timeout)
         return;
     }
     choose_route(conn, "", PROTOCOL_TCP, false);
-    if (conn->route.verdict.allow)
+    if (conn->decision.verdict.allow)
         start_dial(conn);
     else
         conn_refuse(conn, NULL);
 }
 
-static uint64_t grace_ms(const struct conn *conn, const struct route *bare)
+static uint64_t grace_ms(const struct conn *conn, const struct decision *bare)
 {
     uint16_t port = conn->destination.port;
     if (port == 80 || port == 443 || port == 8080 || port == 8443)
         return WEB_PORT_GRACE_MS;
-    return route_is_shortcut(bare) ? SHORTCUT_GRACE_MS : OBSERVE_GRACE_MS;
+    return decision_is_shortcut(bare) ? SHORTCUT_GRACE_MS : OBSERVE_GRACE_MS;
 }
 
 static void on_siblings_known(struct sibling_wait *wait)
 {
     struct opening *opening = CONTAINER_OF(wait, struct opening, siblings);
     struct conn *conn = opening->conn;
-    const struct route *bare = &opening->shortcut.bare;
-    shortcut_renew(&opening->shortcut.bare, conn);
-    if (route_is_shortcut(bare) && !policy_port_needs_name(bare->policy, conn->destination.port) &&
+    const struct decision *bare = &opening->shortcut.bare;
+    address_verdict_renew(&opening->shortcut.bare, conn);
+    if (decision_is_shortcut(bare) &&
+        !policy_port_needs_name(bare->policy, conn->destination.port) &&
         !sibling_find(conn, bare, "", true)) {
         conn->opening->expecting = EXPECT_NOTHING;
         conn->unread = true;
-        route_copy(&conn->route, bare);
+        decision_copy(&conn->decision, bare);
         start_dial(conn);
         return;
     }
-    if (bare->verdict.allow || route_forbids(bare->verdict))
+    if (bare->verdict.allow || decision_forbids(bare->verdict))
         timeout_start(&conn->timeout, grace_ms(conn, bare), on_grace_over);
     else
         timeout_start(&conn->timeout, CONN_NAMING_MS, on_naming_timeout);
-    conn->route.protocol = PROTOCOL_TCP;
+    conn->decision.protocol = PROTOCOL_TCP;
     conn->client.on_ready = on_client_naming;
     on_client_naming(&conn->client);
 }
@@ -391,16 +392,16 @@ static void on_siblings_known(struct sibling_wait *wait)
 static void on_bare_route(struct shortcut *shortcut)
 {
     struct conn *conn = shortcut->conn;
-    const struct route *bare = &shortcut->bare;
+    const struct decision *bare = &shortcut->bare;
     struct passage passage = {bare->verdict.rule, bare->host, "", conn->destination.port};
     struct sibling_wait *wait = &conn->opening->siblings;
     wait->on_ready = on_siblings_known;
-    if ((route_is_shortcut(bare) && !policy_screens(bare->policy, &passage)) ||
+    if ((decision_is_shortcut(bare) && !policy_screens(bare->policy, &passage)) ||
         sibling_refresh(conn->sandbox, wait))
         on_siblings_known(wait);
 }
 
-void opening_start(struct conn *conn, int fd)
+void sniff_start(struct conn *conn, int fd)
 {
     int error = watch_start(&conn->client, fd, on_client_waiting);
     if (error == 0 && !(conn->opening = calloc(1, sizeof *conn->opening)))
@@ -411,6 +412,6 @@ void opening_start(struct conn *conn, int fd)
     }
     conn->opening->conn = conn;
     conn->client.writable = true;
-    if (shortcut_find(&conn->opening->shortcut, conn, on_bare_route))
+    if (address_verdict_find(&conn->opening->shortcut, conn, on_bare_route))
         on_bare_route(&conn->opening->shortcut);
 }

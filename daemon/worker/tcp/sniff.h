@@ -14,17 +14,17 @@
 struct conn;
 
 /* Takes `fd`. It may close the connection before returning. */
-void opening_start(struct conn *conn, int fd);
+void sniff_start(struct conn *conn, int fd);
 
 /*
  * For the relay, while `conn->opening` is set. What may pass is added to `conn->up.pending`.
  * Returns false if the connection was ended or handed to another owner.
  */
-bool opening_screen_client(struct conn *conn, const uint8_t *data, size_t size);
-void opening_see_origin(struct conn *conn, const uint8_t *data, size_t size);
+bool sniff_screen_client(struct conn *conn, const uint8_t *data, size_t size);
+void sniff_see_origin(struct conn *conn, const uint8_t *data, size_t size);
 
-/* Tells weight_set() what a connection holds that has no session. */
-void opening_weigh(struct conn *conn);
+/* Tells memory_account_set() what a connection holds that has no session. */
+void sniff_weigh(struct conn *conn);
 
 /* Does nothing if the connection has no opening. */
-void opening_free(struct conn *conn);
+void sniff_free(struct conn *conn);

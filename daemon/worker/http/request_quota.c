@@ -1,5 +1,5 @@
 /* A request costs what it takes in HTTP/1.1, whatever carries it. Credentials and TLS are free. */
-#include "worker/http/charge.h"
+#include "worker/http/request_quota.h"
 
 #include <string.h>
 
@@ -15,15 +15,15 @@ enum {
     LAST_CHUNK_COST = sizeof "0\r\n\r\n" - 1,
 };
 
-static struct payer payer_of(const struct exchange *exchange)
+static struct quota_subject subject_of(const struct exchange *exchange)
 {
-    return conn_payer(exchange->session->conn, &exchange->route);
+    return conn_subject(exchange->session->conn, &exchange->decision);
 }
 
-static bool refuse(struct exchange *exchange, const struct excess *excess)
+static bool refuse(struct exchange *exchange, const struct quota_denial *denial)
 {
-    exchange->retry_s = excess->retry_s;
-    exchange_refuse(exchange, route_over_limit(&exchange->route, excess), 0, excess->detail);
+    exchange->retry_s = denial->retry_s;
+    exchange_refuse(exchange, decision_over_limit(&exchange->decision, denial), 0, denial->detail);
     return false;
 }
 
@@ -41,11 +41,11 @@ static uint64_t head_cost(const struct http_head *head)
     return cost + (is_chunked(head) ? LAST_CHUNK_COST : 0);
 }
 
-bool charge_admit(struct exchange *exchange)
+bool request_quota_admit(struct exchange *exchange)
 {
     const struct http_head *head = &exchange->request.head;
-    struct payer payer = payer_of(exchange);
-    if (!meter_applies(&payer))
+    struct quota_subject subject = subject_of(exchange);
+    if (!quota_applies(&subject))
         return true;
     exchange->head_cost = head_cost(head);
     struct demand demand = {
@@ -53,19 +53,19 @@ bool charge_admit(struct exchange *exchange)
         .upload_bytes =
             head->length < UINT64_MAX / 2 ? exchange->head_cost + head->length : UINT64_MAX,
     };
-    struct excess excess;
-    return meter_admit(&exchange->meter, &payer, demand, &excess) || refuse(exchange, &excess);
+    struct quota_denial denial;
+    return quota_admit(&exchange->usage, &subject, demand, &denial) || refuse(exchange, &denial);
 }
 
 static bool pay(struct exchange *exchange, uint64_t cost)
 {
-    struct excess excess;
-    return meter_spend(&exchange->meter, cost, &excess) == cost || refuse(exchange, &excess);
+    struct quota_denial denial;
+    return quota_spend(&exchange->usage, cost, &denial) == cost || refuse(exchange, &denial);
 }
 
-bool charge_head(struct exchange *exchange)
+bool request_quota_head(struct exchange *exchange)
 {
-    if (!meter_limits_upload(&exchange->meter))
+    if (!quota_limits_upload(&exchange->usage))
         return true;
     if (exchange->head_cost == 0)
         exchange->head_cost = head_cost(&exchange->request.head);
@@ -80,7 +80,7 @@ static uint64_t trailers_cost(const struct buf *trailers)
     return cost;
 }
 
-bool charge_body(struct exchange *exchange)
+bool request_quota_body(struct exchange *exchange)
 {
     const struct http_message *request = &exchange->request;
     uint64_t cost = request->body_total - exchange->body_paid;
@@ -94,16 +94,16 @@ bool charge_body(struct exchange *exchange)
     return cost == 0 || pay(exchange, cost);
 }
 
-bool charge_chunks(struct exchange *exchange)
+bool request_quota_chunks(struct exchange *exchange)
 {
     uint64_t chunks = exchange->body_paid / PIECE_MAX + 1;
     return pay(exchange,
                strlen("Transfer-Encoding: chunked") + chunks * CHUNK_COST + LAST_CHUNK_COST);
 }
 
-bool charge_renew(struct exchange *exchange)
+bool request_quota_renew(struct exchange *exchange)
 {
-    struct payer payer = payer_of(exchange);
-    struct excess excess;
-    return meter_renew(&exchange->meter, &payer, &excess) || refuse(exchange, &excess);
+    struct quota_subject subject = subject_of(exchange);
+    struct quota_denial denial;
+    return quota_renew(&exchange->usage, &subject, &denial) || refuse(exchange, &denial);
 }
