@@ -14,18 +14,7 @@
 
 #include "base/buf.h"
 #include "policy/policy.h"
-
-enum {
-    /*
-     * The SO_MARK of the worker's outbound sockets. One bit, clear of kube-proxy's (0xc000),
-     * Cilium's magic (0xf00), the CNI port mapper's (0x2000), Calico's and Tailscale's
-     * (0xffff0000).
-     */
-    NFT_WORKER_MARK = 0x1000,
-
-    /* NFT_PRIVATE: the SO_MARK of the raw sockets through which replies to relayed UDP come in. */
-    NFT_REPLY_MARK = 0x2000,
-};
+#include "wire/mark.h"
 
 enum nft_flavour {
     /* `daemon`: a table that dies with the handle, and a guard that only nft_remove() takes away.

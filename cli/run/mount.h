@@ -1,7 +1,7 @@
 /*
- * The kinds of mount from which the view is built. A nested user namespace inherits them locked: it
- * can neither unmount them nor bind what lies beneath. On none does a setuid bit or a file's
- * capability count. A function that fails says why, unless it is marked as quiet.
+ * The kinds of mount from which the sandbox's root is built. A nested user namespace inherits them
+ * locked: it can neither unmount them nor bind what lies beneath. On none does a setuid bit or a
+ * file's capability count. A function that fails says why, unless it is marked as quiet.
  */
 #pragma once
 

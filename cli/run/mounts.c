@@ -24,7 +24,7 @@
 
 #define ROOT "root"
 
-struct view {
+struct builder {
     struct layout *layout;
     struct place *place; /* the one that is being built */
     struct buf *overlays;
@@ -43,9 +43,9 @@ static int make_node(const char *path, mode_t mode)
     return S_ISDIR(mode) ? mkdir(path, mode & ALLPERMS) : mknod(path, S_IFREG | (mode & 0444), 0);
 }
 
-static int make_scratch(struct view *view, char out[PATH_MAX], mode_t mode)
+static int make_scratch(struct builder *builder, char out[PATH_MAX], mode_t mode)
 {
-    (void)snprintf(out, PATH_MAX, "%u", view->scratch_count++);
+    (void)snprintf(out, PATH_MAX, "%u", builder->scratch_count++);
     return make_node(out, mode) ? cannot("make a mask") : 0;
 }
 
@@ -56,10 +56,10 @@ static mode_t mode_of(const char *path, mode_t otherwise)
 }
 
 /* Nothing has to be mounted for such a place, if it can be left out of its directory. */
-static bool is_only_hidden(const struct view *view, const struct place *place)
+static bool is_only_hidden(const struct builder *builder, const struct place *place)
 {
     return place && place->kind == PLACE_HIDDEN && strcmp(place->path, "/run") != 0 &&
-           !places_beneath(&view->layout->places, place->path, NULL);
+           !places_beneath(&builder->layout->places, place->path, NULL);
 }
 
 /*
@@ -93,41 +93,42 @@ static void make_entry(const char *base, const char *from, struct place *place, 
 }
 
 /* The top layer of an overlay: mount points that the host lacks, and then the whiteouts. */
-static int make_top_layer(struct view *view, char top[PATH_MAX], const char *path)
+static int make_top_layer(struct builder *builder, char top[PATH_MAX], const char *path)
 {
-    const struct places *places = &view->layout->places;
-    int error = make_scratch(view, top, mode_of(path, S_IFDIR));
+    const struct places *places = &builder->layout->places;
+    int error = make_scratch(builder, top, mode_of(path, S_IFDIR));
     for (int whiteouts = 0; !error && whiteouts <= 1; whiteouts++) {
         for (const struct place *each = NULL; (each = places_beneath(places, path, each));) {
-            if (places_above(places, each->path) == view->place &&
-                is_only_hidden(view, each) == whiteouts && (whiteouts || !mode_of(each->path, 0)))
+            if (places_above(places, each->path) == builder->place &&
+                is_only_hidden(builder, each) == whiteouts &&
+                (whiteouts || !mode_of(each->path, 0)))
                 make_entry(top, path, (struct place *)each, whiteouts);
         }
     }
     return error;
 }
 
-static int add_overlay(struct view *view, const char *top, const char *lower, const char *path,
-                       enum place_kind kind)
+static int add_overlay(struct builder *builder, const char *top, const char *lower,
+                       const char *path, enum place_kind kind)
 {
     char layer[PATH_MAX], target[PATH_MAX];
     bool writable = kind != PLACE_READ;
-    int error =
-        writable ? layer_prepare(layer, buf_text(&view->place->text), path, mode_of(path, S_IRWXU))
-                 : 0;
+    int error = writable ? layer_prepare(layer, buf_text(&builder->place->text), path,
+                                         mode_of(path, S_IRWXU))
+                         : 0;
     if (!error)
         error = mount_overlay(top, lower, writable ? layer : NULL, target_of(target, path));
     if (!error)
-        paths_add(view->overlays, path);
+        paths_add(builder->overlays, path);
     return error;
 }
 
-static int mount_private(struct view *view, const char *path)
+static int mount_private(struct builder *builder, const char *path)
 {
     char layer[PATH_MAX], files[PATH_MAX], target[PATH_MAX];
     target_of(target, path);
-    if (buf_size(&view->place->text) &&
-        layer_prepare(layer, buf_text(&view->place->text), path, S_IRWXU) == 0)
+    if (buf_size(&builder->place->text) &&
+        layer_prepare(layer, buf_text(&builder->place->text), path, S_IRWXU) == 0)
         return mount_bind(path_join(files, layer, LAYER_FILES), target, MOUNT_WRITABLE);
     return mount_tmpfs(target, S_IRWXU);
 }
@@ -151,39 +152,40 @@ static bool can_hold_sockets(const char *path)
 }
 
 /* As where overlays are stacked too deep. The directory's sockets are then masked one by one. */
-static int do_without_overlay(struct view *view, const char *path, enum place_kind kind, int error)
+static int do_without_overlay(struct builder *builder, const char *path, enum place_kind kind,
+                              int error)
 {
     char target[PATH_MAX];
     if (kind == PLACE_CACHE)
-        return mount_private(view, path);
+        return mount_private(builder, path);
     if (kind == PLACE_TEMP) {
         log_msg("cannot put an overlay on %s: %s; give the command the host's own with --write",
                 path, strerror(-error));
         return error;
     }
-    if (!view->warned)
+    if (!builder->warned)
         log_msg("warning: cannot put an overlay on %s (%s), so a socket that the host makes there "
                 "later is open until postern notices it",
                 path, strerror(-error));
-    view->warned = true;
-    places_each (place, &view->layout->places)
+    builder->warned = true;
+    places_each (place, &builder->layout->places)
         place->left_out &= !path_within(place->path, path);
     return mount_bind(path, target_of(target, path), MOUNT_READ_ONLY);
 }
 
-static int cover(struct view *view, const char *path, enum place_kind kind);
+static int cover(struct builder *builder, const char *path, enum place_kind kind);
 
 /* Puts into `copy` a link, or a mount point, for each entry. Lists those that need a mount. */
-static void copy_entries(struct view *view, DIR *listing, const char *path, const char *copy,
+static void copy_entries(struct builder *builder, DIR *listing, const char *path, const char *copy,
                          struct buf *entries)
 {
     for (const struct dirent *entry; (entry = listing_next(listing));) {
         char host[PATH_MAX], own[PATH_MAX], link[PATH_MAX] = "";
         path_join(host, path, entry->d_name);
         path_join(own, copy, entry->d_name);
-        const struct place *place = places_get(&view->layout->places, host);
+        const struct place *place = places_get(&builder->layout->places, host);
         bool is_directory = entry->d_type == DT_DIR;
-        if (is_only_hidden(view, place))
+        if (is_only_hidden(builder, place))
             continue;
         if (entry->d_type == DT_LNK) {
             if (readlink(host, link, sizeof link - 1) < 0 || symlink(link, own))
@@ -195,35 +197,35 @@ static void copy_entries(struct view *view, DIR *listing, const char *path, cons
     }
 }
 
-static int rebuild(struct view *view, const char *path, enum place_kind kind)
+static int rebuild(struct builder *builder, const char *path, enum place_kind kind)
 {
     char copy[PATH_MAX], target[PATH_MAX];
-    int error = make_scratch(view, copy, mode_of(path, S_IFDIR));
+    int error = make_scratch(builder, copy, mode_of(path, S_IFDIR));
     if (error)
         return error;
     DIR *listing = opendir(path);
     if (!listing)
-        return do_without_overlay(view, path, kind, -errno);
+        return do_without_overlay(builder, path, kind, -errno);
     struct buf entries = {0};
-    copy_entries(view, listing, path, copy, &entries);
+    copy_entries(builder, listing, path, copy, &entries);
     if (kind == PLACE_READ) {
         error = mount_bind(copy, target_of(target, path), MOUNT_WRITABLE);
-    } else if ((error = add_overlay(view, NULL, copy, path, kind))) {
+    } else if ((error = add_overlay(builder, NULL, copy, path, kind))) {
         buf_free(&entries);
-        return do_without_overlay(view, path, kind, error);
+        return do_without_overlay(builder, path, kind, error);
     }
     paths_each (entry, &entries) {
-        const struct mount_entry *mount = mount_table_find(&view->layout->mounts, entry);
+        const struct mount_entry *mount = mount_table_find(&builder->layout->mounts, entry);
         bool is_mount = mount && strcmp(mount->point, entry) == 0;
         if (!error)
-            error = cover(view, entry, is_mount || access(entry, W_OK) ? PLACE_READ : kind);
+            error = cover(builder, entry, is_mount || access(entry, W_OK) ? PLACE_READ : kind);
     }
     buf_free(&entries);
     return error;
 }
 
 /* Shows the host's `path` as a PLACE_READ, a PLACE_TEMP or a PLACE_CACHE. */
-static int cover(struct view *view, const char *path, enum place_kind kind)
+static int cover(struct builder *builder, const char *path, enum place_kind kind)
 {
     char top[PATH_MAX], target[PATH_MAX];
     mode_t mode = mode_of(path, 0);
@@ -232,42 +234,43 @@ static int cover(struct view *view, const char *path, enum place_kind kind)
         return mount_bind(path, target, MOUNT_READ_ONLY);
     if (!S_ISDIR(mode) || access(path, X_OK))
         return 0; /* the command could not have entered it either */
-    if (mount_table_has_beneath(&view->layout->mounts, path))
-        return rebuild(view, path, kind);
+    if (mount_table_has_beneath(&builder->layout->mounts, path))
+        return rebuild(builder, path, kind);
     if (!can_hold_sockets(path))
         return mount_bind(path, target, MOUNT_READ_ONLY);
     /* A whiteout in /tmp would let the command write there, so a mask is used. */
-    int error = kind == PLACE_TEMP ? 0 : make_top_layer(view, top, path);
+    int error = kind == PLACE_TEMP ? 0 : make_top_layer(builder, top, path);
     if (error)
         return error;
-    error = add_overlay(view, kind == PLACE_TEMP ? NULL : top, path, path, kind);
-    return error ? do_without_overlay(view, path, kind, error) : 0;
+    error = add_overlay(builder, kind == PLACE_TEMP ? NULL : top, path, path, kind);
+    return error ? do_without_overlay(builder, path, kind, error) : 0;
 }
 
-static int mount_scratch(struct view *view, const char *target, mode_t mode, const struct buf *text)
+static int mount_scratch(struct builder *builder, const char *target, mode_t mode,
+                         const struct buf *text)
 {
     char source[PATH_MAX];
-    int error = make_scratch(view, source, mode);
+    int error = make_scratch(builder, source, mode);
     if (!error && text && (errno = -file_replace(source, text, mode & ALLPERMS)))
-        return cannot("copy %s", view->place->path);
+        return cannot("copy %s", builder->place->path);
     return error ? error : mount_bind(source, target, MOUNT_WRITABLE);
 }
 
-static int hide(struct view *view, const char *target, mode_t mode)
+static int hide(struct builder *builder, const char *target, mode_t mode)
 {
     if (S_ISDIR(mode))
-        return mount_scratch(view, target, mode_of(view->place->path, S_IFDIR | 0755), NULL);
-    return mount_scratch(view, target, view->place->reads_empty ? S_IRUSR : 0, NULL);
+        return mount_scratch(builder, target, mode_of(builder->place->path, S_IFDIR | 0755), NULL);
+    return mount_scratch(builder, target, builder->place->reads_empty ? S_IRUSR : 0, NULL);
 }
 
 /* Returns the mode of the place's mount point, or zero if it has none. */
-static mode_t find_mount_point(struct view *view, const char *target)
+static mode_t find_mount_point(struct builder *builder, const char *target)
 {
-    struct place *place = view->place;
-    const struct place *outer = places_above(&view->layout->places, place->path);
+    struct place *place = builder->place;
+    const struct place *outer = places_above(&builder->layout->places, place->path);
     char base[PATH_MAX];
     bool is_host_own = outer->kind == PLACE_WRITE || outer->kind == PLACE_TEMP;
-    if (is_only_hidden(view, place)) {
+    if (is_only_hidden(builder, place)) {
         /* What has that name in a cache is the command's own: the host's is under a whiteout. */
         if (outer->kind == PLACE_CACHE ? place->origin == ORIGIN_DEFAULT : place->left_out)
             return 0;
@@ -277,24 +280,24 @@ static mode_t find_mount_point(struct view *view, const char *target)
     return mode_of(target, 0);
 }
 
-static int build_place(struct view *view)
+static int build_place(struct builder *builder)
 {
-    struct place *place = view->place;
+    struct place *place = builder->place;
     char target[PATH_MAX];
     const char *path = place->path;
-    mode_t mode = find_mount_point(view, target_of(target, path));
+    mode_t mode = find_mount_point(builder, target_of(target, path));
     if (!mode)
         return place->origin == ORIGIN_USER && place->kind != PLACE_HIDDEN ? cannot("show %s", path)
                                                                            : 0;
     switch (place->kind) {
     case PLACE_READ:
     case PLACE_TEMP:
-        return cover(view, path, place->kind);
+        return cover(builder, path, place->kind);
     case PLACE_CACHE:
-        return buf_size(&place->text) && mode_of(path, 0) ? cover(view, path, PLACE_CACHE)
-                                                          : mount_private(view, path);
+        return buf_size(&place->text) && mode_of(path, 0) ? cover(builder, path, PLACE_CACHE)
+                                                          : mount_private(builder, path);
     case PLACE_FROZEN:
-        return rebuild(view, path, PLACE_READ);
+        return rebuild(builder, path, PLACE_READ);
     case PLACE_WRITE:
         return mount_bind(path, target, MOUNT_WRITABLE);
     case PLACE_PROTECTED:
@@ -304,13 +307,13 @@ static int build_place(struct view *view)
     case PLACE_KERNEL:
         return kernel_files_mount(path, target);
     case PLACE_HIDDEN:
-        return hide(view, target, mode);
+        return hide(builder, target, mode);
     case PLACE_PRIVATE:
-        return mount_private(view, path);
+        return mount_private(builder, path);
     case PLACE_RUNTIME:
         return mount_tmpfs(target, mode_of(path, S_IRWXU));
     case PLACE_COPY:
-        return mount_scratch(view, target, S_IRUSR | S_IWUSR, &place->text);
+        return mount_scratch(builder, target, S_IRUSR | S_IWUSR, &place->text);
     default:
         return 0;
     }
@@ -343,13 +346,13 @@ static int leave_host(void)
 
 int mounts_build(struct layout *layout, struct buf *overlays)
 {
-    struct view view = {.layout = layout, .overlays = overlays};
+    struct builder builder = {.layout = layout, .overlays = overlays};
     mode_t mask = umask(0);
     int error = enter_scratch();
     places_each (place, &layout->places) {
-        view.place = place;
+        builder.place = place;
         if (!error)
-            error = build_place(&view);
+            error = build_place(&builder);
     }
     umask(mask);
     if (!error)

@@ -42,7 +42,7 @@ struct place {
     enum place_origin origin;
     bool movable;       /* the directories above it may be renamed */
     bool is_git_config; /* `text` is what it held at the start */
-    bool left_out;      /* the view has hidden it without a mount */
+    bool left_out;      /* a whiteout hides it, so it needs no mount */
     bool reads_empty;   /* a hidden file that can be opened */
     struct buf text;    /* for PLACE_TEMP and caches: the directory that takes the changes */
 };

@@ -1,4 +1,4 @@
-/* Masks the host's sockets where the view shows the host's own files, as in the project. */
+/* Masks the host's sockets where the sandbox shows the host's own files, as in the project. */
 #pragma once
 
 #include "cli/run/layout.h"
@@ -13,6 +13,6 @@ struct socket_masks {
 /* Takes a sock_diag socket of the host's network namespace, or a negative number. */
 void socket_masks_open(struct socket_masks *masks, int diag);
 
-/* Call it in the view. `overlays` lists where no mask is needed. */
+/* Call it in the new root. `overlays` lists where no mask is needed. */
 int socket_masks_update(struct socket_masks *masks, const struct layout *layout,
                         const struct buf *overlays);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +10,7 @@
 #include <unistd.h>
 
 #include "cli/run/mount.h"
+#include "pki/roots.h"
 #include "pki/trust_dir.h"
 #include "sys/files.h"
 #include "sys/log.h"
@@ -71,19 +71,16 @@ static void gather_file(struct bundle *roots, const char *path)
     buf_free(&pem);
 }
 
-/* In a directory, OpenSSL trusts only the files that are named by a hash. */
+/* It may name a file, or directories. */
 static void gather_path(struct bundle *roots, const char *path)
 {
     if (!path || !*path)
         return;
     gather_file(roots, path);
-    char pattern[PATH_MAX];
-    (void)snprintf(pattern, sizeof(pattern), "%s/????????.[0-9]", path);
-    glob_t found = {0};
-    glob(pattern, 0, NULL, &found);
-    for (size_t i = 0; i < found.gl_pathc; i++)
-        gather_file(roots, found.gl_pathv[i]);
-    globfree(&found);
+    struct buf pem = {0};
+    roots_read_directories(&pem, path);
+    bundle_add_pem(roots, &pem);
+    buf_free(&pem);
 }
 
 static void gather_java(struct bundle *roots, const char *path, const char *password)

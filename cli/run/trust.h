@@ -10,5 +10,5 @@ void trust_add_places(struct layout *layout);
 /* Adds the system's roots, and those that the caller's variables name, while all can be seen. */
 void trust_gather(struct bundle *roots);
 
-/* In the view, writes the files, sets the variables and covers the system's stores. */
+/* In the new root, writes the files, sets the variables and covers the system's stores. */
 int trust_install(const struct layout *layout, const struct buf *ca, struct bundle *roots);

@@ -1,4 +1,4 @@
-/* What init does while the command runs, to keep the view true as the host's files change. */
+/* What init does while the command runs, to keep the mounts true as the host's files change. */
 #pragma once
 
 #include "cli/run/socket_masks.h"
@@ -15,7 +15,7 @@ struct upkeep {
     size_t next_place;
 };
 
-/* Call it in the view, before the command can change that. */
+/* Call it in the new root, before the command can change that. */
 void upkeep_start(struct upkeep *upkeep);
 
 /* Hides the state directory or the log of an instance that has started since. */

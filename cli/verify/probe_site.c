@@ -1,8 +1,8 @@
 #include "cli/verify/probe_site.h"
 
-#include <openssl/err.h>
 #include <string.h>
 
+#include "pki/roots.h"
 #include "wire/resolv_conf.h"
 
 int vantage_open(struct vantage *vantage, char *const *enter, uint32_t timeout_ms)
@@ -47,14 +47,8 @@ const char *vantage_variable(const struct vantage *vantage, const char *name)
 static bool trust_file(struct vantage *vantage, const char *path)
 {
     struct buf pem = {0};
-    BIO *bio = path && remote_read(&vantage->remote, path, PROBE_BYTES_MAX, &pem) == 0
-                   ? BIO_new_mem_buf(buf_data(&pem), (int)buf_size(&pem))
-                   : NULL;
-    bool found = false;
-    for (X509 *root; bio && (root = PEM_read_bio_X509_AUX(bio, NULL, NULL, "")); X509_free(root))
-        found |= X509_STORE_add_cert(SSL_CTX_get_cert_store(vantage->tls), root) == 1;
-    ERR_clear_error();
-    BIO_free(bio);
+    bool found = path && remote_read(&vantage->remote, path, PROBE_BYTES_MAX, &pem) == 0 &&
+                 roots_add_to_store(SSL_CTX_get_cert_store(vantage->tls), &pem, NULL) > 0;
     buf_free(&pem);
     return found;
 }

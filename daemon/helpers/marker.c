@@ -3,11 +3,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/macros.h"
 #include "helpers/helpers.h"
-#include "nft/nft.h"
 #include "sys/egress.h"
 #include "sys/fdpass.h"
 #include "sys/privilege.h"
+#include "wire/mark.h"
 
 static int make_marked(enum egress_kind kind)
 {

@@ -217,29 +217,15 @@ static void on_channel(struct watch *watch)
         on_client(&CONTAINER_OF(node, struct pair, link)->client);
 }
 
-static int listen_at(const struct endpoint *local)
-{
-    union socket_address address;
-    socklen_t size = endpoint_to_socket(local, &address);
-    int fd = socket(local->addr.family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return -errno;
-    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
-        socket_tune(fd) == 0 && bind(fd, &address.any, size) == 0 && listen(fd, SOMAXCONN) == 0)
-        return fd;
-    int error = -errno;
-    close(fd);
-    return error;
-}
-
 /* A host without IPv6 gets no listener for it. */
 static int open_listener(const char *ports, int family)
 {
     struct listener *listener = &publisher.listeners[publisher.listener_count];
     struct endpoint local = {.addr = loopback_address(family)};
     listener->server.addr = local.addr;
-    int fd =
-        port_pair_parse(&local.port, &listener->server.port, ports) ? -EINVAL : listen_at(&local);
+    int fd = port_pair_parse(&local.port, &listener->server.port, ports)
+                 ? -EINVAL
+                 : socket_listen(&local, (struct listen_options){SOCK_STREAM, .tuned = true});
     if (family == AF_INET6 && (fd == -EAFNOSUPPORT || fd == -EADDRNOTAVAIL))
         return 0;
     publisher.listener_count++;

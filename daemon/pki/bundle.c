@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "pki/roots.h"
 #include "wire/reader.h"
 
 #define JKS_MAGIC 0xfeedfeedU
@@ -68,25 +69,18 @@ static void add_der(struct bundle *bundle, const uint8_t *data, size_t size)
     X509_free(certificate);
 }
 
+/* The other forms cannot say what a root is trusted for. */
+static int add_root(void *bundle, const struct root *root)
+{
+    if (!root->has_settings)
+        add_der(bundle, root->der, (size_t)root->size);
+    return 0;
+}
+
 void bundle_add_pem(struct bundle *bundle, const struct buf *pem)
 {
-    BIO *input = BIO_new_mem_buf(buf_data(pem), (int)buf_size(pem));
-    bundle->entries.failed |= !input || pem->failed;
-    while (!bundle->entries.failed && !BIO_eof(input)) {
-        int unread = BIO_pending(input);
-        char *label = NULL, *header = NULL;
-        uint8_t *der = NULL;
-        long size;
-        if (PEM_read_bio(input, &label, &header, &der, &size) &&
-            strcmp(label, PEM_STRING_X509) == 0)
-            add_der(bundle, der, (size_t)size);
-        OPENSSL_free(label);
-        OPENSSL_free(header);
-        OPENSSL_free(der);
-        bundle->entries.failed |= BIO_pending(input) == unread;
-    }
-    BIO_free(input);
-    ERR_clear_error();
+    if (roots_each(pem, add_root, bundle))
+        bundle->entries.failed = true;
 }
 
 static bool add_jks(struct bundle *bundle, struct reader *store)

@@ -10,53 +10,14 @@
 
 #include "sys/files.h"
 #include "sys/log.h"
+#include "sys/path.h"
 
-enum {
-    MAX_LINK_DEPTH = 8
-};
-
-static int open_directory(int base, const char *path, unsigned depth);
-
-/* A link is judged and read through one descriptor, so it cannot be swapped in between. */
-// NOLINTNEXTLINE(misc-no-recursion): MAX_LINK_DEPTH bounds it
-static int open_entry(int parent, const char *name, unsigned depth)
+/* Another user could make postern write wherever their link leads. */
+static int refuse_foreign_link(void *context, const char *entry, const struct stat *status,
+                               const char *target)
 {
-    if (mkdirat(parent, name, 0755) && errno != EEXIST)
-        return -errno;
-    int fd = openat(parent, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    struct stat status;
-    char target[PATH_MAX] = "";
-    int result;
-    if (fstat(fd, &status) || !S_ISLNK(status.st_mode))
-        return fd;
-    if (depth == MAX_LINK_DEPTH || (status.st_uid != 0 && status.st_uid != geteuid()))
-        result = -ELOOP;
-    else if (readlinkat(fd, "", target, sizeof(target) - 1) < 0)
-        result = -errno;
-    else
-        result = open_directory(parent, target, depth + 1);
-    close(fd);
-    return result;
-}
-
-// NOLINTNEXTLINE(misc-no-recursion)
-static int open_directory(int base, const char *path, unsigned depth)
-{
-    char names[PATH_MAX];
-    if (snprintf(names, sizeof(names), "%s", path) >= (int)sizeof(names))
-        return -ENAMETOOLONG;
-    int fd = openat(base, *path == '/' ? "/" : ".", O_PATH | O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    char *rest = names;
-    for (char *name; fd >= 0 && (name = strtok_r(rest, "/", &rest));) {
-        int parent = fd;
-        fd = open_entry(parent, name, depth);
-        close(parent);
-    }
-    return fd;
+    (void)context, (void)entry;
+    return target && status->st_uid != 0 && status->st_uid != geteuid() ? -ELOOP : 0;
 }
 
 /* The descriptor keeps naming the directory that was checked; the last name is never followed. */
@@ -95,7 +56,7 @@ int trust_dir_write(const char *path, const struct buf *ca, struct bundle *roots
     bundle_add_pem(&own, ca);
     bundle_add_pem(roots, ca);
     mode_t mask = umask(022);
-    int directory = open_directory(AT_FDCWD, path, 0);
+    int directory = path_make_directory(path, 0755, refuse_foreign_link, NULL);
     int error = directory < 0 ? directory : write_files(directory, &own, roots);
     umask(mask);
     if (directory >= 0)

@@ -2,9 +2,9 @@
 
 #include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "sys/log.h"
+#include "sys/sockets.h"
 
 int metrics_parse_address(struct endpoint *address, const char *text)
 {
@@ -21,28 +21,13 @@ int metrics_parse_address(struct endpoint *address, const char *text)
     return error;
 }
 
-static int listen_on(const struct endpoint *address)
-{
-    union socket_address name;
-    socklen_t size = endpoint_to_socket(address, &name);
-    int fd = socket(address->addr.family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return -errno;
-    if (address->addr.family == AF_INET6)
-        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
-    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
-        bind(fd, &name.any, size) == 0 && listen(fd, SOMAXCONN) == 0)
-        return fd;
-    int error = -errno;
-    close(fd);
-    return error;
-}
-
 int metrics_listen(const struct endpoint *address)
 {
-    int fd = listen_on(address);
+    struct endpoint local = *address;
+    int fd = socket_listen(&local, (struct listen_options){SOCK_STREAM, .dual_stack = true});
     if (fd == -EAFNOSUPPORT && addr_equal(&address->addr, &(struct addr){.family = AF_INET6}))
-        fd = listen_on(&(struct endpoint){{.family = AF_INET}, address->port});
+        fd = socket_listen(&(struct endpoint){{.family = AF_INET}, address->port},
+                           (struct listen_options){.type = SOCK_STREAM});
     char text[ENDPOINT_TEXT_SIZE];
     if (fd < 0)
         log_msg("cannot serve metrics on %s: %s", endpoint_format(address, text), strerror(-fd));

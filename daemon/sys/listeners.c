@@ -6,58 +6,34 @@
 #include <netinet/udp.h>
 #include <unistd.h>
 
-#include "nft/nft.h"
+#include "sys/loopback.h"
 #include "sys/sockets.h"
 #include "wire/addr.h"
+#include "wire/mark.h"
 
 enum {
     LOOPBACK_INDEX = 1,
     PORT_ATTEMPTS = 64,
-    BACKLOG = 65535 /* the kernel lowers it to somaxconn */
 };
 
-/* The rules mark what they send here. Anyone else would be asking under this sandbox's policy. */
-static int take_only_marked(int fd)
+/* Returns a socket on the interface, or else on loopback. A zero `*port` is the kernel's choice. */
+static int open_one(int family, int type, uint32_t ifindex, uint16_t *port)
 {
+    /* The rules mark the UDP that they send here. Anyone else would get this sandbox's policy. */
     struct sock_filter code[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, SKF_AD_OFF + SKF_AD_MARK),
         BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, NFT_WORKER_MARK, 1, 0),
         BPF_STMT(BPF_RET | BPF_K, 0),
         BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
     };
-    struct sock_fprog program = {COUNT_OF(code), code};
-    return setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
-}
-
-static int narrow(int fd, int family, int type, uint32_t ifindex)
-{
-    if (family == AF_INET6 && setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){1}, sizeof(int)) < 0)
-        return -1;
-    if (ifindex && setsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &ifindex, sizeof ifindex) < 0)
-        return -1;
-    return type == SOCK_DGRAM ? take_only_marked(fd) : 0;
-}
-
-/* Returns a socket on the interface, or else on loopback. A zero `*port` is the kernel's choice. */
-static int open_one(int family, int type, uint32_t ifindex, uint16_t *port)
-{
-    struct endpoint local = {.addr.family = (uint16_t)family, .port = *port};
-    if (!ifindex)
-        addr_parse(&local.addr, family == AF_INET ? "127.0.0.1" : "::1");
-    union socket_address address;
-    socklen_t size = endpoint_to_socket(&local, &address);
-
-    int fd = socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return -errno;
-    if (narrow(fd, family, type, ifindex) < 0 || bind(fd, &address.any, size) < 0 ||
-        getsockname(fd, &address.any, &size) < 0 ||
-        (type == SOCK_STREAM && (socket_tune(fd) < 0 || listen(fd, BACKLOG) < 0))) {
-        int error = -errno;
-        close(fd);
-        return error;
-    }
-    endpoint_from_socket(&local, &address);
+    struct sock_fprog only_marked = {COUNT_OF(code), code};
+    struct endpoint local = {
+        ifindex ? (struct addr){.family = (uint16_t)family} : loopback_address(family), *port};
+    int fd = socket_listen(
+        &local, (struct listen_options){.type = type,
+                                        .tuned = type == SOCK_STREAM,
+                                        .ifindex = ifindex,
+                                        .filter = type == SOCK_DGRAM ? &only_marked : NULL});
     *port = local.port;
     return fd;
 }
@@ -110,15 +86,10 @@ int listeners_open(struct listeners *listeners)
     return listeners_open_guest(listeners, 0);
 }
 
-static int set_option(int fd, int level, int name, int value)
-{
-    return setsockopt(fd, level, name, &value, sizeof value);
-}
-
 /* Lets a socket take what is sent to any address, and send from any. */
 static int make_transparent(int fd, bool v4)
 {
-    return set_option(fd, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_TRANSPARENT : IPV6_TRANSPARENT,
+    return socket_set(fd, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_TRANSPARENT : IPV6_TRANSPARENT,
                       1);
 }
 
@@ -126,7 +97,7 @@ static int make_transparent(int fd, bool v4)
 static int open_redirect_reply(int listener, bool v4)
 {
     (void)v4;
-    if (set_option(listener, SOL_SOCKET, SO_RCVMARK, 1) < 0)
+    if (socket_set(listener, SOL_SOCKET, SO_RCVMARK, 1) < 0)
         return -errno;
     int fd = fcntl(listener, F_DUPFD_CLOEXEC, 0);
     return fd < 0 ? -errno : fd;
@@ -142,9 +113,9 @@ static int open_raw_reply(int listener, bool v4)
     int fd = socket(v4 ? AF_INET : AF_INET6, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_UDP);
     if (fd < 0)
         return -errno;
-    if (make_transparent(fd, v4) == 0 && set_option(fd, SOL_SOCKET, SO_MARK, NFT_REPLY_MARK) == 0 &&
+    if (make_transparent(fd, v4) == 0 && socket_set(fd, SOL_SOCKET, SO_MARK, NFT_REPLY_MARK) == 0 &&
         setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0 &&
-        (v4 || set_option(fd, IPPROTO_IPV6, IPV6_CHECKSUM, offsetof(struct udphdr, uh_sum)) == 0))
+        (v4 || socket_set(fd, IPPROTO_IPV6, IPV6_CHECKSUM, offsetof(struct udphdr, uh_sum)) == 0))
         return fd;
     int error = -errno;
     close(fd);
@@ -153,7 +124,7 @@ static int open_raw_reply(int listener, bool v4)
 
 static int ask_for_destinations(int fd, bool v4)
 {
-    return set_option(fd, v4 ? IPPROTO_IP : IPPROTO_IPV6,
+    return socket_set(fd, v4 ? IPPROTO_IP : IPPROTO_IPV6,
                       v4 ? IP_RECVORIGDSTADDR : IPV6_RECVORIGDSTADDR, 1);
 }
 

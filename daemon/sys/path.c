@@ -9,6 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "sys/fdpass.h"
+
 enum {
     MAX_LINKS = 40 /* the kernel's */
 };
@@ -17,6 +19,7 @@ struct walk {
     char done[PATH_MAX]; /* without links; empty for the root */
     char rest[PATH_MAX];
     unsigned links;
+    mode_t make_mode; /* of the directories that are missing; zero to make none */
 };
 
 bool path_within(const char *path, const char *directory)
@@ -108,9 +111,20 @@ static int prepend(struct walk *walk, const char *path)
     return 0;
 }
 
+static void make_missing(const struct walk *walk)
+{
+    char parent[PATH_MAX];
+    int fd = path_open(path_parent(parent, walk->done));
+    mkdirat(fd, basename(walk->done), walk->make_mode);
+    fdpass_close(&fd, 1);
+}
+
+/* A link is looked at and read through one descriptor, so it cannot be swapped in between. */
 static int arrive(struct walk *walk, path_visitor *visit, void *context)
 {
     struct stat status;
+    if (walk->make_mode)
+        make_missing(walk);
     if (lstat(walk->done, &status))
         return -errno;
     if (!S_ISLNK(status.st_mode))
@@ -118,35 +132,52 @@ static int arrive(struct walk *walk, path_visitor *visit, void *context)
     if (++walk->links > MAX_LINKS)
         return -ELOOP;
     char target[PATH_MAX] = "";
-    if (readlink(walk->done, target, sizeof(target) - 1) < 0)
-        return -errno;
+    int link = path_open(walk->done);
+    if (link < 0 || fstat(link, &status) || readlinkat(link, "", target, sizeof(target) - 1) < 0) {
+        int error = -errno;
+        fdpass_close(&link, 1);
+        return error;
+    }
+    close(link);
     int error = visit(context, walk->done, &status, target);
     ascend(walk);
     return error ? error : prepend(walk, target);
 }
 
-int path_walk(const char *path, path_visitor *visit, void *context)
+static int walk_path(struct walk *walk, const char *path, path_visitor *visit, void *context)
 {
-    struct walk walk = {0};
     char cwd[PATH_MAX];
-    int error = prepend(&walk, path);
+    int error = prepend(walk, path);
     if (!error && *path != '/')
-        error = getcwd(cwd, sizeof(cwd)) ? prepend(&walk, cwd) : -errno;
-    while (!error && walk.rest[0]) {
-        size_t size = strcspn(walk.rest, "/");
-        size_t used = strlen(walk.done);
-        bool dots = size <= 2 && strspn(walk.rest, ".") == size;
+        error = getcwd(cwd, sizeof(cwd)) ? prepend(walk, cwd) : -errno;
+    while (!error && walk->rest[0]) {
+        size_t size = strcspn(walk->rest, "/");
+        size_t used = strlen(walk->done);
+        bool dots = size <= 2 && strspn(walk->rest, ".") == size;
         if (used + size + 2 > PATH_MAX)
             return -ENAMETOOLONG;
         if (!dots)
-            (void)snprintf(walk.done + used, PATH_MAX - used, "/%.*s", (int)size, walk.rest);
+            (void)snprintf(walk->done + used, PATH_MAX - used, "/%.*s", (int)size, walk->rest);
         else if (size == 2)
-            ascend(&walk);
-        memmove(walk.rest, walk.rest + size + 1, strlen(walk.rest + size));
+            ascend(walk);
+        memmove(walk->rest, walk->rest + size + 1, strlen(walk->rest + size));
         if (!dots)
-            error = arrive(&walk, visit, context);
+            error = arrive(walk, visit, context);
     }
     return error;
+}
+
+int path_walk(const char *path, path_visitor *visit, void *context)
+{
+    return walk_path(&(struct walk){0}, path, visit, context);
+}
+
+int path_make_directory(const char *path, mode_t mode, path_visitor *visit, void *context)
+{
+    struct walk walk = {.make_mode = mode};
+    int error = walk_path(&walk, path, visit, context);
+    int fd = error ? error : path_open(*walk.done ? walk.done : "/");
+    return error || fd >= 0 ? fd : -errno;
 }
 
 const struct dirent *listing_next(DIR *listing)

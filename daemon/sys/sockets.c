@@ -1,13 +1,44 @@
 #include "sys/sockets.h"
 
 #include <errno.h>
+#include <linux/filter.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 /* Well inside the four to six minutes after which cloud NAT gateways forget a silent flow. */
 enum {
     KEEPALIVE_IDLE_S = 60
 };
+
+int socket_set(int fd, int level, int name, int value)
+{
+    return setsockopt(fd, level, name, &value, sizeof value) < 0 ? -errno : 0;
+}
+
+int socket_listen(struct endpoint *local, struct listen_options options)
+{
+    union socket_address address;
+    socklen_t size = endpoint_to_socket(local, &address);
+    bool stream = options.type == SOCK_STREAM, v6 = local->addr.family == AF_INET6;
+    int fd = socket(local->addr.family, options.type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    /* The kernel lowers the backlog to somaxconn. */
+    if ((v6 && socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, !options.dual_stack)) ||
+        (stream && local->port && socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1)) ||
+        (options.ifindex && socket_set(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)options.ifindex)) ||
+        (options.filter &&
+         setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, options.filter, sizeof *options.filter)) ||
+        (options.tuned && socket_tune(fd)) || bind(fd, &address.any, size) ||
+        (stream && listen(fd, UINT16_MAX)) || getsockname(fd, &address.any, &size)) {
+        int error = -errno;
+        close(fd);
+        return error;
+    }
+    endpoint_from_socket(local, &address);
+    return fd;
+}
 
 int socket_reset_on_close(int fd, bool reset)
 {
@@ -17,10 +48,9 @@ int socket_reset_on_close(int fd, bool reset)
 
 int socket_tune(int fd)
 {
-    const int on = 1, idle_s = KEEPALIVE_IDLE_S;
-    if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) < 0 ||
-        setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle_s, sizeof idle_s) < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on) < 0)
+    if (socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1) ||
+        socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_S) ||
+        socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1))
         return -errno;
     return socket_reset_on_close(fd, true);
 }
@@ -34,8 +64,7 @@ void socket_stop_pacing(int fd)
 
 void socket_delay_ack(int fd, bool delay)
 {
-    const int quick = !delay;
-    setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &quick, sizeof quick);
+    socket_set(fd, IPPROTO_TCP, TCP_QUICKACK, !delay);
 }
 
 ssize_t socket_read(struct watch *watch, const uint8_t **data)

@@ -1,12 +1,27 @@
-/* Reads and writes on a watched TCP socket, keeping the watch's flags true. */
+/* Sockets: listening, tuning, and reads and writes that keep a watch's flags true. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "base/buf.h"
 #include "sys/loop.h"
+#include "wire/addr.h"
 
 #define SOCKET_READ_MAX (64 * KIB)
+
+struct listen_options {
+    int type;                        /* SOCK_STREAM or SOCK_DGRAM */
+    bool tuned;                      /* by socket_tune() */
+    bool dual_stack;                 /* an IPv6 socket takes IPv4 too */
+    uint32_t ifindex;                /* the only interface to take packets from, or zero */
+    const struct sock_fprog *filter; /* or NULL */
+};
+
+/* Returns a non-blocking socket, or a negative errno. A zero port becomes the kernel's choice. */
+int socket_listen(struct endpoint *local, struct listen_options options);
+
+/* setsockopt() for an int. */
+int socket_set(int fd, int level, int name, int value);
 
 /*
  * No delay, keepalive, and a reset on close. An accepted socket inherits them from its listener.

@@ -8,6 +8,7 @@
 
 #include "cli/verify/canary/seen.h"
 #include "sys/log.h"
+#include "sys/sockets.h"
 
 enum {
     BATCH = 64,
@@ -48,29 +49,16 @@ static void on_pause_over(struct timeout *timeout)
     on_ready(&CONTAINER_OF(timeout, struct place, pause)->watch);
 }
 
-static bool enable(int fd, int level, int option)
-{
-    return setsockopt(fd, level, option, &(int){1}, sizeof(int)) == 0;
-}
-
 static int open_place(const struct canary_config *config, const struct canary_place *wanted,
                       int type)
 {
-    union socket_address address;
-    socklen_t size = endpoint_to_socket(&wanted->endpoint, &address);
-    bool v4 = address.any.sa_family == AF_INET, stream = type == SOCK_STREAM;
-    int fd = socket(address.any.sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    struct endpoint local = wanted->endpoint;
+    bool v4 = local.addr.family == AF_INET, stream = type == SOCK_STREAM;
+    int fd = socket_listen(&local, (struct listen_options){.type = type});
     if (fd < 0)
-        return -errno;
-    if (!(v4 || enable(fd, IPPROTO_IPV6, IPV6_V6ONLY)) ||
-        !(stream ? enable(fd, SOL_SOCKET, SO_REUSEADDR)
-          : v4   ? enable(fd, IPPROTO_IP, IP_PKTINFO)
-                 : enable(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO)) ||
-        bind(fd, &address.any, size) < 0 || (stream && listen(fd, SOMAXCONN) < 0)) {
-        int error = -errno;
-        close(fd);
-        return error;
-    }
+        return fd;
+    if (!stream)
+        socket_set(fd, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_PKTINFO : IPV6_RECVPKTINFO, 1);
     struct place *place = &places[place_count++];
     *place = (struct place){
         .kind = wanted->kind, .config = config, .serve = stream ? clients_accept : datagrams_serve};

@@ -10,6 +10,7 @@
 #include "base/list.h"
 #include "base/map.h"
 #include "pki/ca_sign.h"
+#include "pki/roots.h"
 #include "sys/log.h"
 
 enum {
@@ -145,39 +146,19 @@ int certificates_present(SSL *ssl, const char *host)
     return -ENOMEM;
 }
 
-/*
- * A root that cannot be parsed is passed over. So is postern's own CA, which a machine that is its
- * own sandbox may have installed: it vouches for postern, never for an origin. OpenSSL's errors
- * do not always tell a bad root from a lack of memory, which errno does.
+/* A machine that is its own sandbox may have installed postern's CA, which vouches for no origin.
  */
-static bool add_roots(X509_STORE *store, BIO *text)
-{
-    bool added = true;
-    while (added && !BIO_eof(text)) {
-        errno = 0;
-        X509 *root = PEM_read_bio_X509_AUX(text, NULL, NULL, "");
-        if (root && !(authority.issuer.key && X509_check_private_key(root, authority.issuer.key)))
-            added = X509_STORE_add_cert(store, root);
-        added = added && errno != ENOMEM;
-        X509_free(root);
-    }
-    return added;
-}
-
 X509_STORE *certificates_roots(void)
 {
     if (roots.store || open_authority() == -ENOMEM)
         return roots.store;
-    BIO *text = BIO_new_mem_buf(buf_data(&roots.pem), (int)buf_size(&roots.pem));
     X509_STORE *store = X509_STORE_new();
-    if (text && store && add_roots(store, text)) {
+    if (store && roots_add_to_store(store, &roots.pem, authority.issuer.key) >= 0) {
         roots.store = store;
         buf_free(&roots.pem);
     } else {
         X509_STORE_free(store);
     }
-    BIO_free(text);
-    ERR_clear_error();
     return roots.store;
 }
 
