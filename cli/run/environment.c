@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "sys/log.h"
 #include "sys/path.h"
-#include "wire/variable.h"
+#include "wire/secret_detect.h"
 
 enum {
     MIN_SOUGHT_BYTES = 8 /* a shorter value could be in another variable by chance */
@@ -68,7 +68,7 @@ void environment_make(const struct policy *policy, const struct buf *kept, struc
             continue;
         buf_clear(&copy);
         copy_without_credentials(&copy, &brokered, *entry);
-        if (is_listed(kept, *entry) || !variable_is_credential(buf_text(&copy)))
+        if (is_listed(kept, *entry) || !secret_in_variable(buf_text(&copy)))
             paths_add(variables, buf_text(&copy));
         else
             buf_printf(removed, "%.*s%c", (int)strcspn(*entry, "="), *entry, '\0');

@@ -7,7 +7,7 @@
 
 #include "cli/verify/facts.h"
 #include "cli/verify/verifier.h"
-#include "wire/variable.h"
+#include "wire/secret_detect.h"
 
 enum {
     SHOWN_MAX = 20,
@@ -105,7 +105,7 @@ static void check_variables(struct verifier *verifier)
     size_t count = 0;
     for (const char *entry = NULL; (entry = remote_next(&verifier->sandbox.environment, entry));) {
         size_t size = strcspn(entry, "=");
-        if (variable_is_credential(entry) && !is_expected(&verifier->plan->variables, entry, size))
+        if (secret_in_variable(entry) && !is_expected(&verifier->plan->variables, entry, size))
             add_finding(row, &count, entry, size);
     }
     settle_search(verifier, row, count);

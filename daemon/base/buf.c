@@ -3,12 +3,12 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     MIN_CAPACITY = 256
 };
 
+/* realloc() could leave a copy of a secret in freed memory. */
 static uint8_t *reallocate(const struct buf *buf, size_t capacity)
 {
     if (!buf->secret || !buf->memory)
@@ -27,7 +27,7 @@ uint8_t *buf_grow(struct buf *buf, size_t size)
     if (buf->failed)
         return NULL;
 
-    /* Moving a long queue for a little room, again and again, would take quadratic time. */
+    /* Compacting only once the gap is over half the contents keeps appends amortized O(1). */
     size_t used = buf_size(buf);
     if (buf->memory && buf->start > used / 2) {
         memmove(buf->memory, buf->memory + buf->start, used);

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -17,7 +18,7 @@ struct buf {
     uint8_t *memory;
     size_t start, end, capacity;
     bool failed;
-    bool secret; /* its memory is wiped whenever it is given back; buf_free() leaves this set */
+    bool secret; /* wipe the memory whenever it is freed or moved; buf_free() leaves this set */
 };
 
 #define BUF_SECRET ((struct buf){.secret = true})
@@ -33,7 +34,7 @@ static inline const uint8_t *buf_data(const struct buf *buf)
     return buf->memory ? buf->memory + buf->start : (const uint8_t *)"";
 }
 
-/* The slow half of buf_reserve(). */
+/* The slow path of buf_reserve(). Call that instead. */
 uint8_t *buf_grow(struct buf *buf, size_t size);
 
 /* Returns room for `size` more bytes, or NULL. buf_commit() says how many were filled. */
@@ -45,6 +46,7 @@ static inline uint8_t *buf_reserve(struct buf *buf, size_t size)
 
 static inline void buf_commit(struct buf *buf, size_t size)
 {
+    assert(size <= buf->capacity - buf->end);
     buf->end += size;
 }
 
@@ -68,7 +70,7 @@ void buf_printf(struct buf *buf, const char *format, ...) PRINTF_LIKE(2, 3);
 /* The contents as a C string, valid until the next change; "" if an allocation failed. */
 const char *buf_text(struct buf *buf);
 
-/* Drops `size` bytes from the front. An emptied buf gives its memory back. */
+/* Drops `size` bytes from the front. A buf that becomes empty frees its memory. */
 void buf_consume(struct buf *buf, size_t size);
 
 /* Empties the buf and keeps its memory. */

@@ -27,7 +27,7 @@ static uint32_t hash_key(const uint8_t *key, size_t size)
         else
             for (size_t i = at; i < size; i++)
                 word = word << 8 | key[i];
-        /* A key longer than the multipliers chains, so that its blocks cannot be swapped. */
+        /* The multipliers repeat in a long key. Mixing here makes the blocks' order matter. */
         if (index == 0 && at > 0)
             sum = (sum >> 32) * multipliers[WORDS + 1];
         sum += multipliers[index] * word;

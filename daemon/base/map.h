@@ -20,7 +20,7 @@ struct map {
 
 struct map_node *map_find(const struct map *map, const void *key, size_t key_size);
 
-/* `key` must be absent, and must stay valid while the node is in the map. */
+/* `key` must be absent, and must stay valid while the node is in the map. May return -ENOMEM. */
 int map_insert(struct map *map, struct map_node *node, const void *key, size_t key_size);
 void map_remove(struct map *map, struct map_node *node);
 

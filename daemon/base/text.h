@@ -1,4 +1,4 @@
-/* Text that is safe to show, whoever wrote it. */
+/* Turns untrusted bytes into text that is safe to print: escaped, in hex, or as a hash. */
 #pragma once
 
 #include "base/buf.h"

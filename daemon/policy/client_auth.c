@@ -1,6 +1,6 @@
 /* What of the client's own authentication may reach a host that has a credential. */
 #include "policy/policy.h"
-#include "wire/http_auth.h"
+#include "wire/secret_detect.h"
 
 struct site {
     const struct policy *policy;
@@ -41,14 +41,14 @@ bool policy_find_client_key(const struct policy *policy, const char *host,
                             const struct http_head *request, struct buf *name)
 {
     return policy_has_credential(policy, host) &&
-           http_find_auth_parameter(&request->target, is_kept, &(struct site){policy, host}, name);
+           secret_in_target(&request->target, is_kept, &(struct site){policy, host}, name);
 }
 
 /* Returns whether all of them passed. */
 static bool pass_subprotocols(struct buf *fields, struct http_field field)
 {
     struct buf list = {0};
-    bool all = http_filter_subprotocols(&list, field.value);
+    bool all = secret_filter_subprotocols(&list, field.value);
     if (buf_size(&list) > 0)
         http_fields_add(fields, field.name, buf_text(&list));
     fields->failed |= list.failed;
@@ -66,7 +66,7 @@ void policy_strip_client_auth(const struct policy *policy, const char *host, str
     for (struct http_field field = {0}; http_fields_next(fields, &field);) {
         if (is_brokered(field.name, &site))
             continue;
-        bool kept = is_kept(field.name, &site), passes = kept || !http_is_auth_header(field.name);
+        bool kept = is_kept(field.name, &site), passes = kept || !secret_in_header(field.name);
         if (!kept && http_names_alike(field.name, "sec-websocket-protocol"))
             passes = pass_subprotocols(&passed, field);
         else if (passes)

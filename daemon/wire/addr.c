@@ -60,7 +60,7 @@ bool cidr_contains(const struct cidr *cidr, const struct addr *addr)
     unsigned rest = cidr->bits % 8U;
     if (cidr->addr.family != addr->family)
         return false;
-    /* Most differ in the first byte, which is not worth a call of memcmp(). */
+    /* Most addresses differ in the first byte, so a loop is faster than calling memcmp(). */
     for (size_t i = 0; i < whole; i++)
         if (cidr->addr.bytes[i] != addr->bytes[i])
             return false;

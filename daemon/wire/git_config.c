@@ -12,7 +12,7 @@ static const char harmless_keys[] =
     "pull.@(rebase|ff)|push.@(default|autosetupremote)|@(commit|tag).gpgsign|init.defaultbranch|"
     "@(advice|color).*|gc.auto|lfs.@(repositoryformatversion|*.access))";
 
-static bool put(char *out, size_t *size, size_t room, int byte)
+static bool append_byte(char *out, size_t *size, size_t room, int byte)
 {
     if (*size + 1 >= room)
         return false;
@@ -21,12 +21,13 @@ static bool put(char *out, size_t *size, size_t room, int byte)
     return true;
 }
 
-static bool read_name(struct git_config *config, size_t *size, const char *signs)
+static bool read_name(struct git_config *config, size_t *size, const char *punctuation)
 {
     size_t start = *size;
-    for (; isalnum((unsigned char)*config->at) || (*config->at && strchr(signs, *config->at));
+    for (; isalnum((unsigned char)*config->at) || (*config->at && strchr(punctuation, *config->at));
          config->at++)
-        if (!put(config->key, size, sizeof config->key, tolower((unsigned char)*config->at)))
+        if (!append_byte(config->key, size, sizeof config->key,
+                         tolower((unsigned char)*config->at)))
             return false;
     return *size > start;
 }
@@ -35,7 +36,8 @@ static bool read_section(struct git_config *config)
 {
     size_t size = 0;
     config->at++;
-    if (!read_name(config, &size, "-.") || !put(config->key, &size, sizeof config->key, '.'))
+    if (!read_name(config, &size, "-.") ||
+        !append_byte(config->key, &size, sizeof config->key, '.'))
         return false;
     if (*config->at != ']') {
         config->at += strspn(config->at, BLANKS);
@@ -44,10 +46,10 @@ static bool read_section(struct git_config *config)
         while (*++config->at != '"') {
             config->at += *config->at == '\\';
             if (!*config->at || *config->at == '\n' ||
-                !put(config->key, &size, sizeof config->key, *config->at))
+                !append_byte(config->key, &size, sizeof config->key, *config->at))
                 return false;
         }
-        if (*++config->at != ']' || !put(config->key, &size, sizeof config->key, '.'))
+        if (*++config->at != ']' || !append_byte(config->key, &size, sizeof config->key, '.'))
             return false;
     }
     config->at++;
@@ -58,7 +60,7 @@ static bool read_section(struct git_config *config)
 static bool read_value(struct git_config *config)
 {
     static const char escapes[] = "ntb\\\"", escaped[] = "\n\t\b\\\"";
-    size_t size = 0, kept = 0; /* `kept` leaves out blanks at the end */
+    size_t size = 0, kept = 0; /* `kept` is `size` without trailing blanks */
     bool quoted = false;
     for (config->at += strspn(config->at, BLANKS); *config->at && *config->at != '\n';
          config->at++) {
@@ -78,7 +80,7 @@ static bool read_value(struct git_config *config)
                 return false;
             byte = escaped[known - escapes];
         }
-        if (!put(config->value, &size, sizeof config->value, byte))
+        if (!append_byte(config->value, &size, sizeof config->value, byte))
             return false;
         kept = blank ? kept : size;
     }
@@ -111,12 +113,12 @@ int git_config_next(struct git_config *config)
     return !*config->at || *config->at == '\n' ? 1 : -EINVAL;
 }
 
-static bool key_is(const struct git_config *config, const char *pattern)
+static bool key_matches(const struct git_config *config, const char *pattern)
 {
     return fnmatch(pattern, config->key, FNM_EXTMATCH) == 0;
 }
 
-/* A branch's remote may be any URL or path, unless it names one of those that are set up. */
+/* Git takes a branch's remote for a URL or path, unless it is the name of a configured remote. */
 static bool names_remote(const struct buf *remotes, const char *name)
 {
     struct buf line = {0};
@@ -127,17 +129,18 @@ static bool names_remote(const struct buf *remotes, const char *name)
     return found || strcmp(name, ".") == 0;
 }
 
-static bool list_harmful(const char *text, const char *also, struct buf *settings)
+static bool list_harmful(const char *text, const char *extra_keys, struct buf *settings)
 {
     struct buf remotes = {0};
     struct git_config config = {.at = text};
     while (git_config_next(&config) > 0)
-        if (key_is(&config, "remote.*.url"))
+        if (key_matches(&config, "remote.*.url"))
             buf_printf(&remotes, "\n%s\n", config.key);
     int result;
     for (config = (struct git_config){.at = text}; (result = git_config_next(&config)) > 0;) {
-        if (key_is(&config, harmless_keys) || key_is(&config, also) ||
-            (key_is(&config, "branch.*.?(push)remote") && names_remote(&remotes, config.value)))
+        if (key_matches(&config, harmless_keys) || key_matches(&config, extra_keys) ||
+            (key_matches(&config, "branch.*.?(push)remote") &&
+             names_remote(&remotes, config.value)))
             continue;
         buf_printf(settings, "%s%c%s%c", config.key, '\0', config.value, '\0');
     }
@@ -145,16 +148,15 @@ static bool list_harmful(const char *text, const char *also, struct buf *setting
     return result == 0 && !settings->failed;
 }
 
-bool git_config_change_is_harmless(struct buf *before, struct buf *after, const char *also)
+bool git_config_change_is_harmless(struct buf *before, struct buf *after, const char *extra_keys)
 {
-    /* Git has rules of its own for these bytes, and could read other settings than are read here.
-     */
+    /* Git treats NUL and CR specially, and so could see other settings than this parser does. */
     const char *text = buf_text(after);
     if (before->failed || after->failed || strlen(text) != buf_size(after) || strchr(text, '\r'))
         return false;
     struct buf old = {0}, fresh = {0};
-    bool same = list_harmful(buf_text(before), also, &old) && list_harmful(text, also, &fresh) &&
-                buf_size(&old) == buf_size(&fresh) &&
+    bool same = list_harmful(buf_text(before), extra_keys, &old) &&
+                list_harmful(text, extra_keys, &fresh) && buf_size(&old) == buf_size(&fresh) &&
                 memcmp(buf_data(&old), buf_data(&fresh), buf_size(&old)) == 0;
     buf_free(&old);
     buf_free(&fresh);

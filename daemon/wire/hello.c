@@ -1,13 +1,16 @@
 #include "wire/hello.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "wire/addr.h"
-#include "wire/reader.h"
 
 enum {
     RECORD_MAX = 16384,
+    ALERT_RECORD_SIZE = TLS_RECORD_HEADER_SIZE + 2,
     CLIENT_HELLO = 1,
+    SERVER_HELLO = 2,
+    RANDOM_OFFSET = TLS_RECORD_HEADER_SIZE + 4 + 2,
     RANDOM_SIZE = 32,
     SESSION_ID_MAX = 32,
     EXTENSION_SERVER_NAME = 0,
@@ -18,7 +21,7 @@ enum {
 
 static const char too_large[] = "the ClientHello is over 64 KiB";
 
-/* RFC 6066 forbids an address here, but some clients send one. It names no host. */
+/* RFC 6066 forbids an address in the SNI, but some clients send one. It counts as no name. */
 static bool is_address(struct reader text)
 {
     char copy[ADDR_TEXT_SIZE] = "";
@@ -96,7 +99,7 @@ static enum wire_status refuse(struct hello *hello, const char *fault)
     return WIRE_INVALID;
 }
 
-/* Takes in one whole record's fragment. */
+/* Counts the payload of one whole record, and says whether the message is now complete. */
 static enum wire_status add_fragment(struct hello *hello, struct reader fragment)
 {
     const size_t header_size = sizeof hello->message_header;
@@ -142,4 +145,65 @@ enum wire_status hello_read(struct hello *hello, const uint8_t *data, size_t siz
         return status;
     const char *fault = read_records(hello, reader_make(data, hello->size));
     return fault ? refuse(hello, fault) : WIRE_DONE;
+}
+
+/* The `random` that marks a ServerHello as a HelloRetryRequest (RFC 8446, 4.1.3). */
+static const uint8_t retry_random[] = {
+    0xcf, 0x21, 0xad, 0x74, 0xe5, 0x9a, 0x61, 0x11, 0xbe, 0x1d, 0x8c, 0x02, 0x1e, 0x65, 0xb8, 0x91,
+    0xc2, 0xa2, 0x11, 0x16, 0x7a, 0xbb, 0x8c, 0x5e, 0x07, 0x9e, 0x09, 0xe2, 0xc8, 0xa8, 0x33, 0x9c,
+};
+
+/* A client cannot make the server split these bytes: no record limit is below 64 (RFC 8449). */
+static bool matches_retry_request(size_t offset, uint8_t byte)
+{
+    if (offset == 0)
+        return byte == TLS_HANDSHAKE;
+    if (offset == TLS_RECORD_HEADER_SIZE)
+        return byte == SERVER_HELLO;
+    return offset < RANDOM_OFFSET || byte == retry_random[offset - RANDOM_OFFSET];
+}
+
+void hello_retry_scan_server(struct hello_retry *retry, const uint8_t *data, size_t size)
+{
+    const size_t random_end = RANDOM_OFFSET + sizeof retry_random;
+    for (size_t i = 0; i < size && !retry->done && retry->server_size < random_end; i++) {
+        /* A server that does not know the name may warn of that before its hello. */
+        if (retry->server_size == 0 && retry->alert_left == 0 && data[i] == TLS_ALERT)
+            retry->alert_left = ALERT_RECORD_SIZE;
+        if (retry->alert_left > 0)
+            retry->alert_left--;
+        else
+            retry->done = !matches_retry_request(retry->server_size++, data[i]);
+    }
+}
+
+enum wire_status hello_retry_scan_client(struct hello_retry *retry, const uint8_t *data,
+                                         size_t size, size_t *passable)
+{
+    struct reader input = reader_make(data, size);
+    while (!retry->done) {
+        retry->record_left -= reader_take(&input, MIN(retry->record_left, input.size)).size;
+        *passable = size - input.size;
+
+        struct reader header = input;
+        uint32_t type = reader_uint(&header, 1);
+        if (header.failed)
+            return WIRE_MORE;
+        if (type == TLS_HANDSHAKE) {
+            enum wire_status status = hello_read(&retry->hello, input.data, input.size);
+            retry->done = status == WIRE_DONE;
+            if (retry->done)
+                *passable = size;
+            return status;
+        }
+        /* A TLS server gives up at a record of unknown type, and so reads no hello behind it. */
+        retry->done = type < TLS_CHANGE_CIPHER_SPEC || type > TLS_HEARTBEAT;
+        reader_take(&header, 2);
+        uint32_t length = reader_uint(&header, 2);
+        if (header.failed && !retry->done)
+            return WIRE_MORE;
+        retry->record_left = TLS_RECORD_HEADER_SIZE + length;
+    }
+    *passable = size;
+    return WIRE_MORE;
 }

@@ -7,7 +7,7 @@
 
 #include "wire/addr.h"
 
-/* Each hop writes its own (RFC 9110, 7.6.1). */
+/* The hop-by-hop fields (RFC 9110, 7.6.1), Host, and those that frame the body. */
 static const char *const hop_fields[] = {
     "connection", "content-length",   "host", "http2-settings",
     "keep-alive", "proxy-connection", "te",   "transfer-encoding",
@@ -20,7 +20,7 @@ enum {
 
 static const char no_memory[] = "out of memory";
 
-/* Most names differ in their first letter, which saves the call. */
+/* Most names differ in their first letter, so comparing that first saves a call. */
 static bool is_named(const char *name, const char *other)
 {
     return (name[0] | 0x20) == (other[0] | 0x20) && strcasecmp(name, other) == 0;
@@ -64,7 +64,7 @@ void http_fields_drop(struct buf *fields, bool (*unwanted)(const char *name, con
     *fields = kept;
 }
 
-static int fold(char c)
+static int fold_like_cgi(char c)
 {
     if (c >= 'A' && c <= 'Z')
         return c - 'A' + 'a';
@@ -73,7 +73,7 @@ static int fold(char c)
 
 bool http_names_alike(const char *name, const char *other)
 {
-    while (*name && fold(*name) == fold(*other))
+    while (*name && fold_like_cgi(*name) == fold_like_cgi(*other))
         name++, other++;
     return !*name && !*other;
 }
@@ -125,7 +125,7 @@ bool http_is_hop_field(const char *name)
     return false;
 }
 
-/* Checks every field, and keeps those that are meant for the far end. */
+/* Validates every field, and keeps only the end-to-end ones. */
 static const char *filter_fields(struct buf *fields)
 {
     const char *connection = http_fields_get(fields, "connection");
@@ -155,7 +155,7 @@ static bool copy_text(char *to, size_t capacity, const char *from, size_t size)
     return true;
 }
 
-/* The first statement of the authority sets it; any other must agree. */
+/* Host, :authority and an absolute target may each give the authority. They must agree. */
 static const char *set_authority(struct http_head *head, const char *text, size_t size)
 {
     if (head->authority[0])
@@ -170,14 +170,12 @@ static const char *set_authority(struct http_head *head, const char *text, size_
 static const char *split_absolute_target(struct http_head *head)
 {
     const char *target = buf_text(&head->target);
-    size_t scheme = strncasecmp(target, "http://", 7) == 0    ? 7
-                    : strncasecmp(target, "https://", 8) == 0 ? 8
-                                                              : 0;
-    if (scheme == 0)
+    if (strncasecmp(target, "http://", 7) != 0 && strncasecmp(target, "https://", 8) != 0)
         return NULL;
-    size_t size = strcspn(target + scheme, "/?");
-    const char *fault = set_authority(head, target + scheme, size);
-    const char *rest = target + scheme + size;
+    const char *authority = strchr(target, '/') + 2;
+    size_t size = strcspn(authority, "/?");
+    const char *fault = set_authority(head, authority, size);
+    const char *rest = authority + size;
     struct buf path = {0};
     buf_append(&path, "/", rest[0] != '/');
     buf_append_text(&path, rest);
@@ -216,7 +214,7 @@ static const char *read_host(struct http_head *head)
 static void read_upgrade(struct http_head *head)
 {
     const char *upgrade = http_fields_get(&head->fields, "upgrade");
-    /* These would carry further requests, out of sight. Ignoring an offer to upgrade is allowed. */
+    /* These protocols would hide further requests. A server may ignore an offer to upgrade. */
     if (!upgrade || list_has(upgrade, "h2c") || list_has(upgrade, "h2") ||
         list_has(upgrade, "http") || list_has(upgrade, "tls"))
         return;
@@ -231,15 +229,20 @@ const char *http_finish_request(struct http_head *head)
         return "the Host header is repeated";
     const char *host = http_fields_get(&head->fields, "host");
     const char *fault = host ? set_authority(head, host, strlen(host)) : NULL;
-    if (!fault)
-        fault = split_absolute_target(head);
-    if (!fault)
-        fault = check_target(head);
-    if (!fault)
-        fault = read_host(head);
+    if (fault)
+        return fault;
+    fault = split_absolute_target(head);
+    if (fault)
+        return fault;
+    fault = check_target(head);
+    if (fault)
+        return fault;
+    fault = read_host(head);
+    if (fault)
+        return fault;
     if (!head->has_body && list_has(http_fields_get(&head->fields, "connection"), "upgrade"))
         read_upgrade(head);
-    return fault ? fault : filter_fields(&head->fields);
+    return filter_fields(&head->fields);
 }
 
 const char *http_finish_response(struct http_head *head)

@@ -1,6 +1,6 @@
 /*
- * One HTTP request or response, apart from how it was framed. Parsers fill it in and writers empty
- * it, so nothing reaches a peer that was not parsed, checked and written anew.
+ * One HTTP request or response, whatever its version and framing. Parsers fill it in and writers
+ * drain it, so nothing reaches a peer that was not parsed, checked and written anew.
  */
 #pragma once
 
@@ -34,11 +34,12 @@ const char *http_fields_get(const struct buf *fields, const char *name);
 /* Removes the fields whose names `unwanted` picks. */
 void http_fields_drop(struct buf *fields, bool (*unwanted)(const char *name, const void *context),
                       const void *context);
-/* CGI and PHP turn punctuation into '_', so that any of it stands for any other. */
+
+/* Compares names as CGI and PHP do: in any letter case, and with all punctuation equal. */
 bool http_names_alike(const char *name, const char *other);
 bool http_is_token(const char *text);
 
-/* Whether each hop writes this field for itself, as it does Host and those about framing. */
+/* Whether the field is hop-by-hop, Host or about framing: postern writes those itself. */
 bool http_is_hop_field(const char *name);
 
 /* A zeroed head is empty. */
@@ -53,22 +54,22 @@ struct http_head {
     unsigned status;
     struct buf phrase;
 
-    /* Once finished, without Host and without what concerns only one hop or its framing. */
+    /* http_finish_*() removes the hop fields: see http_is_hop_field(). */
     struct buf fields;
     char upgrade[HTTP_UPGRADE_SIZE]; /* the protocol to switch to, if any */
     bool has_length;
     uint64_t length;
-    bool has_body;      /* one may follow, though it may prove empty */
+    bool has_body;      /* a body may follow, though it may prove empty */
     bool ends_at_close; /* it has neither a length nor chunks (RFC 9112, 6.3) */
 };
 
 struct http_message {
     struct http_head head;
-    struct buf body;     /* received, and not yet sent on */
-    uint64_t body_total; /* all that was ever received */
+    struct buf body;     /* received, and not yet forwarded */
+    uint64_t body_total; /* bytes received in all */
     struct buf trailers;
     bool head_received, received;
-    bool truncated; /* with `received`: all that ended it was TLS closing without close_notify */
+    bool truncated; /* with `received`: it ended only because TLS closed without close_notify */
     bool head_sent, sent;
 };
 
@@ -86,10 +87,10 @@ const char *http_finish_request(struct http_head *head);
 const char *http_finish_response(struct http_head *head);
 const char *http_finish_trailers(struct buf *trailers);
 
-/* By its status and length (RFC 9112, 6.3). */
+/* `answers_head`: the request was a HEAD (RFC 9112, 6.3). */
 bool http_response_has_body(const struct http_head *head, bool answers_head);
 
-/* For a status line where the origin gave no phrase; "" for the less common. */
+/* The usual reason phrase; "" for an uncommon status. */
 const char *http_phrase(unsigned status);
 
 /* The target without its query, which may hold secrets. The caller frees it. */

@@ -1,6 +1,7 @@
 #include "wire/http1.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -27,7 +28,7 @@ static enum wire_status recognize_target(const uint8_t *data, size_t size)
     return compared == 4 ? WIRE_DONE : WIRE_MORE;
 }
 
-enum wire_status http1_recognize(const uint8_t *data, size_t size, bool wary)
+enum wire_status http1_recognize(const uint8_t *data, size_t size, bool needs_target)
 {
     /* Servers skip blank lines and extra spaces, so these must not hide a request. */
     enum {
@@ -50,7 +51,7 @@ enum wire_status http1_recognize(const uint8_t *data, size_t size, bool wary)
     if (end == start || target == end)
         return WIRE_INVALID;
     bool known = starts_method(data + start, end - start, true);
-    if (known && !wary)
+    if (known && !needs_target)
         return WIRE_DONE;
     if (target == size)
         return known ? WIRE_MORE : WIRE_INVALID;
@@ -62,7 +63,8 @@ static struct http1_parser *parser_of(llhttp_t *llhttp)
     return CONTAINER_OF(llhttp, struct http1_parser, llhttp);
 }
 
-static int check(struct http1_parser *parser, const char *fault)
+/* Records `fault`, if there is one, and returns what an llhttp callback must. */
+static int fail_if(struct http1_parser *parser, const char *fault)
 {
     if (fault)
         parser->fault = fault;
@@ -92,9 +94,9 @@ static int on_field_text(llhttp_t *llhttp, const char *data, size_t size)
     struct http1_parser *parser = parser_of(llhttp);
     struct buf *fields = fields_of(parser);
     if (memchr(data, '\0', size))
-        return check(parser, "a header holds a NUL");
+        return fail_if(parser, "a header holds a NUL");
     if (buf_size(fields) + size > HTTP_HEAD_MAX_BYTES)
-        return check(parser, "the trailers are over 64 KiB");
+        return fail_if(parser, "the trailers are over 64 KiB");
     buf_append(fields, data, size);
     return 0;
 }
@@ -150,8 +152,8 @@ static int on_head_complete(llhttp_t *llhttp)
     head->has_length = llhttp->flags & F_CONTENT_LENGTH;
     head->length = head->has_length ? llhttp->content_length : 0;
     if (llhttp->http_major != 1)
-        return check(parser, "the version is not HTTP/1");
-    if (check(parser, check_framing(parser)) < 0)
+        return fail_if(parser, "the version is not HTTP/1");
+    if (fail_if(parser, check_framing(parser)) < 0)
         return -1;
 
     if (is_request) {
@@ -161,7 +163,7 @@ static int on_head_complete(llhttp_t *llhttp)
         head->status = llhttp->status_code;
         head->has_body = http_response_has_body(head, parser->answers_head);
     }
-    if (check(parser, is_request ? http_finish_request(head) : http_finish_response(head)) < 0)
+    if (fail_if(parser, is_request ? http_finish_request(head) : http_finish_response(head)) < 0)
         return -1;
     head->ends_at_close =
         !is_request && head->has_body && !head->has_length && !(llhttp->flags & F_CHUNKED);
@@ -170,7 +172,7 @@ static int on_head_complete(llhttp_t *llhttp)
     parser->keeps_alive = asks_to_keep && !head->ends_at_close;
     parser->message->head_received = true;
 
-    /* Whether protocols are switched is the caller's decision, so llhttp is not told. */
+    /* The caller decides whether to switch protocols, so llhttp must not act on an Upgrade. */
     llhttp->upgrade = 0;
     return head->has_body ? 0 : 1;
 }
@@ -179,14 +181,14 @@ static int on_body(llhttp_t *llhttp, const char *data, size_t size)
 {
     struct http1_parser *parser = parser_of(llhttp);
     http_body_append(parser->message, data, size);
-    return check(parser, parser->message->body.failed ? "out of memory" : NULL);
+    return fail_if(parser, parser->message->body.failed ? "out of memory" : NULL);
 }
 
 static int on_complete(llhttp_t *llhttp)
 {
     struct http1_parser *parser = parser_of(llhttp);
     on_value_complete(llhttp);
-    if (check(parser, http_finish_trailers(&parser->message->trailers)) < 0)
+    if (fail_if(parser, http_finish_trailers(&parser->message->trailers)) < 0)
         return -1;
     parser->message->received = true;
     return HPE_PAUSED;
@@ -248,4 +250,73 @@ enum wire_status http1_parse_end(struct http1_parser *parser)
         return WIRE_DONE;
     parser->fault = "the connection ended in the middle of a message";
     return WIRE_INVALID;
+}
+
+static void write_field(struct buf *out, const char *name, const char *value)
+{
+    buf_append_text(out, name);
+    buf_append(out, ": ", 2);
+    buf_append_text(out, value);
+    buf_append(out, "\r\n", 2);
+}
+
+static void write_fields(struct buf *out, const struct buf *fields)
+{
+    out->failed |= fields->failed;
+    out->secret |= fields->secret;
+    for (struct http_field field = {0}; http_fields_next(fields, &field);)
+        write_field(out, field.name, field.value);
+}
+
+void http1_write_head(struct buf *out, const struct http_head *head, bool chunked, bool close)
+{
+    if (head->status) {
+        buf_append_text(out, "HTTP/1.1 ");
+        buf_append_number(out, head->status);
+        buf_append(out, " ", 1);
+        buf_append(out, buf_data(&head->phrase), buf_size(&head->phrase));
+        buf_append(out, "\r\n", 2);
+    } else {
+        buf_append_text(out, head->method);
+        buf_append(out, " ", 1);
+        buf_append(out, buf_data(&head->target), buf_size(&head->target));
+        buf_append_text(out, " HTTP/1.1\r\n");
+        write_field(out, "Host", head->authority);
+    }
+    write_fields(out, &head->fields);
+
+    if (chunked) {
+        write_field(out, "Transfer-Encoding", "chunked");
+    } else if (head->has_length) {
+        buf_append_text(out, "Content-Length: ");
+        buf_append_number(out, head->length);
+        buf_append(out, "\r\n", 2);
+    }
+    if (head->upgrade[0]) {
+        write_field(out, "Connection", "Upgrade");
+        write_field(out, "Upgrade", head->upgrade);
+    } else if (close) {
+        write_field(out, "Connection", "close");
+    }
+    buf_append(out, "\r\n", 2);
+}
+
+void http1_write_body(struct buf *out, const uint8_t *data, size_t size, bool chunked)
+{
+    if (size == 0)
+        return;
+    if (chunked) {
+        char line[24];
+        snprintf(line, sizeof line, "%zx\r\n", size);
+        buf_append_text(out, line);
+    }
+    buf_append(out, data, size);
+    buf_append(out, "\r\n", chunked ? 2 : 0);
+}
+
+void http1_write_last_chunk(struct buf *out, const struct buf *trailers)
+{
+    buf_append_text(out, "0\r\n");
+    write_fields(out, trailers);
+    buf_append(out, "\r\n", 2);
 }

@@ -4,27 +4,27 @@
 #include <llhttp.h>
 
 #include "wire/http.h"
-#include "wire/status.h"
+#include "wire/reader.h"
 
 /*
- * Whether a stream starts like an HTTP/1 request. `wary` is for a stream that may as well be
- * another protocol with the same verbs, such as Redis: it must then go on to a target.
+ * Whether a stream starts like an HTTP/1 request. With `needs_target`, a method alone is not
+ * enough: that is for a stream that may be another protocol with the same verbs, such as Redis.
  */
-enum wire_status http1_recognize(const uint8_t *data, size_t size, bool wary);
+enum wire_status http1_recognize(const uint8_t *data, size_t size, bool needs_target);
 
 /* It owns no memory. */
 struct http1_parser {
     llhttp_t llhttp;
     struct http_message *message;
     size_t head_size;
-    size_t value_start; /* in the fields, of the value that is being read */
+    size_t value_start; /* offset of the current value in the list of fields */
     bool in_value;
 
     bool answers_head; /* set by the caller: this is the response to a HEAD request */
     bool is_1_0;       /* known once the head is received */
-    bool keeps_alive;  /* likewise */
+    bool keeps_alive;  /* known once the head is received */
     const char *fault; /* with WIRE_INVALID */
-    bool too_large;    /* likewise */
+    bool too_large;    /* with WIRE_INVALID: the head is over HTTP_HEAD_MAX_BYTES */
 };
 
 /* Readies the parser for one message. */

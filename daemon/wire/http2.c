@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool is(const char *text, const char *other)
+static bool equals(const char *text, const char *other)
 {
     return text[0] == other[0] && strcmp(text, other) == 0;
 }
@@ -13,10 +13,10 @@ static const char *copy_fields(struct http_head *head, const struct buf *fields)
 {
     struct buf cookies = {0};
     for (struct http_field field = {0}; http_fields_next(fields, &field);) {
-        if (is(field.name, "content-length")) {
+        if (equals(field.name, "content-length")) {
             head->has_length = true;
             head->length = strtoull(field.value, NULL, 10);
-        } else if (is(field.name, "cookie")) {
+        } else if (equals(field.name, "cookie")) {
             buf_append(&cookies, "; ", buf_size(&cookies) > 0 ? 2 : 0);
             buf_append_text(&cookies, field.value);
         } else if (field.name[0] != ':') {
@@ -51,8 +51,9 @@ const char *http2_read_request(struct http_head *head, const struct buf *fields,
     const char *fault = copy_fields(head, fields);
 
     head->has_body = !ended && (!head->has_length || head->length > 0);
-    /* HTTP/1 servers expect a length with these, even of nothing (RFC 9110, 8.6). */
-    if (ended && (is(head->method, "POST") || is(head->method, "PUT") || is(head->method, "PATCH")))
+    /* HTTP/1 servers expect a Content-Length with these methods, even 0 (RFC 9110, 8.6). */
+    if (ended && (equals(head->method, "POST") || equals(head->method, "PUT") ||
+                  equals(head->method, "PATCH")))
         head->has_length = true;
     return fault ? fault : http_finish_request(head);
 }

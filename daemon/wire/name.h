@@ -12,7 +12,7 @@ enum {
     NAME_SIZE = 254
 };
 
-/* Refuses an empty or long label, any other byte, and a numeric last label (an IPv4 address). */
+/* -EINVAL for an empty or long label, a byte not listed above, or a numeric last label (IPv4). */
 int name_canonical(char name[NAME_SIZE], const void *text, size_t size);
 
 /* Whether `name` is `zone`, or is under it. Both are canonical. */

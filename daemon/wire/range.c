@@ -6,8 +6,8 @@
 #include <strings.h>
 #include <sys/param.h>
 
-/* Above any number that is read, and far enough from overflow to take a margin. */
-#define ENDLESS (UINT64_MAX / 2)
+/* A missing number. It is above any that is read, and a margin can be added without overflow. */
+#define UNBOUNDED (UINT64_MAX / 2)
 
 enum {
     DIGITS_MAX = 18,
@@ -17,13 +17,13 @@ enum {
 /* Azure's storage prefers a header of its own. */
 static const char *const range_names[] = {"x-ms-range", "Range"};
 
-/* Takes `start` and the digits after it. Gives ENDLESS if there are none; fails without `start`. */
+/* Reads the prefix `start`, which must be there, and then a number: UNBOUNDED if it is missing. */
 static bool read_number(const char **text, const char *start, uint64_t *number)
 {
     if (strncasecmp(*text, start, strlen(start)) != 0)
         return false;
     *text += strlen(start);
-    *number = isdigit((unsigned char)**text) ? 0 : ENDLESS;
+    *number = isdigit((unsigned char)**text) ? 0 : UNBOUNDED;
     for (int i = 0; i < DIGITS_MAX && isdigit((unsigned char)**text); i++, ++*text)
         *number = *number * 10 + (uint64_t)(**text - '0');
     return true;
@@ -42,18 +42,18 @@ void range_widen(struct range *range, struct http_head *request, uint64_t margin
     /* Some APIs page through lists with other units. */
     if (range->margin || !text || !strcasestr(text, "bytes") || strcmp(request->method, "GET") != 0)
         return;
-    bool is_one = read_number(&text, "bytes=", &range->first) &&
-                  read_number(&text, "-", &range->last) && !*text;
-    range->is_suffix = range->first == ENDLESS;
+    bool is_single = read_number(&text, "bytes=", &range->first) &&
+                     read_number(&text, "-", &range->last) && !*text;
+    range->is_suffix = range->first == UNBOUNDED;
     http_fields_drop(&request->fields, is_range_field, NULL);
-    if (!is_one || (range->is_suffix ? range->last == ENDLESS : range->first > range->last))
+    if (!is_single || (range->is_suffix ? range->last == UNBOUNDED : range->first > range->last))
         return;
 
     char value[VALUE_SIZE];
     uint64_t first = range->first - MIN(range->first, margin), last = range->last + margin;
     if (range->is_suffix)
         snprintf(value, sizeof value, "bytes=-%" PRIu64, last);
-    else if (range->last == ENDLESS)
+    else if (range->last == UNBOUNDED)
         snprintf(value, sizeof value, "bytes=%" PRIu64 "-", first);
     else
         snprintf(value, sizeof value, "bytes=%" PRIu64 "-%" PRIu64, first, last);
@@ -61,15 +61,16 @@ void range_widen(struct range *range, struct http_head *request, uint64_t margin
     range->margin = margin;
 }
 
-static bool describes_margin(const char *name, const void *unused)
+static bool is_stale_after_narrowing(const char *name, const void *unused)
 {
     (void)unused;
     return strcasecmp(name, "content-range") == 0 || strcasecmp(name, "content-digest") == 0 ||
            strcasecmp(name, "content-md5") == 0;
 }
 
-/* `size` bytes from `first`; none says that the range is not satisfiable. */
-static void describe(struct http_head *response, uint64_t first, uint64_t size, uint64_t total)
+/* Describes `size` bytes from `first`. A size of zero means 416, Range Not Satisfiable. */
+static void set_content_range(struct http_head *response, uint64_t first, uint64_t size,
+                              uint64_t total)
 {
     struct buf value = {0};
     if (size > 0) {
@@ -79,11 +80,11 @@ static void describe(struct http_head *response, uint64_t first, uint64_t size, 
         response->status = 416;
         buf_clear(&response->phrase);
     }
-    if (total == ENDLESS)
+    if (total == UNBOUNDED)
         buf_append_text(&value, "*");
     else
         buf_append_number(&value, total);
-    http_fields_drop(&response->fields, describes_margin, NULL);
+    http_fields_drop(&response->fields, is_stale_after_narrowing, NULL);
     http_fields_add(&response->fields, "Content-Range", buf_text(&value));
     response->fields.failed |= value.failed;
     buf_free(&value);
@@ -104,7 +105,7 @@ const char *range_narrow(struct range *range, struct http_head *response)
     uint64_t start, end, total;
     if (!range->margin || !text || !read_number(&text, "bytes ", &start) ||
         !read_number(&text, "-", &end) || !read_number(&text, "/", &total) || start > end ||
-        end >= total || (range->is_suffix && total == ENDLESS))
+        end >= total || (range->is_suffix && total == UNBOUNDED))
         return unasked;
 
     uint64_t first = range->is_suffix ? total - MIN(total, range->last) : range->first;
@@ -115,6 +116,6 @@ const char *range_narrow(struct range *range, struct http_head *response)
         return unasked;
     range->skip = first - start;
     range->take = stop - MIN(stop, first);
-    describe(response, first, range->take, total);
+    set_content_range(response, first, range->take, total);
     return NULL;
 }

@@ -1,6 +1,7 @@
 /*
- * A secret could be fetched in ranges too short to be recognized. So the origin is asked for a
- * margin on both sides, which is cut off again once the secrets in it are blanked.
+ * HTTP Range requests to a host with a credential. A client could fetch an echoed secret in ranges
+ * too short for the redactor to recognize. So the origin is asked for a margin on both sides, which
+ * is cut off again once the secrets in it are blanked.
  */
 #pragma once
 
@@ -11,10 +12,10 @@ struct range {
     uint64_t margin;      /* zero unless the request was widened */
     uint64_t first, last; /* what the client asked for; with `is_suffix`, the last `last` bytes */
     bool is_suffix;
-    uint64_t skip, take; /* of the response's body: to drop, and then to pass on */
+    uint64_t skip, take; /* bytes of the response's body to drop, and then to forward */
 };
 
-/* Widens a GET for one range of bytes. Any other GET for bytes will ask for the whole. */
+/* Widens a GET for one range of bytes. Any other byte Range is removed from a GET. */
 void range_widen(struct range *range, struct http_head *request, uint64_t margin);
 
 /*

@@ -8,6 +8,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* A parser's result for the bytes so far. Only WIRE_MORE can change as more bytes arrive. */
+enum wire_status {
+    WIRE_INVALID,
+    WIRE_MORE,
+    WIRE_DONE,
+};
+
 struct reader {
     const uint8_t *data;
     size_t size;
@@ -42,7 +49,7 @@ static inline uint32_t reader_uint(struct reader *reader, size_t size)
     return value;
 }
 
-/* A length of `length_size` bytes, and then that many bytes. */
+/* A TLS vector (RFC 8446, 3.4): a length of `length_size` bytes, and then that many bytes. */
 static inline struct reader reader_vector(struct reader *reader, size_t length_size)
 {
     return reader_take(reader, reader_uint(reader, length_size));

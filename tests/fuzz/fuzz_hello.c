@@ -2,7 +2,7 @@
 #include <sys/param.h>
 
 #include "tests/fuzz/fuzz.h"
-#include "wire/retry.h"
+#include "wire/hello.h"
 
 static void check_same(const struct hello *a, const struct hello *b)
 {
@@ -48,29 +48,29 @@ static void check_other_records(const struct hello *whole, const uint8_t *data, 
 /* No byte of a second hello passes before all of it has been read. */
 static void check_retry_client(const uint8_t *data, size_t size)
 {
-    struct retry whole = {0}, split = {0};
+    struct hello_retry whole = {0}, split = {0};
     size_t expected_passed = 0, passed = 0;
-    enum wire_status expected = retry_see_client(&whole, data, size, &expected_passed);
+    enum wire_status expected = hello_retry_scan_client(&whole, data, size, &expected_passed);
     enum wire_status status = WIRE_MORE;
     for (size_t given = 1; given <= size && status == WIRE_MORE; given++) {
         size_t passable = 0;
-        status = retry_see_client(&split, data + passed, given - passed, &passable);
+        status = hello_retry_scan_client(&split, data + passed, given - passed, &passable);
         assert(passable <= given - passed);
         assert(status != WIRE_DONE || passable == split.hello.size);
         passed += passable;
     }
-    assert(status == expected && split.over == whole.over);
+    assert(status == expected && split.done == whole.done);
     assert(status == WIRE_DONE || passed == expected_passed);
     check_same(&split.hello, &whole.hello);
 }
 
 static void check_retry_server(const uint8_t *data, size_t size)
 {
-    struct retry whole = {0}, split = {0};
-    retry_see_server(&whole, data, size);
+    struct hello_retry whole = {0}, split = {0};
+    hello_retry_scan_server(&whole, data, size);
     for (size_t i = 0; i < size; i++)
-        retry_see_server(&split, data + i, 1);
-    assert(split.over == whole.over && split.server_size == whole.server_size);
+        hello_retry_scan_server(&split, data + i, 1);
+    assert(split.done == whole.done && split.server_size == whole.server_size);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,7 +1,7 @@
 /* However a stream is cut into pieces, the same bytes come out, and the secret is not among them.
  */
 #include "tests/fuzz/fuzz.h"
-#include "wire/redact_frames.h"
+#include "wire/redact.h"
 
 #define SECRET "ab/+c%d"
 
@@ -15,15 +15,15 @@ static void pass(enum framing framing, const uint8_t *data, size_t size, size_t 
     for (size_t at = 0; at < size; at += step) {
         size_t piece = step < size - at ? step : size - at;
         if (framing == FRAMING_NONE) {
-            redactor_take(&redactor, data + at, piece);
+            redactor_feed(&redactor, data + at, piece);
             redactor_release(&redactor, at % 2 ? RELEASE_WORDS : RELEASE_SETTLED, out);
             continue;
         }
         buf_append(&in, data + at, piece);
-        if (frames_redact(&frames, &redactor, &in, out))
+        if (redact_frames(&frames, &redactor, &in, out))
             break;
     }
-    assert(buf_size(&redactor.held) <= redactor.reach);
+    assert(buf_size(&redactor.pending) <= redactor.match_max_bytes);
     redactor_release(&redactor, RELEASE_ALL, out);
     redactor_free(&redactor);
     buf_free(&in);

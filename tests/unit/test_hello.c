@@ -10,7 +10,6 @@
 #include "base/buf.h"
 #include "sys/files.h"
 #include "wire/hello.h"
-#include "wire/retry.h"
 
 static void put(struct buf *out, size_t value, size_t size)
 {
@@ -215,15 +214,15 @@ static void a_second_hello_is_held_until_it_is_whole(void **state)
     buf_append(&stream, buf_data(&second), buf_size(&second));
 
     for (size_t step = 1; step <= buf_size(&stream); step++) {
-        struct retry retry = {0};
+        struct hello_retry retry = {0};
         size_t passed = 0, arrived = 0;
         enum wire_status status = WIRE_MORE;
         while (status == WIRE_MORE) {
             assert_true(passed <= before && arrived < buf_size(&stream));
             arrived = arrived + step < buf_size(&stream) ? arrived + step : buf_size(&stream);
             size_t passable = 0;
-            status =
-                retry_see_client(&retry, buf_data(&stream) + passed, arrived - passed, &passable);
+            status = hello_retry_scan_client(&retry, buf_data(&stream) + passed, arrived - passed,
+                                             &passable);
             passed += passable;
         }
         assert_int_equal(status, WIRE_DONE);
@@ -240,15 +239,15 @@ static void only_a_retry_request_keeps_the_watch_up(void **state)
                       "\x16\x03\x03\x00\x58\x02\x00\x00\x54\x03\x03"
                       "\xcf\x21\xad\x74\xe5\x9a\x61\x11\xbe\x1d\x8c\x02\x1e\x65\xb8\x91"
                       "\xc2\xa2\x11\x16\x7a\xbb\x8c\x5e\x07\x9e\x09\xe2\xc8\xa8\x33\x9c";
-    struct retry retry = {0};
+    struct hello_retry retry = {0};
     for (size_t i = 0; i < sizeof reply; i++)
-        retry_see_server(&retry, &reply[i], 1);
-    assert_false(retry.over);
+        hello_retry_scan_server(&retry, &reply[i], 1);
+    assert_false(retry.done);
 
     reply[sizeof reply - 2] ^= 1;
-    retry = (struct retry){0};
-    retry_see_server(&retry, reply, sizeof reply);
-    assert_true(retry.over);
+    retry = (struct hello_retry){0};
+    hello_retry_scan_server(&retry, reply, sizeof reply);
+    assert_true(retry.done);
 }
 
 int main(void)

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "wire/redact_frames.h"
+#include "wire/redact.h"
 
 #define SECRET "sk-sk/4f+9a=%41 \"z"
 
@@ -30,7 +30,7 @@ static void assert_blanked(const char *text, size_t first, size_t second, enum r
     redactor_add(&redactor, "other-secret-longer");
     const size_t cuts[] = {0, first, second, strlen(text)};
     for (size_t i = 0; i < 3; i++) {
-        redactor_take(&redactor, text + cuts[i], cuts[i + 1] - cuts[i]);
+        redactor_feed(&redactor, text + cuts[i], cuts[i + 1] - cuts[i]);
         redactor_release(&redactor, i == 2 ? RELEASE_ALL : how, &out);
     }
     assert_string_equal(buf_text(&out), expected);
@@ -74,7 +74,7 @@ static size_t held_back(const char *text, enum release how)
     struct redactor redactor = {0};
     struct buf out = {0};
     redactor_add(&redactor, "sk-secret");
-    redactor_take(&redactor, text, strlen(text));
+    redactor_feed(&redactor, text, strlen(text));
     redactor_release(&redactor, how, &out);
     size_t held = strlen(text) - buf_size(&out);
     buf_free(&out);
@@ -117,9 +117,9 @@ static void pass_frames(enum framing framing, const char *data, size_t size, siz
     struct buf in = {0};
     redactor_add(&redactor, "sk-secret");
     buf_append(&in, data, cut);
-    assert_null(frames_redact(&frames, &redactor, &in, out));
+    assert_null(redact_frames(&frames, &redactor, &in, out));
     buf_append(&in, data + cut, size - cut);
-    assert_null(frames_redact(&frames, &redactor, &in, out));
+    assert_null(redact_frames(&frames, &redactor, &in, out));
     assert_int_equal(buf_size(&in), 0);
     redactor_free(&redactor);
 }

@@ -8,7 +8,7 @@
 #include <zlib.h>
 
 #include "wire/range.h"
-#include "wire/redact_frames.h"
+#include "wire/redact.h"
 #include "worker/http/credential_inject.h"
 #include "worker/http/exchange.h"
 #include "worker/http/session.h"
@@ -62,7 +62,7 @@ int echo_prepare(struct exchange *exchange)
     learn_secrets(echo);
     http_fields_drop(&request->fields, offers_compression, NULL);
     http_fields_add(&request->fields, "Accept-Encoding", "identity");
-    range_widen(&echo->range, request, MAX(echo->redactor.reach, 1));
+    range_widen(&echo->range, request, MAX(echo->redactor.match_max_bytes, 1));
     return echo->redactor.secrets.failed ? -ENOMEM : 0;
 }
 
@@ -156,7 +156,7 @@ static const char *inflate_some(struct echo *echo, struct buf *in)
     if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR)
         return "the origin's compressed response is not valid";
     buf_consume(in, size - inflater->avail_in);
-    redactor_take(&echo->redactor, piece, sizeof piece - inflater->avail_out);
+    redactor_feed(&echo->redactor, piece, sizeof piece - inflater->avail_out);
     echo->inflater_full = inflater->avail_out == 0;
     /* Another member may follow (RFC 1952, 2.2). This also sets `total_in` to zero. */
     if (result == Z_STREAM_END)
@@ -167,10 +167,10 @@ static const char *inflate_some(struct echo *echo, struct buf *in)
 static const char *take_body(struct echo *echo, struct buf *in)
 {
     if (echo->frames.framing != FRAMING_NONE)
-        return frames_redact(&echo->frames, &echo->redactor, in, &echo->reply.body);
+        return redact_frames(&echo->frames, &echo->redactor, in, &echo->reply.body);
     if (echo->inflates)
         return buf_size(in) > 0 || echo->inflater_full ? inflate_some(echo, in) : NULL;
-    redactor_take(&echo->redactor, buf_data(in), buf_size(in));
+    redactor_feed(&echo->redactor, buf_data(in), buf_size(in));
     buf_consume(in, buf_size(in));
     return NULL;
 }
@@ -210,7 +210,7 @@ static void await_silence(struct echo *echo, bool heard)
 static const char *pass_end(struct echo *echo, struct http_message *response)
 {
     bool lacks_bytes = echo->range.take != UINT64_MAX && echo->range.take > 0;
-    bool in_frame = buf_size(&response->body) > 0 || buf_size(&echo->redactor.held) > 0;
+    bool in_frame = buf_size(&response->body) > 0 || buf_size(&echo->redactor.pending) > 0;
     if (lacks_bytes || in_frame || echo->inflater.total_in > 0)
         return "the origin's response stops short";
     echo->reply.trailers = response->trailers;
@@ -269,7 +269,7 @@ void echo_advance(struct exchange *exchange)
 
 size_t echo_weight(const struct echo *echo)
 {
-    return sizeof *echo + echo->redactor.secrets.capacity + echo->redactor.held.capacity +
+    return sizeof *echo + echo->redactor.secrets.capacity + echo->redactor.pending.capacity +
            (echo->inflates ? INFLATER_WEIGHT : 0);
 }
 

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 #include "base/buf.h"
-#include "wire/status.h"
+#include "wire/reader.h"
 
 /* What to offer an origin. */
 enum tls_offer {

@@ -9,7 +9,6 @@
 #include "sys/sockets.h"
 #include "wire/hello.h"
 #include "wire/http1.h"
-#include "wire/retry.h"
 #include "worker/http/session.h"
 #include "worker/tcp/address_verdict.h"
 #include "worker/tcp/conn.h"
@@ -36,7 +35,7 @@ struct opening {
     struct shortcut shortcut;
     struct sibling_wait siblings;
     struct hello hello;
-    struct retry retry;
+    struct hello_retry retry;
     struct dial dial;
 };
 
@@ -134,8 +133,8 @@ static bool screen_second_hello(struct conn *conn)
     struct opening *opening = conn->opening;
     const struct hello *second = &opening->retry.hello;
     size_t passable = 0;
-    enum wire_status status = retry_see_client(&opening->retry, buf_data(&opening->held),
-                                               buf_size(&opening->held), &passable);
+    enum wire_status status = hello_retry_scan_client(&opening->retry, buf_data(&opening->held),
+                                                      buf_size(&opening->held), &passable);
     if (status == WIRE_INVALID) {
         refuse(conn, REASON_MALFORMED, second->fault);
         return false;
@@ -152,7 +151,7 @@ static bool screen_second_hello(struct conn *conn)
         }
     }
     release(conn, passable);
-    if (opening->retry.over)
+    if (opening->retry.done)
         opening->expecting = EXPECT_NOTHING;
     return true;
 }
@@ -264,8 +263,8 @@ void sniff_see_origin(struct conn *conn, const uint8_t *data, size_t size)
     struct opening *opening = conn->opening;
     if (opening->expecting != EXPECT_SECOND_HELLO)
         return;
-    retry_see_server(&opening->retry, data, size);
-    if (opening->retry.over) {
+    hello_retry_scan_server(&opening->retry, data, size);
+    if (opening->retry.done) {
         release(conn, buf_size(&opening->held));
         sniff_free(conn);
     }

@@ -1,11 +1,13 @@
-#include "wire/http_auth.h"
+#include "wire/secret_detect.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 
-/* Each list is of endings, in small letters and digits alone. */
+/* Suffixes of names, in lower case and without punctuation. */
 // clang-format off
-static const char *const secrets[] = {
+static const char *const secret_suffixes[] = {
     "accesskey", "accesskeyid", "apikey", "appkey", "applicationkey", "assertion", "auth",
     "authentication", "authkey", "authorization", "bearer", "consumerkey", "cookie", "credential",
     "credentials", "jwt", "licensekey", "passwd", "password", "privatekey", "secret", "secretkey",
@@ -13,19 +15,19 @@ static const char *const secrets[] = {
 };
 
 /* Most headers that end in "key" authenticate. Most such parameters name a record. */
-static const char *const header_secrets[] = {
+static const char *const header_suffixes[] = {
     "apisessionid", "artapi", "authemail", "authuser", "cookie2", "dpop", "key", "session", "wsse",
     NULL,
 };
 
 /* Google's APIs take any header in $httpHeaders. */
-static const char *const parameter_secrets[] = {"httpheaders", "jsessionid", "phpsessid", NULL};
+static const char *const parameter_suffixes[] = {"httpheaders", "jsessionid", "phpsessid", NULL};
 
-static const char *const harmless[] = {
-    /* A place in a list. */
+static const char *const harmless_suffixes[] = {
+    /* Pagination. */
     "continuationtoken", "cursortoken", "deltatoken", "forwardtoken", "nexttoken", "pagetoken",
     "paginationtoken", "pagingtoken", "resumetoken", "skiptoken", "starttoken", "synctoken",
-    /* A guard against a repeated, a conflicting or a forged request. */
+    /* Idempotency, locking and CSRF. */
     "atlassiantoken", "clienttoken", "csrftoken", "idempotencykey", "idempotencytoken", "locktoken",
     "requesttoken", "xsrftoken",
     /* How data is stored or routed. */
@@ -34,7 +36,7 @@ static const char *const harmless[] = {
 };
 // clang-format on
 
-/* The last letters and digits of a name: more than any ending above has. */
+/* The last letters and digits of a name. There is room for the longest suffix above. */
 struct tail {
     char text[24];
     size_t size;
@@ -57,11 +59,11 @@ static struct tail tail_of(const char *name)
     return tail;
 }
 
-static bool ends_in(const struct tail *tail, const char *const *endings)
+static bool ends_in(const struct tail *tail, const char *const *suffixes)
 {
-    for (; *endings; endings++) {
-        size_t size = strlen(*endings);
-        if (size <= tail->size && memcmp(tail->text + tail->size - size, *endings, size) == 0)
+    for (; *suffixes; suffixes++) {
+        size_t size = strlen(*suffixes);
+        if (size <= tail->size && memcmp(tail->text + tail->size - size, *suffixes, size) == 0)
             return true;
     }
     return false;
@@ -69,13 +71,14 @@ static bool ends_in(const struct tail *tail, const char *const *endings)
 
 static bool is_secret(const struct tail *tail, const char *const *more)
 {
-    return (ends_in(tail, secrets) || ends_in(tail, more)) && !ends_in(tail, harmless);
+    return (ends_in(tail, secret_suffixes) || ends_in(tail, more)) &&
+           !ends_in(tail, harmless_suffixes);
 }
 
-bool http_is_auth_header(const char *name)
+bool secret_in_header(const char *name)
 {
     struct tail tail = tail_of(name);
-    return is_secret(&tail, header_secrets);
+    return is_secret(&tail, header_suffixes);
 }
 
 static bool is_auth_parameter(const char *name)
@@ -83,7 +86,7 @@ static bool is_auth_parameter(const char *name)
     struct tail tail = tail_of(name);
     if (tail.size == 3 && (memcmp(tail.text, "key", 3) == 0 || memcmp(tail.text, "sig", 3) == 0))
         return true;
-    return is_secret(&tail, parameter_secrets);
+    return is_secret(&tail, parameter_suffixes);
 }
 
 /* A gateway may decode once and its application again. PHP ends a name at a bracket or a NUL. */
@@ -103,9 +106,8 @@ static void read_name(struct buf *name, const char *text, size_t size)
     name->end = name->start + strcspn(buf_text(name), "[=");
 }
 
-bool http_find_auth_parameter(const struct buf *target,
-                              bool (*kept)(const char *name, const void *context),
-                              const void *context, struct buf *name)
+bool secret_in_target(const struct buf *target, bool (*kept)(const char *name, const void *context),
+                      const void *context, struct buf *name)
 {
     const char *text = (const char *)buf_data(target);
     size_t size = buf_size(target), start = 0;
@@ -127,7 +129,7 @@ bool http_find_auth_parameter(const struct buf *target,
 }
 
 /* A key follows its name in one entry, as in "api-key.VALUE", or in the next: "token, VALUE". */
-bool http_filter_subprotocols(struct buf *out, const char *list)
+bool secret_filter_subprotocols(struct buf *out, const char *list)
 {
     bool all = true;
     for (bool is_value = false; *(list += strspn(list, ", \t"));) {
@@ -135,10 +137,10 @@ bool http_filter_subprotocols(struct buf *out, const char *list)
         struct tail tail = {0};
         bool holds_key = false;
         for (size_t at = 0; at < size; at++) {
-            holds_key |= !isalnum((unsigned char)list[at]) && is_secret(&tail, header_secrets);
+            holds_key |= !isalnum((unsigned char)list[at]) && is_secret(&tail, header_suffixes);
             tail_add(&tail, list[at]);
         }
-        bool is_name = is_secret(&tail, header_secrets);
+        bool is_name = is_secret(&tail, header_suffixes);
         if (holds_key || is_name || is_value) {
             all = false;
         } else {
@@ -149,4 +151,52 @@ bool http_filter_subprotocols(struct buf *out, const char *list)
         list += size;
     }
     return all;
+}
+
+/* Matched against "_NAME_": the variable's name in capitals, with '_' for all punctuation. */
+static const char *const secret_variables[] = {
+    "*TOKEN_*",        "*SECRET_*",       "*SECRETS_*",     "*PASSWORD_*",       "*PASSWD_*",
+    "*PASSPHRASE_*",   "*_PASS_*",        "_?*_PWD_*",      "*_PAT_*",           "*APIKEY_*",
+    "*_CREDENTIAL_*",  "*_CREDENTIALS_*", "*_KEY_",         "*_API_KEY_*",       "*_ACCESS_KEY_*",
+    "*_PRIVATE_KEY_*", "*_AUTH_",         "*_AUTH_CONFIG_", "*_AUTHORIZATION_*", "*_COOKIE_",
+    "*_JWT_*",
+};
+
+/* GPG_KEY, in the Python images, is a public fingerprint. */
+static const char *const harmless_variables[] = {"*_PUBLIC_KEY_", "_GPG_KEY_", "*_SESSION_COOKIE_"};
+
+/* Under any name: a URL with a password, a private key, and some well-known kinds of token. */
+static const char *const secret_values[] = {
+    "*://+([!/:@ ]):+([!/@ ])@*",
+    "*-----BEGIN*PRIVATE KEY-----*",
+    "@(gh[opsur]_|github_pat_|glpat-|sk-|xox[abp]-|hf_|AKIA|ASIA)????????????????*",
+};
+
+static bool matches_any(const char *const *patterns, size_t count, const char *text)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (fnmatch(patterns[i], text, FNM_EXTMATCH) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool secret_in_variable(const char *entry)
+{
+    size_t name_size = strcspn(entry, "=");
+    const char *value = entry + name_size + (entry[name_size] == '=');
+    if (!value[0] || strstr(value, CREDENTIAL_PLACEHOLDER))
+        return false;
+    char folded[256] = "_", start[256];
+    size_t size = 1;
+    for (; size <= name_size && size < sizeof folded - 2; size++) {
+        unsigned char c = (unsigned char)entry[size - 1];
+        folded[size] = isalnum(c) ? (char)toupper(c) : '_';
+    }
+    folded[size] = '_';
+    /* Matching the value patterns takes polynomial time, so only the value's start is tried. */
+    snprintf(start, sizeof start, "%s", value);
+    return matches_any(secret_values, COUNT_OF(secret_values), start) ||
+           (matches_any(secret_variables, COUNT_OF(secret_variables), folded) &&
+            !matches_any(harmless_variables, COUNT_OF(harmless_variables), folded));
 }
