@@ -1,31 +1,19 @@
-# Man pages come from docs/, and completion from the synopses there and from --help.
+# The man pages, which lowdown makes from docs/.
 SHARE := $(BUILD)/share
-MANUAL := $(addprefix $(SHARE)/,postern.1 postern-policy.5 postern.bash _postern)
 
 # The last commit's time, so that one tree always gives the same files.
 SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date -r Makefile +%s)
-ROFF = awk -f packaging/manual/roff.awk -v name=$(basename $(@F)) -v section=$(subst .,,$(suffix $@)) \
-	-v version=$(VERSION) -v date=$$(date -u -d @$(SOURCE_DATE_EPOCH) +%F) -v docdir=@DOCDIR@/docs
 
 .PHONY: manual
-manual: $(MANUAL)
+manual: $(SHARE)/postern.1 $(SHARE)/postern-policy.5
 
-$(SHARE)/postern.1: docs/commands.md packaging/manual/roff.awk mk/manual.mk
+$(SHARE)/postern.1: docs/commands.md
+$(SHARE)/postern-policy.5: docs/policy.md
+
+$(SHARE)/%: packaging/manual/%.md $(wildcard packaging/manual/*.sed) mk/manual.mk
 	@mkdir -p $(@D)
-	$(ROFF) -v summary='transparent egress firewall for AI-agent sandboxes' \
-		-v synopsis='`postern` COMMAND [OPTION...]' $< >$@
-
-$(SHARE)/postern-policy.5: docs/policy.md packaging/manual/roff.awk mk/manual.mk
-	@mkdir -p $(@D)
-	$(ROFF) -v summary='what a sandbox under postern may reach' $< >$@
-
-$(SHARE)/commands.tsv: packaging/completion/describe.sh $(BUILD)/postern docs/commands.md
-	@mkdir -p $(@D)
-	sh $^ >$@
-
-$(SHARE)/postern.bash: packaging/completion/bash.awk $(SHARE)/commands.tsv packaging/completion/postern.bash
-	awk -f $< $(word 2,$^) >$@
-	cat $(word 3,$^) >>$@
-
-$(SHARE)/_postern: packaging/completion/zsh.awk $(SHARE)/commands.tsv
-	awk -f $^ >$@
+	sed -E -f packaging/manual/markdown.sed $(filter docs/%,$^) >$@.body
+	sed '/^<!-- page -->$$/r $@.body' $< | lowdown -s -t man --out-no-smarty -o $@ \
+		-M title=$$(echo $(basename $*) | tr a-z A-Z) -M section=$(subst .,,$(suffix $*)) \
+		-M date=$$(date -u -d @$(SOURCE_DATE_EPOCH) +%F) -M source='postern $(VERSION)'
+	sed -E -i -f packaging/manual/style.sed $@
