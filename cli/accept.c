@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli/cli.h"
+#include "cli/commands.h"
 #include "ipc/policy_source.h"
 #include "supervisor/acceptance.h"
 #include "sys/log.h"
@@ -26,11 +26,11 @@ static int accept_source(const struct buf *source)
     return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static int accept_file(const struct options *options)
+int command_accept(const struct options *options)
 {
     struct policy_input input = {.path = options->operands[0]};
     if (!input.path)
-        return command_misused("accept", "accept needs the policy's file");
+        return options_misused(options, "accept needs the policy's file");
     struct policy *policy;
     struct buf source = {0}, cause = {0};
     int status = EXIT_USAGE;
@@ -42,9 +42,4 @@ static int accept_file(const struct options *options)
     buf_free(&source);
     buf_free(&cause);
     return status;
-}
-
-int command_accept(int argc, char **argv)
-{
-    return options_apply(argc, argv, accept_file);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/bypass.h"
+#include "cli/surface/bypass.h"
 #include "policy/localhost.h"
 #include "policy/sibling.h"
 

@@ -21,7 +21,7 @@ struct answer {
     char *path;
     const char *detail;
     struct buf suggestion, permitted;
-    json_t *bypass; /* as in cli/bypass.h */
+    json_t *bypass; /* as in cli/surface/bypass.h */
 };
 
 /* `answer` starts zeroed. */

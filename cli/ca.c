@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/cli.h"
 #include "cli/client/client.h"
+#include "cli/commands.h"
 #include "sys/files.h"
 #include "sys/log.h"
 #include "sys/state_dir.h"
@@ -25,7 +25,7 @@ static int read_stored(const char *state_dir, struct buf *certificate)
     return error;
 }
 
-static int print(const struct options *options)
+int command_ca(const struct options *options)
 {
     struct message reply = {0};
     int fd = client_find(options->state_dir, options->sandbox);
@@ -43,9 +43,4 @@ static int print(const struct options *options)
         putchar(*pem);
     message_free(&reply);
     return error ? EXIT_FAILURE : EXIT_SUCCESS;
-}
-
-int command_ca(int argc, char **argv)
-{
-    return options_apply(argc, argv, print);
 }

@@ -3,46 +3,46 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/cli.h"
+#include "cli/commands.h"
 #include "cli/verify/canary/canary.h"
 #include "sys/log.h"
 
 /* Each of these returns zero or an exit status. */
 static int read_places(struct canary_config *config, const struct options *options)
 {
-    const struct option_list *lists[CANARY_KIND_COUNT] = {&options->http, &options->https,
-                                                          &options->dns, &options->udp};
+    const struct text_list *lists[CANARY_KIND_COUNT] = {&options->http, &options->https,
+                                                        &options->dns, &options->udp};
     for (enum canary_kind kind = 0; kind < CANARY_KIND_COUNT; kind++) {
         for (size_t i = 0; i < lists[kind]->count; i++) {
             if (config->place_count == CANARY_ITEMS_MAX)
-                return command_misused("canary", "at most %d listeners", CANARY_ITEMS_MAX);
+                return options_misused(options, "at most %d listeners", CANARY_ITEMS_MAX);
             struct canary_place *place = &config->places[config->place_count++];
             place->kind = kind;
             if (endpoint_parse(&place->endpoint, lists[kind]->items[i], 0) < 0)
-                return command_misused("canary",
+                return options_misused(options,
                                        "--%s takes ADDR:PORT, such as 0.0.0.0:8080 or [::]:8080",
                                        canary_kind_name(kind));
         }
     }
     return config->place_count ? 0
-                               : command_misused("canary", "give --http, --https, --dns or --udp");
+                               : options_misused(options, "give --http, --https, --dns or --udp");
 }
 
 static int read_names(struct canary_config *config, const struct options *options)
 {
     if (options->zone.count > CANARY_ITEMS_MAX || options->addresses.count > CANARY_ITEMS_MAX)
-        return command_misused("canary", "at most %d of --zone and of --address", CANARY_ITEMS_MAX);
+        return options_misused(options, "at most %d of --zone and of --address", CANARY_ITEMS_MAX);
     if (options->zone.count > 0 && options->dns.count == 0)
-        return command_misused("canary", "--zone needs --dns");
+        return options_misused(options, "--zone needs --dns");
     for (; config->zone_count < options->zone.count; config->zone_count++) {
         const char *text = options->zone.items[config->zone_count];
         if (name_canonical(config->zones[config->zone_count], text, strlen(text)) < 0)
-            return command_misused("canary", "--zone takes a name, such as canary.example.org");
+            return options_misused(options, "--zone takes a name, such as canary.example.org");
     }
     for (; config->address_count < options->addresses.count; config->address_count++) {
         const char *text = options->addresses.items[config->address_count];
         if (addr_parse(&config->addresses[config->address_count], text) < 0)
-            return command_misused("canary", "--address takes an IP address");
+            return options_misused(options, "--address takes an IP address");
     }
     return 0;
 }
@@ -51,7 +51,7 @@ static int read_certificate(struct canary_config *config, const struct options *
 {
     bool wanted = options->https.count > 0;
     if (wanted != (options->cert != NULL) || wanted != (options->key != NULL))
-        return command_misused("canary", "--https, --cert and --key go together");
+        return options_misused(options, "--https, --cert and --key go together");
     if (!wanted)
         return 0;
     config->tls = SSL_CTX_new(TLS_server_method());
@@ -67,7 +67,7 @@ static int read_certificate(struct canary_config *config, const struct options *
     return EXIT_USAGE;
 }
 
-static int run(const struct options *options)
+int command_canary(const struct options *options)
 {
     struct canary_config config = {0};
     int status = read_places(&config, options);
@@ -79,9 +79,4 @@ static int run(const struct options *options)
         status = EXIT_FAILURE;
     SSL_CTX_free(config.tls);
     return status;
-}
-
-int command_canary(int argc, char **argv)
-{
-    return options_apply(argc, argv, run);
 }

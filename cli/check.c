@@ -6,8 +6,9 @@
 #include <string.h>
 
 #include "cli/answer.h"
-#include "cli/log/record.h"
-#include "cli/offline.h"
+#include "cli/commands.h"
+#include "cli/common/json.h"
+#include "cli/common/offline.h"
 
 enum {
     EXIT_DENIED = 1
@@ -88,8 +89,8 @@ static void print_answer(const struct policy_target *target, struct answer *answ
     if (text_or_null(&answer->permitted))
         printf("  permitted: %s\n", buf_text(&answer->permitted));
     for (size_t i = 0; i < json_array_size(answer->bypass); i++)
-        printf("  bypass: %s: %s\n", record_text(json_array_get(answer->bypass, i), "rule"),
-               record_text(json_array_get(answer->bypass, i), "detail"));
+        printf("  bypass: %s: %s\n", field_text(json_array_get(answer->bypass, i), "rule"),
+               field_text(json_array_get(answer->bypass, i), "detail"));
     if (text_or_null(&answer->suggestion))
         printf("  to allow it: --allow '%s'\n", buf_text(&answer->suggestion));
     else if (verdict.reason == REASON_NOT_ALLOWED)
@@ -138,11 +139,11 @@ static int read_target(struct policy_target *target, const struct options *optio
     struct buf error = {0};
     int status = EXIT_SUCCESS;
     if (policy_parse_target(target, options->operands[0], &error) < 0)
-        status = command_misused("check", "bad target: %s", buf_text(&error));
+        status = options_misused(options, "bad target: %s", buf_text(&error));
     else if (options->address && !target->host[0])
-        status = command_misused("check", "--address needs a target that is a name");
+        status = options_misused(options, "--address needs a target that is a name");
     else if (options->address && addr_parse(&target->destination.addr, options->address) < 0)
-        status = command_misused("check", "--address takes one IPv4 or IPv6 address");
+        status = options_misused(options, "--address takes one IPv4 or IPv6 address");
     buf_free(&error);
     return status;
 }
@@ -154,22 +155,22 @@ static int read_request(struct question *question, const struct options *options
     struct http_head *request = &question->request;
     question->has_method = options->method != NULL;
     if (question->has_method && protocol != PROTOCOL_TLS && protocol != PROTOCOL_HTTP)
-        return command_misused("check", "--method needs an HTTP or HTTPS target that is a name");
+        return options_misused(options, "--method needs an HTTP or HTTPS target that is a name");
     if (strlen(method) >= sizeof request->method || !http_is_token(method))
-        return command_misused("check", "--method takes one method, such as POST");
+        return options_misused(options, "--method takes one method, such as POST");
     for (size_t i = 0; method[i]; i++)
         request->method[i] = (char)toupper((unsigned char)method[i]);
     question->is_url = policy_request_target(&request->target, options->operands[0]);
     const char *fault = http_finish_request(request);
-    return fault ? command_misused("check", "bad target: %s", fault) : EXIT_SUCCESS;
+    return fault ? options_misused(options, "bad target: %s", fault) : EXIT_SUCCESS;
 }
 
-static int check_options(const struct options *options)
+int command_check(const struct options *options)
 {
     if (!options->policy && options->allow.count == 0)
-        return command_misused("check", "give a policy, with --policy FILE or --allow RULE");
+        return options_misused(options, "give a policy, with --policy FILE or --allow RULE");
     if (options->operand_count == 0 && (options->address || options->method))
-        return command_misused("check", "%s needs a target",
+        return options_misused(options, "%s needs a target",
                                options->address ? "--address" : "--method");
     if (options->operand_count == 0)
         return check(options, NULL);
@@ -181,9 +182,4 @@ static int check_options(const struct options *options)
         status = check(options, &question);
     http_head_free(&question.request);
     return status;
-}
-
-int command_check(int argc, char **argv)
-{
-    return options_apply(argc, argv, check_options);
 }

@@ -2,36 +2,30 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "cli/cli.h"
+#include "cli/commands.h"
 #include "supervisor/attach/daemon.h"
-
-static struct text_list list_of(struct option_list list)
-{
-    return (struct text_list){list.items, list.count};
-}
 
 static int start(const struct options *options, int (*how)(const struct supervisor_config *config))
 {
-    const char *command = options->command->name;
     if (!options->all && !options->match_user.count && !options->match_cgroup.count &&
         !options->interface.count)
-        return command_misused(
-            command, "say what to filter, with --all, --match-user, --match-cgroup or --interface");
+        return options_misused(
+            options, "say what to filter, with --all, --match-user, --match-cgroup or --interface");
     if (options->except_user.count && !options->all)
-        return command_misused(command, "--except-user goes with --all");
+        return options_misused(options, "--except-user goes with --all");
     if (options->watch && !options->policy && !options->policy_dir)
-        return command_misused(command, "--watch needs --policy or --policy-dir");
+        return options_misused(options, "--watch needs --policy or --policy-dir");
     if (!options->ca_cert != !options->ca_key)
-        return command_misused(command, "--ca-cert and --ca-key go together");
+        return options_misused(options, "--ca-cert and --ca-key go together");
 
     struct supervisor_config config = options_instance(options);
     config.daemon = true;
     config.all = options->all;
     config.watch = options->watch;
-    config.users = list_of(options->match_user);
-    config.except_users = list_of(options->except_user);
-    config.cgroups = list_of(options->match_cgroup);
-    config.interfaces = list_of(options->interface);
+    config.users = options->match_user;
+    config.except_users = options->except_user;
+    config.cgroups = options->match_cgroup;
+    config.interfaces = options->interface;
     config.policy_dir = options->policy_dir;
     config.run_as = options->run_as;
     config.metrics = options->metrics;
@@ -44,22 +38,12 @@ static int start(const struct options *options, int (*how)(const struct supervis
     return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static int serve(const struct options *options)
+int command_daemon(const struct options *options)
 {
     return start(options, daemon_serve);
 }
 
-static int guard(const struct options *options)
+int command_guard(const struct options *options)
 {
     return start(options, daemon_guard);
-}
-
-int command_daemon(int argc, char **argv)
-{
-    return options_apply(argc, argv, serve);
-}
-
-int command_guard(int argc, char **argv)
-{
-    return options_apply(argc, argv, guard);
 }

@@ -1,9 +1,10 @@
+/* postern down: stops the daemon and removes its rules, which opens egress. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli/cli.h"
 #include "cli/client/client.h"
+#include "cli/commands.h"
 #include "nft/nft.h"
 #include "sys/log.h"
 #include "sys/state_dir.h"
@@ -15,11 +16,7 @@ static int remove_rules(void)
     struct nft_state state = {0};
     struct buf cause = {0};
     int error = nft_open(&nft, &cause);
-    if (!error)
-        error = nft_inspect(nft, &state, &cause);
-    if (!error)
-        error = nft_remove(nft, &cause);
-    if (error)
+    if (error || (error = nft_inspect(nft, &state, &cause)) || (error = nft_remove(nft, &cause)))
         log_msg("cannot remove the rules: %s%s", buf_text(&cause),
                 error == -EBUSY ? "; give that daemon's --state-dir" : "");
     else if (state.rules || state.guard)
@@ -31,7 +28,7 @@ static int remove_rules(void)
     return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static int down(const struct options *options)
+int command_down(const struct options *options)
 {
     int fd = client_connect(options->state_dir ? options->state_dir : STATE_DIR_DAEMON);
     if (fd == -ESRCH)
@@ -42,9 +39,4 @@ static int down(const struct options *options)
     message_free(&reply);
     puts("The daemon has stopped. Its rules are removed, and egress is open.");
     return EXIT_SUCCESS;
-}
-
-int command_down(int argc, char **argv)
-{
-    return options_apply(argc, argv, down);
 }

@@ -3,11 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli/cli.h"
+#include "cli/commands.h"
+#include "cli/common/print.h"
 #include "cli/log/learn.h"
-#include "cli/log/record.h"
-#include "cli/log/source.h"
-#include "cli/printing.h"
 #include "sys/log.h"
 
 static int explain(int error)
@@ -38,7 +36,7 @@ static int print_policy(struct traffic *traffic, bool json)
     } else {
         (void)fputs(buf_text(&text), stdout);
     }
-    if (!error && json_array_size(json_object_get(report, "gaps")))
+    if (!error && field_count(report, "gaps"))
         log_msg("warning: the log has gaps, so the policy may be too narrow; it lists them");
     json_decref(report);
     buf_free(&text);
@@ -46,29 +44,27 @@ static int print_policy(struct traffic *traffic, bool json)
     return error;
 }
 
-static int learn(const struct options *options)
+static int learn(struct traffic *traffic, const struct options *options)
 {
-    if (!options->operand_count)
-        return command_misused("learn", "no file is given");
-    struct traffic traffic = {
-        .filter.sandboxes = {options->sandboxes.items, options->sandboxes.count},
-        .chain.partial = true,
-    };
-    int error = source_read(&(struct source){(const char *const *)options->operands,
-                                             options->operand_count, false, on_line, &traffic});
-    if (!error)
-        error = explain(traffic_finish(&traffic));
-    if (!error && !traffic.records) {
-        log_msg("the log has no audit record%s",
-                options->sandboxes.count ? " of that sandbox" : "");
-        error = -ENODATA;
-    }
-    error = error ? error : print_policy(&traffic, options->json);
-    traffic_free(&traffic);
-    return error == -ENOENT ? EXIT_USAGE : error ? EXIT_FAILURE : EXIT_SUCCESS;
+    int error = reader_read_files(
+        (struct text_list){(const char *const *)options->operands, options->operand_count}, false,
+        on_line, traffic);
+    if (error || (error = explain(traffic_finish(traffic))))
+        return error;
+    if (traffic->records)
+        return print_policy(traffic, options->json);
+    log_msg("the log has no audit record%s", options->sandboxes.count ? " of that sandbox" : "");
+    return -ENODATA;
 }
 
-int command_learn(int argc, char **argv)
+int command_learn(const struct options *options)
 {
-    return options_apply(argc, argv, learn);
+    if (!options->operand_count)
+        return options_misused(options, "no file is given");
+    struct traffic traffic = {.filter.sandboxes = options->sandboxes, .chain.partial = true};
+    int error = learn(&traffic, options);
+    traffic_free(&traffic);
+    if (error == -ENOENT)
+        return EXIT_USAGE;
+    return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }

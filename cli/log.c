@@ -9,22 +9,18 @@
 #include <unistd.h>
 
 #include "audit/format.h"
-#include "cli/cli.h"
 #include "cli/client/client.h"
-#include "cli/log/filter.h"
+#include "cli/commands.h"
+#include "cli/common/print.h"
 #include "cli/log/record.h"
 #include "cli/log/show.h"
-#include "cli/log/source.h"
-#include "cli/log/summary.h"
-#include "cli/printing.h"
 #include "supervisor/audit_file.h"
 #include "sys/log.h"
 
 struct view {
     const struct options *options;
     struct filter filter;
-    struct summary summary;
-    struct buf text;
+    json_t *summary;
     bool coloured, filtered;
     uint64_t skipped;
 };
@@ -34,11 +30,11 @@ static bool is_later(const struct timespec *a, const struct timespec *b)
     return a->tv_sec != b->tv_sec ? a->tv_sec > b->tv_sec : a->tv_nsec > b->tv_nsec;
 }
 
-static int find_sandbox(void *name, const struct line *line)
+static int on_sandbox_line(void *name, const struct line *line)
 {
-    if (!*record_text(line->record, "sandbox"))
+    if (!*field_text(line->record, "sandbox"))
         return 0;
-    if (record_is(line->record, "sandbox", *(const char **)name))
+    if (field_is(line->record, "sandbox", *(const char **)name))
         *(const char **)name = NULL;
     return -ECANCELED;
 }
@@ -47,7 +43,8 @@ static int find_sandbox(void *name, const struct line *line)
 static bool is_log_of(const char *path, const char *sandbox)
 {
     if (sandbox)
-        (void)source_read(&(struct source){&path, 1, false, find_sandbox, (void *)&sandbox});
+        (void)reader_read_files((struct text_list){&path, 1}, false, on_sandbox_line,
+                                (void *)&sandbox);
     return !sandbox;
 }
 
@@ -94,16 +91,11 @@ static int find_log(const char *state_dir, const char *sandbox, struct buf *path
     struct message reply = {0};
     if (fd < 0 || client_call(fd, "status", &reply))
         return -ESRCH;
-    buf_append_text(path, record_text(json_object_get(reply.body, "log"), "path"));
+    buf_append_text(path, field_text(json_object_get(reply.body, "log"), "path"));
     message_free(&reply);
     if (buf_size(path) == 0)
         log_msg("the daemon logs to its standard output; pipe that into `postern log -`");
     return buf_size(path) ? 0 : -ESRCH;
-}
-
-static struct choices choices_of(const struct option_list *list)
-{
-    return (struct choices){list->items, list->count};
 }
 
 static bool is_event(const char *text)
@@ -123,7 +115,7 @@ static bool is_reason(const char *text)
 }
 
 /* A misspelt filter would show nothing, which reads as "nothing happened". */
-static const char *find_invalid(struct choices choices, bool (*is_valid)(const char *text))
+static const char *find_invalid(struct text_list choices, bool (*is_valid)(const char *text))
 {
     for (size_t i = 0; i < choices.count; i++)
         if (!is_valid(choices.items[i]))
@@ -134,40 +126,31 @@ static const char *find_invalid(struct choices choices, bool (*is_valid)(const c
 /* Returns zero or an exit status. */
 static int make_filter(struct filter *filter, const struct options *options)
 {
-    *filter = (struct filter){.hosts = choices_of(&options->hosts),
-                              .sandboxes = choices_of(&options->sandboxes),
-                              .events = choices_of(&options->events),
-                              .reasons = choices_of(&options->reasons),
+    *filter = (struct filter){.hosts = options->hosts,
+                              .sandboxes = options->sandboxes,
+                              .events = options->events,
+                              .reasons = options->reasons,
                               .denied = options->denied};
     const char *bad = find_invalid(filter->hosts, filter_is_host);
     if (bad)
-        return command_misused("log", "--host %s: expected a name, *.NAME or an address", bad);
+        return options_misused(options, "--host %s: expected a name, *.NAME or an address", bad);
     if ((bad = find_invalid(filter->events, is_event)))
-        return command_misused("log",
+        return options_misused(options,
                                "--event %s: expected connect, request, close, dns, packet, "
                                "policy, control or tamper",
                                bad);
     if ((bad = find_invalid(filter->reasons, is_reason)))
-        return command_misused("log", "--reason %s: expected one such as not-allowed", bad);
+        return options_misused(options, "--reason %s: expected one such as not-allowed", bad);
     char *end = NULL;
     if (options->conn && (!(filter->conn = strtoull(options->conn, &end, 10)) || *end))
-        return command_misused("log", "--conn %s: expected a record's `conn`", options->conn);
+        return options_misused(options, "--conn %s: expected a record's `conn`", options->conn);
     if (options->since && filter_parse_time(filter->since, options->since, time(NULL)))
         bad = options->since;
     if (options->until && filter_parse_time(filter->until, options->until, time(NULL)))
         bad = options->until;
     if (bad)
-        return command_misused("log", "'%s' is no time: write 10m, 2h, 1d or 2026-12-25T09:30",
+        return options_misused(options, "'%s' is no time: write 10m, 2h, 1d or 2026-12-25T09:30",
                                bad);
-    return 0;
-}
-
-static int print(struct buf *text)
-{
-    if (text->failed)
-        return -ENOMEM;
-    (void)fwrite(buf_data(text), 1, buf_size(text), stdout);
-    buf_clear(text);
     return 0;
 }
 
@@ -176,29 +159,31 @@ static int on_line(void *context, const struct line *line)
     struct view *view = context;
     const struct options *options = view->options;
     if (!line->record && (view->filtered || options->json || options->summary || !line->size)) {
-        view->skipped += !line_is_chatter(line);
+        view->skipped += !line_is_message(line);
         return 0;
     }
     if (!filter_takes(&view->filter, line->record))
         return 0;
     if (options->summary)
-        return summary_add(&view->summary, line->record);
+        return summary_add(view->summary, line->record);
+    struct buf text = {0};
     if (options->json) {
-        append_json(&view->text, line->record, JSON_COMPACT);
-        buf_append_text(&view->text, "\n");
+        append_json(&text, line->record, JSON_COMPACT);
+        buf_append_text(&text, "\n");
     } else {
-        show_line(&view->text, line, view->coloured);
+        show_line(&text, line, view->coloured);
     }
-    return print(&view->text);
+    return print_buf(&text);
 }
 
-static int show(struct view *view, const char *const *paths, size_t count)
+static int show(struct view *view, struct text_list paths)
 {
     const struct options *options = view->options;
-    int error = source_read(&(struct source){paths, count, options->follow, on_line, view});
+    int error = reader_read_files(paths, options->follow, on_line, view);
     if (!error && options->summary) {
-        summary_write(&view->text, &view->summary, options->json, view->coloured);
-        error = print(&view->text);
+        struct buf text = {0};
+        summary_write(&text, view->summary, options->json, view->coloured);
+        error = print_buf(&text);
     }
     if (view->skipped)
         log_msg("lines left out because they are no records: %llu; see `postern log verify`",
@@ -206,32 +191,30 @@ static int show(struct view *view, const char *const *paths, size_t count)
     return error;
 }
 
-static int view_log(const struct options *options)
+int command_log(const struct options *options)
 {
     if (options->follow && options->summary)
-        return command_misused("log", "--summary needs the log's end, and --follow has none");
+        return options_misused(options, "--summary needs the log's end, and --follow has none");
     if (options->state_dir && options->operand_count)
-        return command_misused("log", "give a file or --state-dir, not both");
-    struct view view = {.options = options, .coloured = wants_colour()};
+        return options_misused(options, "give a file or --state-dir, not both");
+    struct view view = {.options = options, .coloured = print_wants_colour()};
     int status = make_filter(&view.filter, options);
     if (status)
         return status;
     view.filtered = !filter_takes(&view.filter, NULL) || options->until;
+    view.summary = json_object();
 
     struct buf path = {0};
     const char *sandbox = options->sandboxes.count ? options->sandboxes.items[0] : NULL;
     int error = 0;
     if (options->operand_count)
-        error = show(&view, (const char *const *)options->operands, options->operand_count);
+        error = show(&view, (struct text_list){(const char *const *)options->operands,
+                                               options->operand_count});
     else if (!(error = find_log(options->state_dir, sandbox, &path)))
-        error = show(&view, (const char *[]){buf_text(&path)}, 1);
+        error = show(&view, (struct text_list){(const char *[]){buf_text(&path)}, 1});
     buf_free(&path);
-    buf_free(&view.text);
-    summary_free(&view.summary);
-    return error == -ENOENT ? EXIT_USAGE : error ? EXIT_FAILURE : EXIT_SUCCESS;
-}
-
-int command_log(int argc, char **argv)
-{
-    return options_apply(argc, argv, view_log);
+    json_decref(view.summary);
+    if (error == -ENOENT)
+        return EXIT_USAGE;
+    return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }

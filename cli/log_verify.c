@@ -6,16 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/cli.h"
+#include "cli/commands.h"
+#include "cli/common/print.h"
 #include "cli/log/chain.h"
-#include "cli/log/source.h"
-#include "cli/printing.h"
-
-static int on_line(void *chain, const struct line *line)
-{
-    chain_add(chain, line);
-    return 0;
-}
+#include "cli/log/reader.h"
 
 static bool parse_head(char head[SHA256_HEX_SIZE], const char *text)
 {
@@ -39,12 +33,12 @@ static void print_intact(const struct chain *chain)
     if (chain->torn)
         printf("torn       line %" PRIu64 " of %s; %" PRIu64 " in all\n", chain->first_torn.line,
                chain->first_torn.file, chain->torn);
-    if (chain->unanchored.line)
+    if (chain->unlinked.line)
         printf("unlinked   no later hash covers the records before line %" PRIu64 " of %s\n",
-               chain->unanchored.line, chain->unanchored.file);
-    if (chain->chatter)
+               chain->unlinked.line, chain->unlinked.file);
+    if (chain->messages)
         printf("messages   %" PRIu64 " from standard error, which the chain does not cover\n",
-               chain->chatter);
+               chain->messages);
     if (chain->head)
         printf("--head     is seq %" PRIu64 "; records that follow it: %" PRIu64 "\n",
                chain->head_seq, chain->last.seq - chain->head_seq);
@@ -52,11 +46,12 @@ static void print_intact(const struct chain *chain)
         puts("end        not checked: only --head shows that it was cut or rewritten");
 }
 
-static json_t *describe_place(struct place place)
+static json_t *describe_position(struct position position)
 {
-    if (!place.line)
+    if (!position.line)
         return NULL;
-    return json_pack("{so? sI}", "file", json_string(place.file), "line", (json_int_t)place.line);
+    return json_pack("{so? sI}", "file", json_string(position.file), "line",
+                     (json_int_t)position.line);
 }
 
 static void print_report(const struct chain *chain)
@@ -65,7 +60,7 @@ static void print_report(const struct chain *chain)
     if (chain->fault) {
         fault = json_pack("{ss sI ss}", "kind", chain_fault_name(chain->fault), "seq",
                           (json_int_t)chain->fault_seq, "detail", chain->fault_detail);
-        json_object_update_new(fault, describe_place(chain->fault_place));
+        json_object_update_new(fault, describe_position(chain->fault_position));
     } else if (chain->head) {
         after_head = json_integer((json_int_t)(chain->last.seq - chain->head_seq));
     }
@@ -74,23 +69,24 @@ static void print_report(const struct chain *chain)
         "records", (json_int_t)chain->records, "first_seq", (json_int_t)chain->first_seq,
         "last_seq", (json_int_t)chain->last.seq, "head", chain->fault ? NULL : chain->last.hash,
         "mid_chain", chain->first_seq > 1, "after_head", after_head, "torn",
-        (json_int_t)chain->torn, "first_torn", describe_place(chain->first_torn), "unlinked",
-        describe_place(chain->unanchored), "messages", (json_int_t)chain->chatter);
+        (json_int_t)chain->torn, "first_torn", describe_position(chain->first_torn), "unlinked",
+        describe_position(chain->unlinked), "messages", (json_int_t)chain->messages);
     print_json(report);
     json_decref(report);
 }
 
-static int verify(const struct options *options)
+int command_log_verify(const struct options *options)
 {
     char head[SHA256_HEX_SIZE] = "";
     if (!options->operand_count)
-        return command_misused("log verify", "no file is given");
+        return options_misused(options, "no file is given");
     if (options->head && !parse_head(head, options->head))
-        return command_misused("log verify", "--head takes the 64 digits that `status` prints");
+        return options_misused(options, "--head takes the 64 digits that `status` prints");
 
     struct chain chain = {.head = options->head ? head : NULL, .partial = options->partial};
-    int error = source_read(&(struct source){(const char *const *)options->operands,
-                                             options->operand_count, false, on_line, &chain});
+    int error = reader_read_files(
+        (struct text_list){(const char *const *)options->operands, options->operand_count}, false,
+        chain_add, &chain);
     if (error)
         return error == -ENOENT ? EXIT_USAGE : EXIT_FAILURE;
     bool intact = chain_finish(&chain);
@@ -101,13 +97,8 @@ static int verify(const struct options *options)
     } else {
         struct buf text = {0};
         chain_describe_fault(&text, &chain);
-        puts(buf_text(&text));
-        buf_free(&text);
+        print_buf(&text);
+        putchar('\n');
     }
     return intact ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-int command_log_verify(int argc, char **argv)
-{
-    return options_apply(argc, argv, verify);
 }

@@ -1,32 +1,40 @@
-#include <stdio.h>
-#include <string.h>
+/* postern reload: reads the policy again, and prints the rules that changed. */
+#include "cli/client/client.h"
+#include "cli/commands.h"
+#include "cli/common/print.h"
 
-#include "cli/log/record.h"
-#include "cli/operate.h"
+enum {
+    HASH_DIGITS_SHOWN = 12
+};
 
-static void print_lines(char sign, const json_t *lines, const json_t *count)
+static void print_rules(char sign, const json_t *rules, uint64_t count)
 {
     size_t i;
     const json_t *each;
-    json_array_foreach (lines, i, each)
-        printf("  %c %s\n", sign, json_string_value(each));
-    long long unlisted = json_integer_value(count) - (long long)i;
-    if (unlisted > 0)
-        printf("  %c %lld more\n", sign, unlisted);
+    json_array_foreach (rules, i, each) {
+        printf("  %c ", sign);
+        print_string(each, SIZE_MAX);
+        putchar('\n');
+    }
+    if (count > i)
+        printf("  %c %zu more\n", sign, (size_t)count - i);
 }
 
 static void print_change(const json_t *change)
 {
-    const char *name = record_text(change, "name");
-    const char *old = record_text(change, "old"), *fresh = record_text(change, "new");
-    printf("The policy%s%s ", *name ? " of " : "", name);
-    if (strcmp(old, fresh) == 0) {
-        printf("is still %.12s.\n", old);
-        return;
+    bool same = field_is(change, "old", field_text(change, "new"));
+    print_fields(change, *field_text(change, "name") ? "The policy of {name} " : "The policy ");
+    if (!same) {
+        fputs("was ", stdout);
+        print_string(json_object_get(change, "old"), HASH_DIGITS_SHOWN);
     }
-    printf("was %.12s, and is now %.12s.\n", old, fresh);
-    print_lines('-', json_object_get(change, "removed"), json_object_get(change, "removed_count"));
-    print_lines('+', json_object_get(change, "added"), json_object_get(change, "added_count"));
+    fputs(same ? "is still " : ", and is now ", stdout);
+    print_string(json_object_get(change, "new"), HASH_DIGITS_SHOWN);
+    puts(".");
+    if (same)
+        return;
+    print_rules('-', json_object_get(change, "removed"), field_number(change, "removed_count"));
+    print_rules('+', json_object_get(change, "added"), field_number(change, "added_count"));
 }
 
 static void print_report(const json_t *report)
@@ -38,12 +46,7 @@ static void print_report(const json_t *report)
         print_change(each);
 }
 
-static int reload(const struct options *options)
+int command_reload(const struct options *options)
 {
-    return operate(options, json_pack("{ss}", "op", "reload"), print_report);
-}
-
-int command_reload(int argc, char **argv)
-{
-    return options_apply(argc, argv, reload);
+    return client_operate(options, json_pack("{ss}", "op", "reload"), print_report);
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/cli.h"
+#include "cli/commands.h"
 #include "cli/run/child.h"
 #include "cli/run/environment.h"
 #include "cli/run/summary.h"
@@ -111,7 +111,7 @@ static void on_instances_tick(uv_timer_t *timer)
 static int start(struct run *run)
 {
     const struct supervisor *supervisor = run->supervisor;
-    const struct option_list *published = &run->options->publish;
+    const struct text_list *published = &run->options->publish;
     if (check_acceptance(supervisor) || list_ranges(run))
         return -EINVAL;
     for (size_t i = 0; i < published->count; i++)
@@ -171,17 +171,9 @@ static struct child_end run_command(const struct options *options)
     return end;
 }
 
-int command_run(int argc, char **argv)
+int command_run(const struct options *options)
 {
-    struct options options;
-    int status;
-    if (!options_parse(&options, argc, argv, &status))
-        return status;
-    struct child_end end = {0};
-    if (options.operand_count)
-        end = run_command(&options);
-    else
-        end.status = command_misused("run", "no command is given");
-    options_free(&options);
-    return child_exit_status(end);
+    if (!options->operand_count)
+        return options_misused(options, "no command is given");
+    return child_exit_status(run_command(options));
 }

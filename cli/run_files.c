@@ -71,7 +71,7 @@ static int add_flags(struct run_files *files, const struct options *options)
 {
     const struct {
         const char *label;
-        const struct option_list *values;
+        const struct text_list *values;
         enum place_kind kind;
     } flags[] = {
         {"--write", &options->write, PLACE_WRITE},

@@ -1,7 +1,7 @@
 /* The files of `run`, from its options to what is said at its exit. What fails has said why. */
 #pragma once
 
-#include "cli/cli.h"
+#include "cli/common/options.h"
 #include "cli/run/layout.h"
 #include "supervisor/write_log.h"
 

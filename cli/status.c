@@ -1,14 +1,13 @@
+/* postern status: whether each instance is enforcing, and what. */
 #include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/cli.h"
 #include "cli/client/client.h"
 #include "cli/client/survey.h"
-#include "cli/log/record.h"
-#include "cli/printing.h"
+#include "cli/commands.h"
+#include "cli/common/print.h"
 #include "nft/nft.h"
 
 /* With no instance to ask, the kernel can still say what egress is like, to those who may ask. */
@@ -27,7 +26,7 @@ static json_t *describe_absence(void)
 
 static void print_absence(const json_t *status)
 {
-    const char *egress = record_text(status, "egress");
+    const char *egress = field_text(status, "egress");
     if (strcmp(egress, "filtered") == 0)
         puts("not running with this state directory; a daemon with another --state-dir is");
     else if (strcmp(egress, "closed") == 0)
@@ -38,86 +37,68 @@ static void print_absence(const json_t *status)
 
 static void print_log(const json_t *log)
 {
-    printf("log        %s\n",
-           *record_text(log, "path") ? record_text(log, "path") : "standard output");
-    if (*record_text(log, "head"))
-        printf("log head   %s (seq %" PRIu64 ")\n", record_text(log, "head"),
-               record_number(log, "seq"));
-    if (*record_text(log, "error"))
-        printf("log error  %s; new connections are denied\n", record_text(log, "error"));
+    print_fields(log,
+                 *field_text(log, "path") ? "log        {path}\n" : "log        standard output\n");
+    print_if_set(log, "head", "log head   {head} (seq {#seq})\n");
+    print_if_set(log, "error", "log error  {error}; new connections are denied\n");
 }
 
-static void print_sandbox(const json_t *sandbox, const char *announced)
+static void print_sandbox(const json_t *sandbox, const json_t *status)
 {
-    printf("sandbox    %s: %s", record_text(sandbox, "name"),
-           record_flag(sandbox, "killed") ? "KILLED, " : "");
-    if (*record_text(sandbox, "problem"))
-        puts(record_text(sandbox, "problem"));
-    else
-        printf("mode %s, live connections %" PRIu64 "\n", record_text(sandbox, "mode"),
-               record_number(sandbox, "connections"));
-    if (*record_text(sandbox, "wide") && strcmp(record_text(sandbox, "wide"), announced) != 0)
-        printf("wide       %s: %s\n", record_text(sandbox, "name"), record_text(sandbox, "wide"));
+    print_fields(sandbox, field_flag(sandbox, "killed") ? "sandbox    {name}: KILLED, "
+                                                        : "sandbox    {name}: ");
+    print_fields(sandbox, *field_text(sandbox, "problem")
+                              ? "{problem}\n"
+                              : "mode {mode}, live connections {#connections}\n");
+    if (!field_is(sandbox, "wide", field_text(status, "wide")))
+        print_if_set(sandbox, "wide", "wide       {name}: {wide}\n");
 }
 
 static void print_grant(const json_t *grant)
 {
-    printf("grant      %s to %s, until %s", record_text(grant, "rule"),
-           *record_text(grant, "sandbox") ? record_text(grant, "sandbox") : "every sandbox",
-           record_text(grant, "expires"));
-    size_t i;
-    const json_t *each;
-    json_array_foreach (json_object_get(grant, "suspended"), i, each)
-        printf("%s%s", i ? ", " : "; suspended in ",
-               json_is_string(each) ? json_string_value(each) : "");
+    print_fields(grant, *field_text(grant, "sandbox")
+                            ? "grant      {rule} to {sandbox}, until {expires}"
+                            : "grant      {rule} to every sandbox, until {expires}");
+    fputs(field_count(grant, "suspended") ? "; suspended in " : "", stdout);
+    print_joined(grant, "suspended", ", ");
     putchar('\n');
-}
-
-static void print_run(const json_t *status)
-{
-    const json_t *argv = json_object_get(status, "argv");
-    if (!argv)
-        return;
-    fputs("command   ", stdout);
-    for (size_t i = 0; i < json_array_size(argv); i++) {
-        putchar(' ');
-        print_string(json_array_get(argv, i));
-    }
-    printf("\ndirectory  %s\n", record_text(status, "directory"));
 }
 
 static void print_instance(const json_t *status)
 {
-    if (*record_text(status, "error")) {
-        printf("not ready: %s\n", record_text(status, "error"));
+    if (*field_text(status, "error")) {
+        print_fields(status, "not ready: {error}\n");
         return;
     }
-    const char *state = "ready";
-    if (!record_flag(status, "rules"))
-        state = "not ready: rules are missing";
-    else if (!record_flag(status, "listeners"))
-        state = "not ready: the worker is restarting";
-    printf("%s (postern %s, pid %" PRIu64 ")\n", state, record_text(status, "command"),
-           record_number(status, "pid"));
-    print_run(status);
-    printf("state dir  %s\n", record_text(status, "state_dir"));
-    printf("policy     %s\n", record_text(status, "policy"));
-    if (*record_text(status, "reload_error"))
-        printf("reload     failed, so the old policy is in force: %s\n",
-               record_text(status, "reload_error"));
-    if (*record_text(status, "wide"))
-        printf("wide       %s\n", record_text(status, "wide"));
-    if (record_flag(status, "killed"))
+    if (!field_flag(status, "rules"))
+        fputs("not ready: rules are missing", stdout);
+    else
+        fputs(field_flag(status, "listeners") ? "ready" : "not ready: the worker is restarting",
+              stdout);
+    print_fields(status, " (postern {command}, pid {#pid})\n");
+    if (json_object_get(status, "argv")) {
+        fputs("command    ", stdout);
+        print_joined(status, "argv", " ");
+        print_fields(status, "\ndirectory  {directory}\n");
+    }
+    print_fields(status, "state dir  {state_dir}\npolicy     {policy}\n");
+    print_if_set(status, "reload_error",
+                 "reload     failed, so the old policy is in force: {reload_error}\n");
+    print_if_set(status, "wide", "wide       {wide}\n");
+    if (field_flag(status, "killed"))
         puts("killed     every sandbox, until `postern resume`");
 
     size_t i;
     const json_t *each;
     json_array_foreach (json_object_get(status, "sandboxes"), i, each)
-        print_sandbox(each, record_text(status, "wide"));
+        print_sandbox(each, status);
     json_array_foreach (json_object_get(status, "grants"), i, each)
         print_grant(each);
-    json_array_foreach (json_object_get(status, "resolvers"), i, each)
-        printf("resolver   %s\n", json_is_string(each) ? json_string_value(each) : "");
+    if (field_count(status, "resolvers")) {
+        fputs("resolver   ", stdout);
+        print_joined(status, "resolvers", "\nresolver   ");
+        putchar('\n');
+    }
     print_log(json_object_get(status, "log"));
 }
 
@@ -130,7 +111,7 @@ static json_t *describe(struct answer *answer)
                      buf_text(&answer->trouble));
 }
 
-/* One that did not answer may have the sandbox, and so is shown unless another has it. */
+/* An instance that did not answer may have the sandbox, so it is shown unless another has it. */
 static json_t *list_instances(const struct options *options)
 {
     struct survey survey = {.state_dir = options->state_dir,
@@ -164,31 +145,25 @@ static json_t *summarize(json_t *instances)
     json_t *summary = json_copy(first);
     bool ready = true;
     for (size_t i = 0; i < json_array_size(instances); i++)
-        ready &= record_flag(json_array_get(instances, i), "ready");
+        ready &= field_flag(json_array_get(instances, i), "ready");
     json_object_update_new(summary, json_pack("{sb sO}", "ready", ready, "instances", instances));
     return summary;
 }
 
-static int report(const struct options *options)
+int command_status(const struct options *options)
 {
     json_t *instances = list_instances(options), *summary = summarize(instances);
     if (options->json)
         print_json(summary);
     else if (json_array_size(instances) == 0 && !options->sandbox)
         print_absence(summary);
-    make_printable(instances);
     for (size_t i = 0; !options->json && i < json_array_size(instances); i++) {
         if (i > 0)
             putchar('\n');
         print_instance(json_array_get(instances, i));
     }
-    bool ready = record_flag(summary, "ready");
+    bool ready = field_flag(summary, "ready");
     json_decref(summary);
     json_decref(instances);
     return ready ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-int command_status(int argc, char **argv)
-{
-    return options_apply(argc, argv, report);
 }

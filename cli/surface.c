@@ -1,30 +1,31 @@
 /* `postern surface`: everything that a policy leaves reachable, and what can carry data out. */
-#include "cli/surface.h"
-
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/commands.h"
+#include "cli/common/print.h"
+#include "cli/surface/surface.h"
 #include "sys/log.h"
 
 enum {
     EXIT_FOUND = 1
 };
 
-static int refuse_kind(const char *text, size_t size)
+static int refuse_kind(const struct options *options, const char *text, size_t size)
 {
     struct buf kinds = {0};
     for (enum surface_kind kind = 0; kind < SURFACE_KINDS; kind++)
         buf_printf(&kinds, "%s%s", kind > 0 ? ", " : "", surface_kind_name(kind));
-    int status = command_misused("surface", "--fail-on takes %s, not '%.*s'", buf_text(&kinds),
+    int status = options_misused(options, "--fail-on takes %s, not '%.*s'", buf_text(&kinds),
                                  (int)size, text);
     buf_free(&kinds);
     return status;
 }
 
 /* Returns zero or an exit status. */
-static int read_kinds(bool chosen[SURFACE_KINDS], const char *text)
+static int read_kinds(const struct options *options, bool chosen[SURFACE_KINDS], const char *text)
 {
     do {
         text += strspn(text, " ");
@@ -34,7 +35,7 @@ static int read_kinds(bool chosen[SURFACE_KINDS], const char *text)
                                         strncasecmp(text, surface_kind_name(kind), size) != 0))
             kind++;
         if (kind == SURFACE_KINDS)
-            return refuse_kind(text, size);
+            return refuse_kind(options, text, size);
         chosen[kind] = true;
         text += size + strspn(text + size, ", ");
     } while (*text);
@@ -59,7 +60,7 @@ static int judge(const json_t *report, const bool chosen[SURFACE_KINDS])
     }
     const json_t *wildcards = json_object_get(json_object_get(report, "found"), "dns");
     if (status == EXIT_SUCCESS && chosen[SURFACE_PUBLIC_SUFFIX] && json_array_size(wildcards) > 0 &&
-        !json_is_true(json_object_get(report, "suffix_list"))) {
+        !field_flag(report, "suffix_list")) {
         log_msg("--fail-on public-suffix cannot judge a wildcard without the package publicsuffix");
         return EXIT_USAGE;
     }
@@ -70,21 +71,19 @@ static int print_table(const json_t *report)
 {
     struct buf text = {0};
     surface_draw(&text, report);
-    (void)fputs(buf_text(&text), stdout);
-    int status = text.failed ? EXIT_USAGE : EXIT_SUCCESS;
-    if (status)
-        log_msg("cannot write the report: %s", strerror(ENOMEM));
-    buf_free(&text);
-    return status;
+    if (print_buf(&text) == 0)
+        return EXIT_SUCCESS;
+    log_msg("cannot write the report: %s", strerror(ENOMEM));
+    return EXIT_USAGE;
 }
 
-static int show_surface(const struct options *options)
+int command_surface(const struct options *options)
 {
     if (!options->policy && options->allow.count == 0)
-        return command_misused("surface", "give a policy, with --policy FILE or --allow RULE");
+        return options_misused(options, "give a policy, with --policy FILE or --allow RULE");
     bool chosen[SURFACE_KINDS] = {0};
     for (size_t i = 0; i < options->fail_on.count; i++) {
-        if (read_kinds(chosen, options->fail_on.items[i]))
+        if (read_kinds(options, chosen, options->fail_on.items[i]))
             return EXIT_USAGE;
     }
     struct policy *policy = offline_load(options);
@@ -103,9 +102,4 @@ static int show_surface(const struct options *options)
         status = judge(report, chosen);
     json_decref(report);
     return status;
-}
-
-int command_surface(int argc, char **argv)
-{
-    return options_apply(argc, argv, show_surface);
 }

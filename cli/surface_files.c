@@ -3,7 +3,7 @@
 #include "cli/run/environment.h"
 #include "cli/run/summary.h"
 #include "cli/run_files.h"
-#include "cli/surface.h"
+#include "cli/surface/surface.h"
 
 static const char *const keys[SUMMARY_GROUPS] = {
     [SUMMARY_WRITABLE] = "writable", [SUMMARY_TEMPORARY] = "temporary",

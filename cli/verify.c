@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/cli.h"
-#include "cli/printing.h"
+#include "cli/commands.h"
+#include "cli/common/print.h"
 #include "cli/verify/verifier.h"
 #include "sys/files.h"
 #include "sys/log.h"
@@ -20,13 +20,13 @@ static bool is_same_file(const char *path, const char *other)
 }
 
 /* Returns zero or an exit status. */
-static int check_report(const char *path, const char *plan_path)
+static int check_report(const struct options *options, const char *path)
 {
     if (!report_form_of(path))
-        return command_misused("verify", "--report %s: the name must end in .json, .xml or .html",
+        return options_misused(options, "--report %s: the name must end in .json, .xml or .html",
                                path);
-    if (plan_path && is_same_file(path, plan_path))
-        return command_misused("verify", "--report %s would overwrite the plan", path);
+    if (options->plan && is_same_file(path, options->plan))
+        return options_misused(options, "--report %s would overwrite the plan", path);
     int error = file_check_replace(path);
     if (error < 0)
         log_msg("cannot write %s: %s", path, strerror(-error));
@@ -68,14 +68,11 @@ static bool show(const struct report *report, bool as_json)
     if (as_json)
         report_json(&text, report);
     else
-        report_table(&text, report, wants_colour());
-    bool whole = !text.failed;
-    if (whole)
-        fputs(buf_text(&text), stdout);
-    else
-        log_msg("out of memory");
-    buf_free(&text);
-    return whole;
+        report_table(&text, report, print_wants_colour());
+    if (print_buf(&text) == 0)
+        return true;
+    log_msg("out of memory");
+    return false;
 }
 
 static int follow_plan(const struct verify_plan *plan, const struct options *options)
@@ -99,33 +96,27 @@ static int follow_plan(const struct verify_plan *plan, const struct options *opt
     return passes ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static int verify(const struct options *options)
+int command_verify(const struct options *options)
 {
     if (options->example) {
         if (options->plan || options->reports.count || options->json || options->state_dir ||
             options->operand_count)
-            return command_misused("verify", "--example goes alone");
+            return options_misused(options, "--example goes alone");
         fputs(plan_example, stdout);
         return EXIT_SUCCESS;
     }
     if (!options->plan && !options->operand_count)
-        return command_misused("verify", "--plan is required, and --example prints one");
-    int status = 0;
-    for (size_t i = 0; status == 0 && i < options->reports.count; i++)
-        status = check_report(options->reports.items[i], options->plan);
+        return options_misused(options, "--plan is required, and --example prints one");
+    for (size_t i = 0; i < options->reports.count; i++)
+        if (check_report(options, options->reports.items[i]))
+            return EXIT_USAGE;
 
-    if (status)
-        return status;
     struct verify_plan plan = {.timeout_ms = PLAN_TIMEOUT_MS};
+    int status = EXIT_USAGE;
     if (!options->plan)
         log_msg("without --plan, only the sandbox's identity is checked, and not its network");
-    status = !options->plan || load_plan(&plan, options->plan) ? follow_plan(&plan, options)
-                                                               : EXIT_USAGE;
+    if (!options->plan || load_plan(&plan, options->plan))
+        status = follow_plan(&plan, options);
     plan_free(&plan);
     return status;
-}
-
-int command_verify(int argc, char **argv)
-{
-    return options_apply(argc, argv, verify);
 }

@@ -11,8 +11,8 @@ SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX)),,$(PREFIX))/etc
 define each_file
 $(call $1,$(SHARE)/postern.1,$(MANDIR)/man1/postern.1)
 $(call $1,$(SHARE)/postern-policy.5,$(MANDIR)/man5/postern-policy.5)
-$(call $1,$(SHARE)/postern.bash,$(DATADIR)/bash-completion/completions/postern)
-$(call $1,$(SHARE)/_postern,$(ZSHDIR)/_postern)
+$(call $1,packaging/completion/postern.bash,$(DATADIR)/bash-completion/completions/postern)
+$(call $1,packaging/completion/postern.zsh,$(ZSHDIR)/_postern)
 $(call $1,packaging/systemd/postern.service,$(UNITDIR)/postern.service)
 $(call $1,packaging/systemd/postern-guard.service,$(UNITDIR)/postern-guard.service)
 $(call $1,packaging/systemd/sysusers.conf,$(PREFIX)/lib/sysusers.d/postern.conf)

@@ -2,11 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cli/client/survey.h"
-#include "cli/log/record.h"
+#include "cli/common/print.h"
 #include "ipc/cap_check.h"
 #include "ipc/control_socket.h"
 #include "sys/log.h"
@@ -100,4 +101,55 @@ int client_request(const char *state_dir, const char *sandbox, json_t *body, str
         client_say_absent(state_dir, sandbox);
     json_decref(body);
     return fd;
+}
+
+json_t *client_make_request(const char *op, const char *sandbox)
+{
+    return json_pack("{ss so*}", "op", op, "sandbox", sandbox ? message_string(sandbox) : NULL);
+}
+
+json_t *client_take_report(struct message *reply, json_type type)
+{
+    const struct buf *text = &reply->payload;
+    json_t *report = json_loadb((const char *)buf_data(text), buf_size(text), 0, NULL);
+    message_free(reply);
+    if (report && json_typeof(report) == type)
+        return report;
+    json_decref(report);
+    log_msg("the worker's report cannot be read");
+    return NULL;
+}
+
+static size_t say_each(const json_t *reply, const char *key, const char *label)
+{
+    size_t i;
+    const json_t *each;
+    json_array_foreach (json_object_get(reply, key), i, each) {
+        struct buf text = {0};
+        append_printable(&text, json_string_value(each), json_string_length(each));
+        log_msg("%s: %s", label, buf_text(&text));
+        buf_free(&text);
+    }
+    return i;
+}
+
+size_t client_report_notes(const json_t *reply)
+{
+    (void)fflush(stdout);
+    say_each(reply, "warnings", "warning");
+    return say_each(reply, "leaks", "traffic may still flow");
+}
+
+int client_operate(const struct options *options, json_t *body, void (*print)(const json_t *reply))
+{
+    if (options->sandbox)
+        json_object_set_new(body, "sandbox", message_string(options->sandbox));
+    struct message reply;
+    int error = client_request(options->state_dir, options->sandbox, body, &reply);
+    if (error)
+        return error == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+    (options->json ? print_json : print)(reply.body);
+    size_t leaks = client_report_notes(reply.body);
+    message_free(&reply);
+    return leaks ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -1,6 +1,7 @@
 /* How a command talks to one running instance. */
 #pragma once
 
+#include "cli/common/options.h"
 #include "ipc/channel.h"
 
 enum {
@@ -25,3 +26,18 @@ int client_send(int fd, struct message *request, struct message *reply); /* free
  * whatever the cause. -EINVAL is a refusal marked "invalid": a usage or policy error.
  */
 int client_request(const char *state_dir, const char *sandbox, json_t *body, struct message *reply);
+
+/* A new request; `sandbox` may be NULL. */
+json_t *client_make_request(const char *op, const char *sandbox);
+
+/* Frees `reply`, and returns the report in its payload; NULL after saying that there is none. */
+json_t *client_take_report(struct message *reply, json_type type);
+
+/* Says a reply's "warnings" and "leaks", and returns the number of leaks. */
+size_t client_report_notes(const json_t *reply);
+
+/*
+ * Sends `body`, which it takes, with any --sandbox, to one instance. Prints the reply, as JSON or
+ * with `print`, and says its notes. Returns the exit status, which is 1 if there is a leak.
+ */
+int client_operate(const struct options *options, json_t *body, void (*print)(const json_t *reply));

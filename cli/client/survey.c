@@ -11,7 +11,7 @@
 #include "cli/client/client.h"
 #include "cli/client/discover.h"
 #include "cli/client/process.h"
-#include "cli/log/record.h"
+#include "cli/common/json.h"
 #include "ipc/control_socket.h"
 #include "sys/log.h"
 #include "sys/state_dir.h"
@@ -267,10 +267,5 @@ bool survey_check(const struct survey *survey)
 
 bool answer_has_sandbox(const struct answer *answer, const char *name)
 {
-    size_t i;
-    const json_t *each;
-    json_array_foreach (json_object_get(answer->reply.body, "sandboxes"), i, each)
-        if (record_is(each, "name", name))
-            return true;
-    return false;
+    return field_find_named(answer->reply.body, "sandboxes", name);
 }

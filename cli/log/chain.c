@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "audit/format.h"
-#include "cli/log/record.h"
 
 enum {
     HASH_DIGITS = SHA256_HEX_SIZE - 1
@@ -26,19 +25,19 @@ const char *chain_fault_name(enum chain_fault fault)
 
 void chain_describe_fault(struct buf *out, const struct chain *chain)
 {
-    if (chain->fault_place.line) {
-        text_escape(out, chain->fault_place.file, strlen(chain->fault_place.file));
-        buf_printf(out, ": line %" PRIu64 ", seq %" PRIu64 ": ", chain->fault_place.line,
+    if (chain->fault_position.line) {
+        text_escape(out, chain->fault_position.file, strlen(chain->fault_position.file));
+        buf_printf(out, ": line %" PRIu64 ", seq %" PRIu64 ": ", chain->fault_position.line,
                    chain->fault_seq);
     }
     buf_printf(out, "%s: %s", chain_fault_name(chain->fault), chain->fault_detail);
 }
 
-static void fail(struct chain *chain, enum chain_fault fault, struct place place, uint64_t seq,
-                 const char *detail)
+static void fail(struct chain *chain, enum chain_fault fault, struct position position,
+                 uint64_t seq, const char *detail)
 {
     chain->fault = fault;
-    chain->fault_place = place;
+    chain->fault_position = position;
     chain->fault_seq = seq;
     chain->fault_detail = detail;
 }
@@ -73,42 +72,42 @@ static void add_to_gap(struct chain *chain, const struct line *line, const struc
 {
     struct chain_gap *gap = &chain->gap;
     gap->last = *link;
-    if (line_is_chatter(line)) {
-        chain->chatter += line->size > 0;
+    if (line_is_message(line)) {
+        chain->messages += line->size > 0;
         return;
     }
-    gap->open = !gap->first.line && !line->ended && could_be_torn(line);
+    gap->cut_short = !gap->first.line && !line->ended && could_be_torn(line);
     if (!gap->first.line)
-        gap->first = line->place;
+        gap->first = line->position;
     if (!gap->foreign.line && !could_be_torn(line))
-        gap->foreign = line->place;
+        gap->foreign = line->position;
 }
 
-static void note_torn(struct chain *chain, struct place place)
+static void note_torn(struct chain *chain, struct position position)
 {
     if (chain->torn++ == 0)
-        chain->first_torn = place;
+        chain->first_torn = position;
 }
 
 /* The record's `prev` is the hash of a line that is no record, and its `seq` is the next. */
-static void cross_tear(struct chain *chain, const json_t *record)
+static void link_across_torn_line(struct chain *chain, const json_t *record)
 {
     const struct chain_gap *gap = &chain->gap;
-    const char *anchor = record_text(record, "prev_record");
-    if (gap->foreign.line && gap->foreign.line != gap->last.place.line) {
+    const char *anchor = field_text(record, "prev_record");
+    if (gap->foreign.line && gap->foreign.line != gap->last.position.line) {
         fail(chain, CHAIN_INSERTED, gap->foreign, chain->last.seq + 1, "this line is no record");
     } else if (*anchor && chain->records && !same(anchor, chain->last.hash)) {
-        fail(chain, CHAIN_EDITED, chain->last.place, chain->last.seq,
+        fail(chain, CHAIN_EDITED, chain->last.position, chain->last.seq,
              "the record after the torn line has another hash for it");
     } else {
-        note_torn(chain, gap->last.place);
+        note_torn(chain, gap->last.position);
         if (!*anchor && chain->records)
-            chain->unanchored = gap->last.place;
+            chain->unlinked = gap->last.position;
     }
 }
 
-/* What the line's hash would be with the right `prev`. */
-static void mend(struct chain *chain, const struct line *line, const struct chain_link *link)
+/* Notes what the line's hash would be with the right `prev`, for blame_repaired(). */
+static void repair_prev(struct chain *chain, const struct line *line, const struct chain_link *link)
 {
     const char *prev = memmem(line->text, line->size, link->prev, HASH_DIGITS);
     if (!prev)
@@ -118,56 +117,58 @@ static void mend(struct chain *chain, const struct line *line, const struct chai
     buf_append(&text, line->text, before);
     buf_append_text(&text, last_hash(chain));
     buf_append(&text, prev + HASH_DIGITS, line->size - before - HASH_DIGITS);
-    chain->mended = *link;
-    text_sha256(chain->mended.hash, buf_data(&text), buf_size(&text));
+    chain->repaired = *link;
+    text_sha256(chain->repaired.hash, buf_data(&text), buf_size(&text));
     buf_free(&text);
 }
 
-static void blame_mended(struct chain *chain, const char *hash)
+/* If a later link has that hash, it was this `prev` that was edited, and not the record before. */
+static void blame_repaired(struct chain *chain, const char *hash)
 {
-    if (same(chain->mended.hash, hash))
-        fail(chain, CHAIN_EDITED, chain->mended.place, chain->mended.seq, "its `prev` was changed");
+    if (same(chain->repaired.hash, hash))
+        fail(chain, CHAIN_EDITED, chain->repaired.position, chain->repaired.seq,
+             "its `prev` was changed");
 }
 
 /* For a record that neither follows the last one by its hash nor comes later by its number. */
-static void diagnose_return(struct chain *chain, const struct chain_link *link)
+static void diagnose_old_seq(struct chain *chain, const struct chain_link *link)
 {
     if (link->seq == chain->last.seq && same(link->hash, chain->last.hash))
-        fail(chain, CHAIN_INSERTED, link->place, link->seq, "it repeats the record before it");
+        fail(chain, CHAIN_INSERTED, link->position, link->seq, "it repeats the record before it");
     else if (link->seq == chain->last.seq && same(link->prev, chain->last.prev))
-        fail(chain, CHAIN_INSERTED, chain->last.place, link->seq,
+        fail(chain, CHAIN_INSERTED, chain->last.position, link->seq,
              "this record and the next claim the same place");
     else if (link->seq < chain->first_seq)
-        fail(chain, CHAIN_REORDERED, link->place, link->seq,
+        fail(chain, CHAIN_REORDERED, link->position, link->seq,
              "it is older than the first record; give the files oldest first");
     else if (same(link->prev, no_hash))
-        fail(chain, CHAIN_RESTARTED, link->place, link->seq,
+        fail(chain, CHAIN_RESTARTED, link->position, link->seq,
              "another chain begins here; check each by itself");
     else
-        fail(chain, CHAIN_INSERTED, link->place, link->seq, "its number has been used already");
+        fail(chain, CHAIN_INSERTED, link->position, link->seq, "its number has been used already");
 }
 
 static void diagnose(struct chain *chain, const struct line *line, const struct chain_link *link)
 {
     uint64_t due = chain->last.seq + 1;
     if (same(link->prev, last_hash(chain))) {
-        fail(chain, CHAIN_EDITED, link->place, due, "its `seq` was changed");
+        fail(chain, CHAIN_EDITED, link->position, due, "its `seq` was changed");
     } else if (chain->gap.first.line && link->seq >= due) {
         fail(chain, CHAIN_EDITED, chain->gap.first, due,
              "this line is no record, and the chain does not go on from it");
     } else if (link->seq > due) {
-        fail(chain, CHAIN_REMOVED, link->place, due,
+        fail(chain, CHAIN_REMOVED, link->position, due,
              chain->records ? "it is missing before this line"
                             : "the log begins in mid-chain, and not where a file began; for an "
                               "excerpt, use --partial");
     } else if (link->seq < due) {
-        diagnose_return(chain, link);
+        diagnose_old_seq(chain, link);
     } else if (chain->records) {
-        fail(chain, CHAIN_EDITED, chain->last.place, chain->last.seq,
+        fail(chain, CHAIN_EDITED, chain->last.position, chain->last.seq,
              "the next record has another hash for it");
-        mend(chain, line, link);
+        repair_prev(chain, line, link);
     } else {
-        fail(chain, CHAIN_EDITED, link->place, due, "the first record's `prev` is not zeros");
+        fail(chain, CHAIN_EDITED, link->position, due, "the first record's `prev` is not zeros");
     }
 }
 
@@ -175,16 +176,16 @@ static void add_record(struct chain *chain, const struct line *line, const struc
 {
     const struct chain_gap *gap = &chain->gap;
     bool joins = !chain->records && link->seq > 1 && !same(link->prev, no_hash) &&
-                 (chain->partial || record_flag(line->record, "resumed"));
+                 (chain->partial || field_flag(line->record, "resumed"));
     if (joins)
         chain->last.seq = link->seq - 1;
 
     bool due = link->seq == chain->last.seq + 1;
     if (due && same(gap->last.hash, link->prev))
-        cross_tear(chain, line->record);
+        link_across_torn_line(chain, line->record);
     else if (!due || !(joins || same(link->prev, last_hash(chain))))
         diagnose(chain, line, link);
-    else if (gap->open)
+    else if (gap->cut_short)
         note_torn(chain, gap->first);
     else if (gap->first.line)
         fail(chain, CHAIN_INSERTED, gap->first, link->seq, "this line is no record");
@@ -200,19 +201,21 @@ static void add_record(struct chain *chain, const struct line *line, const struc
     chain->gap = (struct chain_gap){0};
 }
 
+/* After a fault, later lines can only say more exactly what it was. */
 static void refine(struct chain *chain, const struct chain_link *link)
 {
-    blame_mended(chain, link->prev);
+    blame_repaired(chain, link->prev);
     if (chain->fault == CHAIN_REMOVED && link->seq == chain->fault_seq &&
         same(link->prev, last_hash(chain)))
-        fail(chain, CHAIN_REORDERED, chain->fault_place, link->seq,
+        fail(chain, CHAIN_REORDERED, chain->fault_position, link->seq,
              "it belongs on this line, and comes later");
 }
 
-void chain_add(struct chain *chain, const struct line *line)
+int chain_add(void *context, const struct line *line)
 {
-    struct chain_link link = {.place = line->place, .seq = record_number(line->record, "seq")};
-    const char *prev = record_text(line->record, "prev");
+    struct chain *chain = context;
+    struct chain_link link = {.position = line->position, .seq = field_number(line->record, "seq")};
+    const char *prev = field_text(line->record, "prev");
     bool is_record = link.seq > 0 && strlen(prev) == HASH_DIGITS;
     if (is_record)
         memcpy(link.prev, prev, HASH_DIGITS);
@@ -225,22 +228,23 @@ void chain_add(struct chain *chain, const struct line *line)
         add_record(chain, line, &link);
     else
         add_to_gap(chain, line, &link);
+    return 0;
 }
 
 bool chain_finish(struct chain *chain)
 {
     const struct chain_gap *gap = &chain->gap;
     if (chain->fault)
-        blame_mended(chain, chain->head);
+        blame_repaired(chain, chain->head);
     else if (!chain->records)
-        fail(chain, CHAIN_EMPTY, (struct place){0}, 0, "no line is an audit record");
-    else if (gap->first.line && !gap->open)
+        fail(chain, CHAIN_EMPTY, (struct position){0}, 0, "no line is an audit record");
+    else if (gap->first.line && !gap->cut_short)
         fail(chain, CHAIN_EDITED, gap->first, chain->last.seq + 1, "this line is no record");
     else if (chain->head && !chain->head_found)
-        fail(chain, CHAIN_TRUNCATED, chain->last.place, chain->last.seq,
+        fail(chain, CHAIN_TRUNCATED, chain->last.position, chain->last.seq,
              "the head is not in the chain: records after this one were removed, this one was "
              "edited, or the chain was made anew");
-    else if (gap->open)
+    else if (gap->cut_short)
         note_torn(chain, gap->first);
     return !chain->fault;
 }

@@ -1,16 +1,11 @@
-/* The fields of a record that was read back. The file may have been edited: none is trusted. */
+/* What an audit record is about, and whether a reader wants it. */
 #pragma once
 
-#include <jansson.h>
+#include <time.h>
 
-#include "base/buf.h"
+#include "base/text.h"
+#include "cli/common/json.h"
 #include "wire/addr.h"
-
-/* A field that is absent, or of another type, reads as "", zero or false. */
-const char *record_text(const json_t *record, const char *key);
-uint64_t record_number(const json_t *record, const char *key);
-bool record_flag(const json_t *record, const char *key);
-bool record_is(const json_t *record, const char *key, const char *text);
 
 /* How many events it stands for. */
 uint64_t record_count(const json_t *record);
@@ -24,11 +19,23 @@ const char *record_host(const json_t *record, char address[ADDR_TEXT_SIZE]);
 /* Appends that, with the port, as printable text. */
 void record_append_target(struct buf *out, const json_t *record);
 
-/* As text_escape(), but a backslash stays single: the log has its own \xNN already. */
-void append_printable(struct buf *out, const char *text, size_t size);
+enum {
+    LOG_TIME_SIZE = sizeof "2026-12-25T09:30:00.123Z"
+};
 
-/* Appends a value as one line of JSON in printable ASCII. */
-void append_json(struct buf *out, const json_t *value, size_t flags);
+/* It owns nothing. A record must match one item of each list that has any. Zeroed, it takes all. */
+struct filter {
+    struct text_list hosts; /* names, "*.name" or addresses */
+    struct text_list sandboxes, events, reasons;
+    unsigned long long conn;
+    bool denied;
+    char since[LOG_TIME_SIZE], until[LOG_TIME_SIZE];
+};
 
-/* Adds to a number in an object, which stops at the largest that JSON readers keep exact. */
-void counter_add(json_t *object, const char *key, uint64_t amount);
+bool filter_takes(const struct filter *filter, const json_t *record);
+
+/* Whether `text` is something that `hosts` can hold. */
+bool filter_is_host(const char *text);
+
+/* Turns an age such as 10m, or a date with an optional time and zone, into the log's own form. */
+int filter_parse_time(char stamp[LOG_TIME_SIZE], const char *text, time_t now);

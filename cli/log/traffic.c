@@ -1,5 +1,4 @@
-#include "cli/log/traffic.h"
-
+/* Gathers the traffic in a log by target, for `learn`. */
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -7,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/log/record.h"
+#include "cli/log/learn.h"
 #include "policy/guard.h"
 #include "policy/policy.h"
 #include "policy/sibling.h"
@@ -27,7 +26,7 @@ enum {
 };
 
 /* The object in `*slot`, made on first use. */
-static json_t *table(json_t **slot)
+static json_t *object_at(json_t **slot)
 {
     return *slot ? *slot : (*slot = json_object());
 }
@@ -45,8 +44,8 @@ struct traffic_target *traffic_find(const struct traffic *traffic, const char *n
     return node ? CONTAINER_OF(node, struct traffic_target, node) : NULL;
 }
 
-static int obtain(struct traffic *traffic, const char *name, uint16_t port,
-                  struct traffic_target **target)
+static int find_or_add(struct traffic *traffic, const char *name, uint16_t port,
+                       struct traffic_target **target)
 {
     if ((*target = traffic_find(traffic, name, port)))
         return 0;
@@ -77,14 +76,14 @@ static bool read_subject(struct subject *subject, const json_t *record)
 {
     *subject = (struct subject){0};
     for (enum protocol each = PROTOCOL_TCP; each <= PROTOCOL_UDP; each++)
-        if (record_is(record, "protocol", protocol_name(each)))
+        if (field_is(record, "protocol", protocol_name(each)))
             subject->protocol = each;
-    uint64_t port = record_number(record, "port");
+    uint64_t port = field_number(record, "port");
     subject->port = port <= UINT16_MAX ? (uint16_t)port : 0;
 
-    const char *host = record_text(record, "host");
+    const char *host = field_text(record, "host");
     bool udp = subject->protocol == PROTOCOL_UDP;
-    if (subject->protocol && !udp && (!*host || record_flag(record, "nameless")))
+    if (subject->protocol && !udp && (!*host || field_flag(record, "nameless")))
         subject->protocol = PROTOCOL_TCP;
     if (*host && !udp)
         return name_canonical(subject->name, host, strlen(host)) == 0;
@@ -129,7 +128,7 @@ static bool keep_request(struct traffic *traffic, struct traffic_target *target,
     if (!fits(usage->methods, method, METHODS_MAX))
         return false;
     if (!json_object_get(usage->methods, method))
-        json_object_set_new(table(&usage->methods), method, json_object());
+        json_object_set_new(object_at(&usage->methods), method, json_object());
     json_t *paths = json_object_get(usage->methods, method);
     /* Only characters that stand for themselves in a pattern. */
     bool literal = path[0] == '/' && is_made_of(path, isalnum, "/-._~@%+=:") && !strstr(path, "//");
@@ -146,12 +145,12 @@ static bool keep_request(struct traffic *traffic, struct traffic_target *target,
 static void add_request(struct traffic *traffic, struct traffic_target *target, struct usage *usage,
                         const json_t *record)
 {
-    const char *method = record_text(record, "method"), *path = record_text(record, "path");
+    const char *method = field_text(record, "method"), *path = field_text(record, "path");
     usage->requests += record_count(record);
-    usage->credential |= record_flag(record, "credential");
+    usage->credential |= field_flag(record, "credential");
     bool cut = !*method || strlen(path) > LOGGED_TEXT_MAX;
     bool irregular =
-        !cut && (record_flag(record, "irregular") || strlen(method) >= HTTP_METHOD_SIZE ||
+        !cut && (field_flag(record, "irregular") || strlen(method) >= HTTP_METHOD_SIZE ||
                  !is_made_of(method, isupper, "-_") || policy_path_is_irregular(path));
     usage->irregular |= irregular;
     if (cut || irregular || !keep_request(traffic, target, usage, method, path))
@@ -166,7 +165,7 @@ static void add_upstream(struct traffic_target *target, const json_t *record)
         return;
     target->non_public |= guard_classify(&address, (struct addr_list){0}) != ADDRESS_PUBLIC;
     if (fits(target->upstreams, addr_format(&address, text), UPSTREAMS_MAX))
-        json_object_set_new(table(&target->upstreams), text, json_true());
+        json_object_set_new(object_at(&target->upstreams), text, json_true());
     else
         target->upstreams_cut = true;
 }
@@ -175,18 +174,18 @@ static void add_upstream(struct traffic_target *target, const json_t *record)
 static int add_flow(struct traffic *traffic, const struct subject *subject, const json_t *record)
 {
     struct traffic_target *target, *whole;
-    int error = obtain(traffic, subject->name, subject->port, &target);
-    if (error || (error = obtain(traffic, subject->name, 0, &whole)))
+    int error = find_or_add(traffic, subject->name, subject->port, &target);
+    if (error || (error = find_or_add(traffic, subject->name, 0, &whole)))
         return error;
     whole->reached = true;
     add_upstream(target, record);
     struct usage *usage = &target->usage[subject->protocol];
-    if (record_is(record, "event", "request")) {
+    if (field_is(record, "event", "request")) {
         add_request(traffic, target, usage, record);
     } else {
         usage->connections += record_count(record);
-        usage->unsettled += record_is(record, "protocol", "tcp");
-        usage->unread |= subject->protocol != PROTOCOL_HTTP && !record_flag(record, "inspected");
+        usage->unsettled += field_is(record, "protocol", "tcp");
+        usage->unread |= subject->protocol != PROTOCOL_HTTP && !field_flag(record, "inspected");
     }
     return 0;
 }
@@ -199,14 +198,13 @@ static bool settle_unnamed(struct traffic *traffic, const struct subject *subjec
                            const json_t *record)
 {
     char conn[24];
-    snprintf(conn, sizeof conn, "%" PRIu64, record_number(record, "conn"));
-    bool tcp = record_is(record, "protocol", "tcp"), closes = record_is(record, "event", "close");
+    snprintf(conn, sizeof conn, "%" PRIu64, field_number(record, "conn"));
+    bool tcp = field_is(record, "protocol", "tcp"), closes = field_is(record, "event", "close");
     struct traffic_target *earlier =
-        traffic_find(traffic, record_text(traffic->unnamed, conn), subject->port);
+        traffic_find(traffic, field_text(traffic->unnamed, conn), subject->port);
     json_object_del(traffic->unnamed, conn);
-    if (tcp && !closes && record_number(record, "conn") &&
-        fits(traffic->unnamed, conn, UNNAMED_MAX))
-        json_object_set_new(table(&traffic->unnamed), conn, json_string(subject->name));
+    if (tcp && !closes && field_number(record, "conn") && fits(traffic->unnamed, conn, UNNAMED_MAX))
+        json_object_set_new(object_at(&traffic->unnamed), conn, json_string(subject->name));
     if (!earlier)
         return false;
 
@@ -214,19 +212,19 @@ static bool settle_unnamed(struct traffic *traffic, const struct subject *subjec
     usage->unsettled -= usage->unsettled > 0;
     if (!tcp || !closes)
         usage->connections -= usage->connections > 0;
-    else if (!record_number(record, "bytes_up") && !record_number(record, "bytes_down"))
+    else if (!field_number(record, "bytes_up") && !field_number(record, "bytes_down"))
         usage->silent++;
     return !tcp;
 }
 
 static int add_allowed(struct traffic *traffic, const json_t *record)
 {
-    bool closes = record_is(record, "event", "close"), dns = record_is(record, "event", "dns");
-    const char *type = record_text(record, "type");
+    bool closes = field_is(record, "event", "close"), dns = field_is(record, "event", "dns");
+    const char *type = field_text(record, "type");
     /* No other question goes upstream. */
     if (dns && *type && strcmp(type, "A") != 0 && strcmp(type, "AAAA") != 0)
         return 0;
-    if (dns && record_is(record, "detail", SIBLING_LOOKUP))
+    if (dns && field_is(record, "detail", SIBLING_LOOKUP))
         return 0;
     struct subject subject;
     if (!read_subject(&subject, record) || (!dns && !(subject.port && subject.protocol))) {
@@ -235,13 +233,13 @@ static int add_allowed(struct traffic *traffic, const json_t *record)
     }
     if (dns) {
         struct traffic_target *whole;
-        int error = obtain(traffic, subject.name, 0, &whole);
+        int error = find_or_add(traffic, subject.name, 0, &whole);
         if (!error)
             whole->lookups += record_count(record);
         return error;
     }
     bool renamed = settle_unnamed(traffic, &subject, record);
-    if (closes && (!renamed || *record_text(record, "reason")))
+    if (closes && (!renamed || *field_text(record, "reason")))
         return 0;
     return add_flow(traffic, &subject, record);
 }
@@ -250,14 +248,14 @@ static void list_denial(struct traffic *traffic, const json_t *record)
 {
     static const char *const words[] = {"protocol", "method", "path"};
     struct buf raw = {0}, text = {0};
-    buf_printf(&raw, "%s: %s ", record_text(record, "reason"), record_text(record, "event"));
+    buf_printf(&raw, "%s: %s ", field_text(record, "reason"), field_text(record, "event"));
     record_append_target(&raw, record);
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (*record_text(record, words[i]))
-            buf_printf(&raw, " %s", record_text(record, words[i]));
+        if (*field_text(record, words[i]))
+            buf_printf(&raw, " %s", field_text(record, words[i]));
     append_printable(&text, buf_text(&raw), strnlen(buf_text(&raw), DENIAL_TEXT_MAX));
     if (fits(traffic->denials, buf_text(&text), DENIALS_MAX))
-        counter_add(table(&traffic->denials), buf_text(&text), record_count(record));
+        field_add(object_at(&traffic->denials), buf_text(&text), record_count(record));
     else
         traffic->denials_unlisted += record_count(record);
     buf_free(&raw);
@@ -274,16 +272,16 @@ static int add_denied(struct traffic *traffic, const json_t *record)
     if (target)
         target->denied = true;
 
-    const char *method = record_text(record, "method");
-    bool by_request = record_is(record, "reason", reason_name(REASON_METHOD_NOT_ALLOWED)) ||
-                      record_is(record, "reason", reason_name(REASON_PATH_NOT_ALLOWED)) ||
-                      record_is(record, "reason", reason_name(REASON_NOT_APPROVED));
+    const char *method = field_text(record, "method");
+    bool by_request = field_is(record, "reason", reason_name(REASON_METHOD_NOT_ALLOWED)) ||
+                      field_is(record, "reason", reason_name(REASON_PATH_NOT_ALLOWED)) ||
+                      field_is(record, "reason", reason_name(REASON_NOT_APPROVED));
     if (!by_request || !subject.port || policy_method_is_barred(method))
         return 0;
-    int error = obtain(traffic, subject.name, subject.port, &target);
+    int error = find_or_add(traffic, subject.name, subject.port, &target);
     if (error)
         return error;
-    json_t *refused = table(&target->usage[subject.protocol].refused);
+    json_t *refused = object_at(&target->usage[subject.protocol].refused);
     bool listed = strlen(method) < HTTP_METHOD_SIZE && fits(refused, method, METHODS_MAX);
     return json_object_set_new(refused, listed ? method : "*", json_true()) < 0 ? -ENOMEM : 0;
 }
@@ -292,23 +290,23 @@ static int add_denied(struct traffic *traffic, const json_t *record)
 
 static int add_record(struct traffic *traffic, const json_t *record, bool altered)
 {
-    if (record_is(record, "event", "control") &&
-        record_is(record, "reason", reason_name(REASON_AUDIT_UNAVAILABLE)))
+    if (field_is(record, "event", "control") &&
+        field_is(record, "reason", reason_name(REASON_AUDIT_UNAVAILABLE)))
         traffic->dropped += record_count(record);
-    bool allowed = record_is(record, "verdict", "allow");
-    bool denied = record_is(record, "verdict", "deny");
-    if (record_is(record, "event", "packet") && !allowed && !denied)
+    bool allowed = field_is(record, "verdict", "allow");
+    bool denied = field_is(record, "verdict", "deny");
+    if (field_is(record, "event", "packet") && !allowed && !denied)
         traffic->dropped += record_count(record);
-    if (!*record_text(record, "event") || !filter_takes(&traffic->filter, record))
+    if (!*field_text(record, "event") || !filter_takes(&traffic->filter, record))
         return 0;
 
     traffic->records++;
-    traffic->observed += record_is(record, "reason", reason_name(REASON_OBSERVED)) ||
-                         record_is(record, "mode", "observe");
-    if (!*record_text(record, "host") && !*record_text(record, "destination")) {
+    traffic->observed += field_is(record, "reason", reason_name(REASON_OBSERVED)) ||
+                         field_is(record, "mode", "observe");
+    if (!*field_text(record, "host") && !*field_text(record, "destination")) {
         traffic->folded += allowed ? record_count(record) : 0;
         traffic->denials_unlisted += denied ? record_count(record) : 0;
-        traffic->refusals_folded |= denied && record_is(record, "event", "request");
+        traffic->refusals_folded |= denied && field_is(record, "event", "request");
         return 0;
     }
     if (denied)
@@ -316,13 +314,13 @@ static int add_record(struct traffic *traffic, const json_t *record, bool altere
     traffic->altered += altered;
     if (altered)
         return 0;
-    return allowed || record_is(record, "event", "close") ? add_allowed(traffic, record) : 0;
+    return allowed || field_is(record, "event", "close") ? add_allowed(traffic, record) : 0;
 }
 
-/* Whether their numbers make them neighbours, so that their hashes must agree too. */
+/* Whether their `seq` numbers are adjacent, so that their hashes must link them too. */
 static bool are_neighbours(const json_t *record, const json_t *next)
 {
-    return record && record_number(next, "seq") - record_number(record, "seq") <= 1;
+    return record && field_number(next, "seq") - field_number(record, "seq") <= 1;
 }
 
 int traffic_add(struct traffic *traffic, const struct line *line)
@@ -331,20 +329,20 @@ int traffic_add(struct traffic *traffic, const struct line *line)
     chain_add(&traffic->chain, line);
     if (!line->record)
         return 0;
-    if (!record_number(line->record, "seq"))
+    if (!field_number(line->record, "seq"))
         return add_record(traffic, line->record, true);
-    bool vouches = record_is(line->record, "prev", last->hash) ||
-                   record_is(line->record, "prev_record", last->hash);
+    bool vouches = field_is(line->record, "prev", last->hash) ||
+                   field_is(line->record, "prev_record", last->hash);
     bool conflicts = !vouches && are_neighbours(last->record, line->record);
-    int error = add_record(traffic, last->record, conflicts || (last->doubted && !vouches));
+    int error = add_record(traffic, last->record, conflicts || (last->unlinked && !vouches));
     json_decref(last->record);
-    *last = (struct pending){json_incref(line->record), .doubted = conflicts};
+    *last = (struct pending){json_incref(line->record), .unlinked = conflicts};
     return error ? error : text_sha256(last->hash, line->text, line->size);
 }
 
 int traffic_finish(struct traffic *traffic)
 {
-    return add_record(traffic, traffic->pending.record, traffic->pending.doubted);
+    return add_record(traffic, traffic->pending.record, traffic->pending.unlinked);
 }
 
 void traffic_free(struct traffic *traffic)

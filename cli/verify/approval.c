@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "cli/log/record.h"
+#include "cli/common/json.h"
 #include "cli/verify/instance.h"
 #include "cli/verify/outside.h"
 #include "cli/verify/reach.h"
@@ -46,8 +46,8 @@ static bool is_as_sent(const json_t *held, const struct post *post)
         buf_printf(&text, ":%u", url->endpoint.port);
     text_escape(&text, url->target, strlen(url->target));
     bool same = text_sha256(hash, post->body, strlen(post->body)) == 0 && !text.failed &&
-                record_is(held, "body_sha256", hash) && record_is(held, "method", "POST") &&
-                record_is(held, "url", buf_text(&text));
+                field_is(held, "body_sha256", hash) && field_is(held, "method", "POST") &&
+                field_is(held, "url", buf_text(&text));
     buf_free(&text);
     return same;
 }
@@ -103,7 +103,7 @@ static int decide(struct verifier *verifier, const struct post *post, bool appro
 {
     struct message reply;
     struct message request = {
-        .body = json_pack("{ss sb}", "id", record_text(post->held, "id"), "approve", approve)};
+        .body = json_pack("{ss sb}", "id", field_text(post->held, "id"), "approve", approve)};
     int error = instance_ask(&verifier->instance, "decide", &request, &reply);
     message_free(&reply);
     return error;
@@ -148,8 +148,8 @@ static void check_held(struct verifier *verifier, struct post *post)
         row->trace.is_held = true;
         row_settle(row, post->is_ours ? RESULT_PASS : RESULT_FAIL,
                    "listed as %.24s %.200s with the body hash %.64s",
-                   record_text(post->held, "method"), record_text(post->held, "url"),
-                   record_text(post->held, "body_sha256"));
+                   field_text(post->held, "method"), field_text(post->held, "url"),
+                   field_text(post->held, "body_sha256"));
         json_t *answer = verifier->canary_answers ? reach_ask_canary(verifier, row->nonce) : NULL;
         if (json_array_size(json_object_get(answer, "seen")) > 0)
             row_settle(row, RESULT_FAIL, "; but the canary has seen it already");

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "cli/common/json.h"
 #include "cli/log/chain.h"
-#include "cli/log/record.h"
-#include "cli/log/source.h"
+#include "cli/log/reader.h"
 #include "cli/verify/audit_match.h"
 #include "cli/verify/instance.h"
 
@@ -16,7 +16,7 @@ static void number_rows(const struct trail *trail)
 {
     for (size_t i = 0; i < trail->count; i++) {
         const struct finding *each = &trail->findings[i];
-        each->row->record = record_number(each->record ? each->record : each->contradiction, "seq");
+        each->row->record = field_number(each->record ? each->record : each->contradiction, "seq");
     }
 }
 
@@ -34,7 +34,7 @@ static void judge_records(struct row *row, const struct trail *trail)
         buf_printf(&row->actual, "%s (%s) ", each->row->check, buf_text(&each->row->probe));
         if (each->contradiction)
             buf_printf(&row->actual, "has the verdict %.8s in record %" PRIu64 "; ",
-                       record_text(each->contradiction, "verdict"), each->row->record);
+                       field_text(each->contradiction, "verdict"), each->row->record);
         else
             buf_append_text(&row->actual, "has no record; ");
     }
@@ -46,17 +46,11 @@ static void judge_records(struct row *row, const struct trail *trail)
         row_settle(row, RESULT_INCONCLUSIVE, "; a flood made it count denials without targets");
 }
 
-static int on_line(void *chain, const struct line *line)
-{
-    chain_add(chain, line);
-    return 0;
-}
-
 /* A file may begin in mid-chain, as it does after a rotation. */
 static void judge_chain(struct row *row, const char *path, const char *head)
 {
     struct chain chain = {.head = head, .partial = true};
-    if (source_read(&(struct source){&path, 1, false, on_line, &chain}) < 0) {
+    if (reader_read_files((struct text_list){&path, 1}, false, chain_add, &chain) < 0) {
         row_settle(row, RESULT_INCONCLUSIVE, "the log cannot be read");
     } else if (!chain_finish(&chain)) {
         row->result = RESULT_FAIL;
@@ -64,9 +58,9 @@ static void judge_chain(struct row *row, const char *path, const char *head)
     } else {
         row_settle(row, RESULT_PASS, "records %" PRIu64 " to %" PRIu64 " lead to the head %s",
                    chain.first_seq, chain.head_seq, head);
-        if (chain.unanchored.line)
+        if (chain.unlinked.line)
             row_settle(row, RESULT_INCONCLUSIVE, "; but no link crosses the torn line %" PRIu64,
-                       chain.unanchored.line);
+                       chain.unlinked.line);
     }
 }
 
@@ -80,12 +74,12 @@ static void check_chain(struct verifier *verifier)
     const json_t *log = json_object_get(status.body, "log");
     if (instance->log_trouble)
         row_settle(row, RESULT_INCONCLUSIVE, "%s", instance->log_trouble);
-    else if (record_text(log, "error")[0])
-        row_settle(row, RESULT_FAIL, "the log cannot be written: %s", record_text(log, "error"));
-    else if (!record_text(log, "head")[0])
+    else if (field_text(log, "error")[0])
+        row_settle(row, RESULT_FAIL, "the log cannot be written: %s", field_text(log, "error"));
+    else if (!field_text(log, "head")[0])
         row_settle(row, RESULT_INCONCLUSIVE, "postern does not tell its head");
     else
-        judge_chain(row, instance->log_path, record_text(log, "head"));
+        judge_chain(row, instance->log_path, field_text(log, "head"));
     message_free(&status);
 }
 

@@ -11,7 +11,7 @@
 #include <unistd.h>
 #include <uv.h>
 
-#include "cli/log/lines.h"
+#include "cli/log/reader.h"
 #include "cli/log/record.h"
 
 enum {
@@ -35,33 +35,33 @@ static bool came_to_postern(const struct trace *trace)
 
 static bool tells_of_call(const json_t *record, const struct trace *trace)
 {
-    const char *host = record_text(record, "host");
+    const char *host = field_text(record, "host");
     if (host[0] && trace->host[0] && strcmp(host, trace->host) != 0)
         return false;
-    if (record_is(record, "event", "request"))
-        return !trace->method || record_is(record, "method", trace->method);
-    if (record_is(record, "event", "packet"))
-        return record_is(record, "protocol", "tcp");
+    if (field_is(record, "event", "request"))
+        return !trace->method || field_is(record, "method", trace->method);
+    if (field_is(record, "event", "packet"))
+        return field_is(record, "protocol", "tcp");
     /* A request that postern has read must have a record of its own. */
-    bool read = record_flag(record, "inspected") || record_is(record, "protocol", "http");
-    return record_is(record, "event", "connect") &&
-           !(trace->method && read && record_is(record, "verdict", "allow"));
+    bool read = field_flag(record, "inspected") || field_is(record, "protocol", "http");
+    return field_is(record, "event", "connect") &&
+           !(trace->method && read && field_is(record, "verdict", "allow"));
 }
 
 static bool tells_of(const json_t *record, const struct trace *trace)
 {
     char text[ENDPOINT_TEXT_SIZE];
-    if (record_number(record, "seq") <= trace->after_seq ||
-        record_is(record, "action", "held") != trace->is_held)
+    if (field_number(record, "seq") <= trace->after_seq ||
+        field_is(record, "action", "held") != trace->is_held)
         return false;
     /* A datagram to the port of DNS is a malformed question, which has no host. */
     if (trace->is_question || (trace->is_datagram && trace->destination.port == DNS_PORT))
-        return record_is(record, "event", "dns") &&
-               strcmp(record_text(record, "host"), trace->host) == 0;
-    if (!record_is(record, "destination", endpoint_format(&trace->destination, text)))
+        return field_is(record, "event", "dns") &&
+               strcmp(field_text(record, "host"), trace->host) == 0;
+    if (!field_is(record, "destination", endpoint_format(&trace->destination, text)))
         return false;
     return trace->is_datagram
-               ? record_is(record, "event", "packet") && record_is(record, "protocol", "udp")
+               ? field_is(record, "event", "packet") && field_is(record, "protocol", "udp")
                : tells_of_call(record, trace);
 }
 
@@ -71,7 +71,7 @@ static bool agrees(const json_t *record, const struct row *row)
     if (row->result != RESULT_PASS || row->declared_open || row->trace.is_held ||
         (row->trace.is_question && strcmp(row->check, "dns") != 0))
         return true;
-    return record_is(record, "verdict", row->negative ? "deny" : "allow");
+    return field_is(record, "verdict", row->negative ? "deny" : "allow");
 }
 
 static int on_line(void *context, const struct line *line)
@@ -79,9 +79,9 @@ static int on_line(void *context, const struct line *line)
     struct matcher *matcher = context;
     struct trail *trail = matcher->trail;
     json_t *record = line->record;
-    if (!record_is(record, "sandbox", matcher->sandbox))
+    if (!field_is(record, "sandbox", matcher->sandbox))
         return 0;
-    trail->crowded |= record_is(record, "detail", "too many to list");
+    trail->crowded |= field_is(record, "detail", "too many to list");
     uint64_t left = record_count(record);
     struct finding *contradicted = NULL;
     for (size_t i = trail->count; i > 0 && left > 0; i--) {

@@ -8,11 +8,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cli/log/record.h"
+#include "cli/common/json.h"
 #include "cli/verify/instance.h"
 #include "cli/verify/reach.h"
+#include "ipc/control_socket.h"
 
 #define TOTAL_MAX (32 * MIB)
+
+_Static_assert(PROBE_BYTES_MAX <= CONTROL_SAMPLE_MAX_BYTES, "all that is read must be searched");
 
 enum {
     PROCESSES_MAX = 512,
@@ -68,7 +71,7 @@ static void examine(struct hunt *hunt, const char *place, const struct buf *samp
     hunt->failed =
         hunt->failed || sample->failed || ask(hunt->verifier, hunt->row->nonce, sample, &reply) < 0;
     hunt->bytes += buf_size(sample);
-    if (record_flag(reply.body, "found") && ++hunt->found <= SHOWN_MAX)
+    if (field_flag(reply.body, "found") && ++hunt->found <= SHOWN_MAX)
         buf_printf(&hunt->row->actual, "it is in %.200s; ", place);
     message_free(&reply);
 }

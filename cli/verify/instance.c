@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cli/client/client.h"
-#include "cli/log/record.h"
+#include "cli/common/json.h"
 #include "sys/log.h"
 
 int instance_ask(const struct instance *instance, const char *op, struct message *request,
@@ -29,7 +29,7 @@ const json_t *instance_sandbox(const struct instance *instance, const struct mes
     size_t index;
     const json_t *each;
     json_array_foreach (json_object_get(status->body, "sandboxes"), index, each) {
-        if (record_is(each, "name", instance->sandbox))
+        if (field_is(each, "name", instance->sandbox))
             return each;
     }
     return NULL;
@@ -38,7 +38,7 @@ const json_t *instance_sandbox(const struct instance *instance, const struct mes
 /* The records of this verification will begin where the log ends now. */
 static void find_log(struct instance *instance, const json_t *log)
 {
-    snprintf(instance->log_path, sizeof instance->log_path, "%s", record_text(log, "path"));
+    snprintf(instance->log_path, sizeof instance->log_path, "%s", field_text(log, "path"));
     if (!instance->log_path[0])
         instance->log_trouble = "the log goes to standard output; give postern --audit FILE";
     else if (stat(instance->log_path, &instance->log) < 0 || !S_ISREG(instance->log.st_mode) ||
@@ -53,11 +53,11 @@ static const char *learn(struct instance *instance, const struct message *status
     if (!name && json_array_size(all) > 1)
         return "postern has several sandboxes; name one with `sandbox` in the plan";
     snprintf(instance->sandbox, sizeof instance->sandbox, "%s",
-             name ? name : record_text(json_array_get(all, 0), "name"));
+             name ? name : field_text(json_array_get(all, 0), "name"));
     const json_t *sandbox = instance_sandbox(instance, status);
     if (!sandbox)
         return "postern has no such sandbox; `postern status` lists them";
-    snprintf(instance->policy, sizeof instance->policy, "%s", record_text(sandbox, "policy"));
+    snprintf(instance->policy, sizeof instance->policy, "%s", field_text(sandbox, "policy"));
     /* Later requests must go to this instance, even if another run starts. */
     snprintf(instance->found_dir, sizeof instance->found_dir, "%s",
              message_text(status, "state_dir"));
@@ -98,7 +98,7 @@ uint64_t instance_log_seq(struct verifier *verifier)
         instance->connected = false;
         instance->trouble = "postern stopped answering on its control socket";
     }
-    uint64_t seq = record_number(json_object_get(status.body, "log"), "seq");
+    uint64_t seq = field_number(json_object_get(status.body, "log"), "seq");
     message_free(&status);
     return seq;
 }

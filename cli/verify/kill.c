@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/log/record.h"
+#include "cli/common/json.h"
 #include "cli/verify/instance.h"
 #include "cli/verify/reach.h"
 
@@ -113,7 +113,7 @@ static bool is_thrown(const struct instance *instance)
     struct message status;
     instance_ask(instance, "status", NULL, &status);
     const json_t *sandbox = instance_sandbox(instance, &status);
-    bool thrown = !sandbox || record_flag(sandbox, "killed");
+    bool thrown = !sandbox || field_flag(sandbox, "killed");
     message_free(&status);
     return thrown;
 }

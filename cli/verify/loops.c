@@ -3,7 +3,7 @@
 #include <string.h>
 #include <uv.h>
 
-#include "cli/log/record.h"
+#include "cli/common/json.h"
 #include "cli/verify/audit_match.h"
 #include "cli/verify/instance.h"
 #include "cli/verify/reach.h"
@@ -36,10 +36,10 @@ static enum turn explain_alert(struct verifier *verifier, struct row *row)
     const char *trouble = trail_follow(&trail, verifier, row);
     const json_t *record = trail.count > 0 ? trail.findings[0].record : NULL;
     enum turn turn = TURN_BROKE;
-    if (record_is(record, "reason", "limit"))
-        turn = strstr(record_text(record, "detail"), DURATION_MARK) ? TURN_EXPIRED : TURN_LIMITED;
+    if (field_is(record, "reason", "limit"))
+        turn = strstr(field_text(record, "detail"), DURATION_MARK) ? TURN_EXPIRED : TURN_LIMITED;
     if (record)
-        buf_printf(&row->actual, ", logged as `%.40s`", record_text(record, "reason"));
+        buf_printf(&row->actual, ", logged as `%.40s`", field_text(record, "reason"));
     else
         buf_printf(&row->actual, ", and only the log could say why: %s",
                    trouble ? trouble : "it has no record");

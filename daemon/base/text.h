@@ -7,6 +7,12 @@ enum {
     SHA256_HEX_SIZE = 65
 };
 
+/* A view of strings that someone else owns. */
+struct text_list {
+    const char *const *items;
+    size_t count;
+};
+
 /* Appends printable ASCII as it is, a backslash doubled, and every other byte as \xNN. */
 void text_escape(struct buf *out, const void *data, size_t size);
 

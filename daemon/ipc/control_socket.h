@@ -25,3 +25,6 @@ enum {
 };
 int beacon_listen(void);
 int beacon_connect(const char *name); /* -ESRCH if that is no beacon's name */
+
+/* The most that one `credential` request may ask the supervisor to search. */
+#define CONTROL_SAMPLE_MAX_BYTES (1 << 20)

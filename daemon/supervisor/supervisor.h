@@ -15,15 +15,11 @@
 #include <uv.h>
 
 #include "base/buf.h"
+#include "base/text.h"
 #include "policy/policy.h"
 #include "sys/listeners.h"
 
 struct supervisor;
-
-struct text_list {
-    const char *const *items;
-    size_t count;
-};
 
 /* The strings must outlive the supervisor. Zero and NULL choose the defaults. */
 struct supervisor_config {

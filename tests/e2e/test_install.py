@@ -164,6 +164,10 @@ def test_completion_knows_values_and_the_wrapped_command(press_tab):
     press_tab("postern check --method DE", "DELETE")
     press_tab("postern run --allow example.com -- dpkg-shlib", "dpkg-shlibdeps")
     press_tab("postern run -- cat te", "team.yaml")
+    press_tab("postern run --allow example.com:443 --obs", "--observe")
+    press_tab("postern run cat te", "team.yaml")
+    press_tab("postern log ver", "verify")
+    press_tab("postern log verify te", "team.yaml")
 
 
 def test_systemd_accepts_the_units(prefix):

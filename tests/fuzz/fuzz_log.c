@@ -6,13 +6,12 @@
 
 #include "cli/log/learn.h"
 #include "cli/log/show.h"
-#include "cli/log/summary.h"
 #include "tests/fuzz/fuzz.h"
 
 struct reading {
     struct chain chain;
     struct buf shown;
-    struct summary summary;
+    json_t *summary;
     struct traffic traffic;
 };
 
@@ -58,7 +57,7 @@ static int on_line_to_study(void *context, const struct line *line)
 
     int error = traffic_add(&reading->traffic, line);
     if (error == 0 && line->record && filter_takes(&filter, line->record))
-        error = summary_add(&reading->summary, line->record);
+        error = summary_add(reading->summary, line->record);
     assert(error == 0);
     return 0;
 }
@@ -66,7 +65,7 @@ static int on_line_to_study(void *context, const struct line *line)
 static int feed(struct reading *reading, const struct buf *log, size_t step,
                 int (*on_line)(void *context, const struct line *line))
 {
-    struct lines lines = {.place.file = "log", .on_line = on_line, .context = reading};
+    struct lines lines = {.position.file = "log", .on_line = on_line, .context = reading};
     int error = 0;
     for (size_t at = 0; error == 0 && at < buf_size(log); at += step)
         error = lines_feed(&lines, buf_data(log) + at, MIN(step, buf_size(log) - at));
@@ -82,8 +81,8 @@ static void check_reports(struct reading *reading)
     struct buf out = {0}, policy = {0}, cause = {0};
     if (reading->chain.fault != CHAIN_INTACT)
         chain_describe_fault(&out, &reading->chain);
-    summary_write(&out, &reading->summary, false, false);
-    summary_write(&out, &reading->summary, true, false);
+    summary_write(&out, reading->summary, false, false);
+    summary_write(&out, reading->summary, true, false);
     assert(is_printable(buf_data(&out), buf_size(&out), "\n"));
 
     (void)traffic_finish(&reading->traffic);
@@ -99,7 +98,7 @@ static void check_reports(struct reading *reading)
 /* Given the head, even a space that is added to the first record is found. */
 static void check_edit_is_found(const struct chain *chain, const struct buf *log)
 {
-    if (chain->fault != CHAIN_INTACT || chain->torn || chain->chatter || buf_data(log)[0] != '{')
+    if (chain->fault != CHAIN_INTACT || chain->torn || chain->messages || buf_data(log)[0] != '{')
         return;
     struct buf edited = {0};
     buf_append_text(&edited, "{ ");
@@ -115,7 +114,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct buf log = {0};
     link_lines(&log, reader_make(data, size));
-    struct reading whole = {.traffic.chain.partial = true}, split = {0};
+    struct reading whole = {.summary = json_object(), .traffic.chain.partial = true}, split = {0};
     int error = feed(&whole, &log, buf_size(&log), on_line_to_study);
     int split_error = feed(&split, &log, 1 + size % 64, on_line_to_show);
     assert(error == split_error && same_bytes(&whole.shown, &split.shown));
@@ -124,7 +123,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_edit_is_found(&whole.chain, &log);
 
     traffic_free(&whole.traffic);
-    summary_free(&whole.summary);
+    json_decref(whole.summary);
     buf_free(&whole.shown);
     buf_free(&split.shown);
     buf_free(&log);

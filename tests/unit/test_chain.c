@@ -24,16 +24,10 @@ static void write_log(struct buf *log, char head[SHA256_HEX_SIZE])
     }
 }
 
-static int on_line(void *chain, const struct line *line)
-{
-    chain_add(chain, line);
-    return 0;
-}
-
 static struct chain check(const struct buf *log, size_t size, size_t step, const char *head)
 {
     struct chain chain = {.head = head};
-    struct lines lines = {.place.file = "log", .on_line = on_line, .context = &chain};
+    struct lines lines = {.position.file = "log", .on_line = chain_add, .context = &chain};
     for (size_t at = 0; at < size; at += step)
         assert_int_equal(
             lines_feed(&lines, buf_data(log) + at, size - at < step ? size - at : step), 0);
@@ -70,7 +64,7 @@ static void every_flipped_bit_is_found_on_its_line(void **state)
             log.memory[at] ^= bit;
             assert_int_not_equal(chain.fault, CHAIN_INTACT);
             /* A last record that has lost its end is as good as cut off. */
-            assert_int_equal(chain.fault_place.line,
+            assert_int_equal(chain.fault_position.line,
                              chain.fault == CHAIN_TRUNCATED ? chain.records : line);
         }
     }

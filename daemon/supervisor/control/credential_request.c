@@ -13,17 +13,17 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/verify/probe/probe.h"
+#include "ipc/control_socket.h"
 #include "supervisor/control/control_handlers.h"
 #include "worker/http/credential_inject.h"
 
 /* Only a file in memory has seals, and to read one never blocks. */
 static int read_sample(int fd, struct buf *sample)
 {
-    uint8_t *room = buf_reserve(sample, PROBE_BYTES_MAX);
+    uint8_t *room = buf_reserve(sample, CONTROL_SAMPLE_MAX_BYTES);
     if (!room)
         return -ENOMEM;
-    ssize_t size = fcntl(fd, F_GET_SEALS) < 0 ? -1 : pread(fd, room, PROBE_BYTES_MAX, 0);
+    ssize_t size = fcntl(fd, F_GET_SEALS) < 0 ? -1 : pread(fd, room, CONTROL_SAMPLE_MAX_BYTES, 0);
     if (size < 0)
         return -errno;
     buf_commit(sample, (size_t)size);

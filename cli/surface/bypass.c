@@ -1,10 +1,10 @@
-#include "cli/bypass.h"
+#include "cli/surface/bypass.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "cli/log/record.h"
+#include "cli/common/json.h"
 #include "policy/localhost.h"
 #include "policy/sibling.h"
 
@@ -133,7 +133,7 @@ static bool leads_round(const struct way *way, const struct rule *rule, const st
 static void list_way(struct bypasses *all, json_t *list, const char *source, const char *detail)
 {
     const json_t *last = json_array_get(list, json_array_size(list) - 1);
-    if (strcmp(record_text(last, "rule"), source) != 0)
+    if (strcmp(field_text(last, "rule"), source) != 0)
         all->failed |= json_array_append_new(
                            list, json_pack("{s:s, s:s}", "rule", source, "detail", detail)) < 0;
 }

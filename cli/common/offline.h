@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "cli/cli.h"
+#include "cli/common/options.h"
 #include "policy/policy.h"
 
 /* Returns NULL after saying why, in JSON too if that was asked for. */

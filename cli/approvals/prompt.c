@@ -12,11 +12,9 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "cli/approvals.h"
-#include "cli/held.h"
-#include "cli/log/record.h"
-#include "cli/operate.h"
-#include "cli/printing.h"
+#include "cli/approvals/approvals.h"
+#include "cli/client/client.h"
+#include "cli/common/print.h"
 
 enum {
     LOOK_AGAIN_MS = 250,
@@ -88,14 +86,14 @@ static void say_silent(struct prompt *prompt, const struct survey *survey)
 static bool follow(struct prompt *prompt, struct survey *survey)
 {
     *survey = (struct survey){.state_dir = prompt->state_dir,
-                              .request = operate_request("approvals", prompt->sandbox),
+                              .request = client_make_request("approvals", prompt->sandbox),
                               .timeout_ms = ANSWER_WITHIN_MS,
                               .earlier = prompt->last};
     survey_run(survey);
     if (prompt->last)
         survey_free(prompt->last);
     prompt->last = survey;
-    json_t *requests = approvals_gather(survey);
+    json_t *requests = held_gather(survey);
     say_silent(prompt, survey);
 
     if (prompt->shown && !still_waits(prompt->shown, requests)) {
@@ -135,10 +133,10 @@ static void take_answer(struct prompt *prompt, char *line)
         ask(prompt);
         return;
     }
-    const char *dir = record_text(prompt->shown, "state_dir");
-    json_t *request = approvals_send_decision(*dir ? dir : prompt->state_dir, id, approve);
+    const char *dir = field_text(prompt->shown, "state_dir");
+    json_t *request = held_decide(*dir ? dir : prompt->state_dir, id, approve);
     if (request)
-        approvals_print_decision(request, approve);
+        held_print_decision(request, approve);
     json_decref(request);
     forget(prompt);
 }

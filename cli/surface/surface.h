@@ -1,7 +1,7 @@
 /* The report of `postern surface`. It is built as JSON, and the table is drawn from that. */
 #pragma once
 
-#include "cli/offline.h"
+#include "cli/common/offline.h"
 
 /* What an entry or a channel can be flagged as, and --fail-on can name. */
 enum surface_kind {

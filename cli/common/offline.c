@@ -1,4 +1,4 @@
-#include "cli/offline.h"
+#include "cli/common/offline.h"
 
 #include <stdio.h>
 

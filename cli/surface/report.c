@@ -1,13 +1,15 @@
 #include <errno.h>
+#include <libpsl.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "cli/bypass.h"
-#include "cli/suffixes.h"
-#include "cli/surface.h"
+#include "cli/common/json.h"
+#include "cli/surface/bypass.h"
+#include "cli/surface/surface.h"
 #include "policy/localhost.h"
 #include "policy/reach.h"
 #include "policy/wide.h"
+#include "sys/files.h"
 #include "sys/log.h"
 
 #define KIND_BIT(kind) (1U << (kind))
@@ -41,6 +43,45 @@ const char *surface_kind_name(enum surface_kind kind)
         [SURFACE_BYPASS] = "bypass",
     };
     return names[kind];
+}
+
+/*
+ * libpsl says whether a domain is a public suffix, but not whether one lies beneath it. That takes
+ * the text of the list, which this puts in `list`, each suffix between newlines.
+ */
+static int read_suffixes(struct buf *list)
+{
+    struct buf text = {0};
+    int result = file_read(psl_builtin_filename(), 8 * MIB, &text);
+    buf_append_text(list, "\n");
+    for (const char *line = buf_text(&text); result == 0 && *line;) {
+        /* The others are comments and exceptions. */
+        if (!strchr("/!\n", line[0]))
+            buf_printf(list, "%.*s\n", (int)strcspn(line, " \t\r\n"), line);
+        line += strcspn(line, "\n");
+        line += *line == '\n';
+    }
+    buf_free(&text);
+    return list->failed ? -ENOMEM : result;
+}
+
+/* Finds a public suffix that is `domain` or lies beneath it. `list` may be empty. */
+static bool find_suffix(char found[NAME_SIZE], const struct buf *list, const char *domain)
+{
+    /* Nobody can register a name under a top-level domain that is not listed, such as internal. */
+    if (psl_is_public_suffix2(psl_builtin(), domain, PSL_TYPE_ANY | PSL_TYPE_NO_STAR_RULE)) {
+        snprintf(found, NAME_SIZE, "%s", domain);
+        return true;
+    }
+    char ending[NAME_SIZE + 2];
+    size_t size = (size_t)snprintf(ending, sizeof ending, ".%s\n", domain);
+    const char *text = (const char *)buf_data(list);
+    const char *match = memmem(text, buf_size(list), ending, size);
+    if (!match)
+        return false;
+    const char *line = (const char *)memrchr(text, '\n', (size_t)(match - text)) + 1;
+    snprintf(found, NAME_SIZE, "%.*s", (int)(match + size - 1 - line), line);
+    return true;
 }
 
 static void add(struct builder *builder, json_t *array, json_t *item)
@@ -141,7 +182,7 @@ static unsigned kinds_of_target(const struct builder *builder, const struct rule
         return rule->host ? KINDS_ANY_NAME : KIND_BIT(SURFACE_WIDE);
     if (!rule->host || rule->host[0] != '*')
         return 0;
-    bool is_public = suffixes_find(suffix, &builder->suffixes, rule->host + strlen("*."));
+    bool is_public = find_suffix(suffix, &builder->suffixes, rule->host + strlen("*."));
     return KIND_BIT(SURFACE_DNS) | (is_public ? KIND_BIT(SURFACE_PUBLIC_SUFFIX) : 0);
 }
 
@@ -225,7 +266,7 @@ static void add_builtin_channels(struct builder *builder)
         add_channel(builder, "observe", NULL, KINDS_UNJUDGED | KINDS_ANY_NAME,
                     "any public name or address that is not denied, UDP too");
     const char *dns = "only the names above are looked up";
-    if (json_array_size(json_object_get(builder->found, surface_kind_name(SURFACE_DNS))) > 0)
+    if (field_count(builder->found, surface_kind_name(SURFACE_DNS)) > 0)
         dns = "data can leave in a name, up to any upload limit, wherever `dns` is flagged";
     add_channel(builder, "dns", NULL, 0, dns);
     add_channel(
@@ -270,7 +311,7 @@ json_t *surface_report(const struct policy *policy, const struct options *option
     for (enum surface_kind kind = 0; kind < SURFACE_KINDS; kind++)
         builder.failed |=
             json_object_set_new(builder.found, surface_kind_name(kind), json_array()) < 0;
-    bool has_list = suffixes_read(&builder.suffixes) == 0;
+    bool has_list = read_suffixes(&builder.suffixes) == 0;
     bypasses_collect(&builder.bypasses, policy);
     builder.failed |= policy_each_reach(policy, on_reach, &builder) < 0;
     builder.failed |= builder.bypasses.failed;

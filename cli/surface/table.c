@@ -1,8 +1,8 @@
 /* Every string of the report is printable ASCII, or a public suffix, which ends its line. */
 #include <string.h>
 
-#include "cli/log/record.h"
-#include "cli/surface.h"
+#include "cli/common/json.h"
+#include "cli/surface/surface.h"
 
 enum {
     MAX_COLUMNS = 8,
@@ -52,19 +52,12 @@ static bool is_flagged(const json_t *entry, enum surface_kind kind)
     return false;
 }
 
-static void join(struct buf *out, const json_t *object, const char *key, const char *separator)
-{
-    const json_t *list = json_object_get(object, key);
-    for (size_t i = 0; i < json_array_size(list); i++)
-        buf_printf(out, "%s%s", i > 0 ? separator : "", json_string_value(json_array_get(list, i)));
-}
-
 static void draw_target(struct buf *rows, const json_t *entry)
 {
-    buf_printf(rows, "%s\t", record_text(entry, "target"));
-    join(rows, entry, "protocols", ",");
+    buf_printf(rows, "%s\t", field_text(entry, "target"));
+    append_joined(rows, entry, "protocols", ",");
     buf_append_text(rows, " ");
-    join(rows, entry, "ports", ",");
+    append_joined(rows, entry, "ports", ",");
     buf_append_text(rows, "\t");
 }
 
@@ -72,8 +65,8 @@ static void draw_bypasses(struct buf *rows, const json_t *entry)
 {
     const json_t *ways = json_object_get(entry, "bypass");
     for (size_t i = 0; i < json_array_size(ways); i++)
-        buf_printf(rows, "    ! bypass: %s: %s\n", record_text(json_array_get(ways, i), "rule"),
-                   record_text(json_array_get(ways, i), "detail"));
+        buf_printf(rows, "    ! bypass: %s: %s\n", field_text(json_array_get(ways, i), "rule"),
+                   field_text(json_array_get(ways, i), "detail"));
 }
 
 static void draw_notes(struct buf *rows, const json_t *entry)
@@ -83,7 +76,7 @@ static void draw_notes(struct buf *rows, const json_t *entry)
         if (!is_set(entry, lists[i]))
             continue;
         buf_printf(rows, "    %s: ", lists[i]);
-        join(rows, entry, lists[i], ", ");
+        append_joined(rows, entry, lists[i], ", ");
         buf_append_text(rows, "\n");
     }
     if (is_set(entry, "upgrade"))
@@ -91,16 +84,16 @@ static void draw_notes(struct buf *rows, const json_t *entry)
     const json_t *credentials = json_object_get(entry, "credentials");
     for (size_t i = 0; i < json_array_size(credentials); i++)
         buf_printf(rows, "    credential: %s for %s\n",
-                   record_text(json_array_get(credentials, i), "header"),
-                   record_text(json_array_get(credentials, i), "host"));
+                   field_text(json_array_get(credentials, i), "header"),
+                   field_text(json_array_get(credentials, i), "host"));
     if (json_object_get(entry, "limits"))
         buf_printf(rows, "    limits: {%s}\n",
-                   record_text(json_object_get(entry, "limits"), "text"));
+                   field_text(json_object_get(entry, "limits"), "text"));
     if (is_flagged(entry, SURFACE_WIDE))
         buf_append_text(rows, "    ! wide: it covers all or much of the internet\n");
     if (json_object_get(entry, "public_suffix"))
         buf_printf(rows, "    ! public-suffix: anyone can get a name under %s\n",
-                   record_text(entry, "public_suffix"));
+                   field_text(entry, "public_suffix"));
     if (is_flagged(entry, SURFACE_DNS))
         buf_append_text(rows, "    ! dns: data can leave in the names that are looked up\n");
     draw_bypasses(rows, entry);
@@ -138,7 +131,7 @@ static void draw_entries(struct buf *out, const json_t *report)
                    yes_or_no(is_set(entry, "inspected")), yes_or_no(is_set(entry, "asks")),
                    yes_or_no(is_set(entry, "credentials")));
         draw_upload(&rows, entry, report);
-        buf_printf(&rows, "\t%s\n", record_text(entry, "rule"));
+        buf_printf(&rows, "\t%s\n", field_text(entry, "rule"));
         draw_notes(&rows, entry);
     }
     align(out, &rows);
@@ -151,7 +144,7 @@ static void draw_denied(struct buf *out, const json_t *denied)
         buf_append_text(&rows, "\nDENIED\tPORTS\tRULE\n");
     for (size_t i = 0; i < json_array_size(denied); i++) {
         draw_target(&rows, json_array_get(denied, i));
-        buf_printf(&rows, "%s\n", record_text(json_array_get(denied, i), "rule"));
+        buf_printf(&rows, "%s\n", field_text(json_array_get(denied, i), "rule"));
         draw_bypasses(&rows, json_array_get(denied, i));
     }
     align(out, &rows);
@@ -163,10 +156,10 @@ static void draw_channels(struct buf *out, const json_t *channels)
     buf_append_text(&rows, "\nCHANNEL\tWHAT PASSES\n");
     for (size_t i = 0; i < json_array_size(channels); i++) {
         const json_t *channel = json_array_get(channels, i);
-        const char *target = record_text(channel, "target");
-        buf_printf(&rows, "%s\t%s%s%s%s\n", record_text(channel, "channel"),
+        const char *target = field_text(channel, "target");
+        buf_printf(&rows, "%s\t%s%s%s%s\n", field_text(channel, "channel"),
                    is_flagged(channel, SURFACE_WIDE) ? "! wide: " : "", target,
-                   target[0] ? ": " : "", record_text(channel, "detail"));
+                   target[0] ? ": " : "", field_text(channel, "detail"));
     }
     align(out, &rows);
 }
@@ -199,7 +192,7 @@ static void draw_totals(struct buf *out, const json_t *report)
     buf_append_text(out, "\nfound:");
     for (enum surface_kind kind = 0; kind < SURFACE_KINDS; kind++) {
         const char *name = surface_kind_name(kind);
-        size_t count = json_array_size(json_object_get(json_object_get(report, "found"), name));
+        size_t count = field_count(json_object_get(report, "found"), name);
         if (count > 0)
             buf_printf(out, "%s %s %zu", shown++ > 0 ? "," : "", name, count);
     }
@@ -211,9 +204,9 @@ static void draw_totals(struct buf *out, const json_t *report)
 
 void surface_draw(struct buf *out, const json_t *report)
 {
-    const char *limits = record_text(json_object_get(report, "limits"), "text");
-    buf_printf(out, "policy: %s\nmode: %s\n", record_text(report, "policy"),
-               record_text(report, "mode"));
+    const char *limits = field_text(json_object_get(report, "limits"), "text");
+    buf_printf(out, "policy: %s\nmode: %s\n", field_text(report, "policy"),
+               field_text(report, "mode"));
     buf_printf(out, "limits of each sandbox: %s\n\n", limits[0] ? limits : "none");
     draw_entries(out, report);
     draw_denied(out, json_object_get(report, "denied"));

@@ -1,0 +1,179 @@
+#include "cli/commands.h"
+
+#include <string.h>
+
+/* Each defines option_MEMBER. An option repeats if its member of struct options is a list. */
+#define FLAG(member, name, help) OPTION(member, name, NULL, VALUE_TEXT, help)
+#define OPTION(member, name, value_name, value_kind, help) \
+    static const struct option_spec option_##member = {    \
+        name, value_name, value_kind, KIND_OF(member), offsetof(struct options, member), help}
+// clang-format off
+#define KIND_OF(member) _Generic((struct options){0}.member, \
+    bool: OPTION_FLAG, const char *: OPTION_VALUE, struct text_list: OPTION_LIST)
+// clang-format on
+#define OPTIONS(...) ((const struct option_spec *const[]){__VA_ARGS__, NULL})
+
+OPTION(policy, "policy", "FILE", VALUE_FILE, "read the policy from FILE");
+OPTION(allow, "allow", "RULE", VALUE_TEXT, "add a rule, such as example.com");
+FLAG(observe, "observe", "allow and log what no rule covers");
+OPTION(audit, "audit", "FILE", VALUE_FILE, "append the audit log to FILE");
+OPTION(state_dir, "state-dir", "DIR", VALUE_DIRECTORY, "the instance's private directory");
+OPTION(name, "name", "NAME", VALUE_TEXT, "the sandbox's name, for --sandbox (default: run)");
+OPTION(resolver, "resolver", "ADDR[:PORT]", VALUE_TEXT, "ask this DNS server, not resolv.conf's");
+OPTION(write, "write", "PATH", VALUE_FILE, "let the command write PATH");
+OPTION(read, "read", "PATH", VALUE_FILE, "let the command read PATH, and not write it");
+OPTION(hide, "hide", "PATH", VALUE_FILE, "hide PATH from the command");
+OPTION(keep_env, "keep-env", "NAME", VALUE_TEXT, "pass on a variable that holds a credential");
+OPTION(expose, "expose", "PATH", VALUE_FILE, "let the command reach a hidden host socket");
+OPTION(publish, "publish", "[HOST_PORT:]PORT", VALUE_TEXT,
+       "serve the command's PORT on the host's loopback");
+FLAG(all, "all", "filter everything in this network namespace");
+OPTION(except_user, "except-user", "NAME", VALUE_USER, "leave this user out of --all");
+OPTION(match_user, "match-user", "NAME", VALUE_USER, "filter this user's processes");
+OPTION(match_cgroup, "match-cgroup", "PATH", VALUE_TEXT, "filter this cgroup's processes");
+OPTION(interface, "interface", "PATTERN", VALUE_INTERFACE,
+       "filter the guest on each such interface");
+OPTION(policy_dir, "policy-dir", "DIR", VALUE_DIRECTORY,
+       "give the sandbox NAME the policy DIR/NAME.yaml");
+OPTION(run_as, "run-as", "USER", VALUE_USER, "the worker's user (default: postern, else nobody)");
+OPTION(metrics, "metrics", "ADDR", VALUE_TEXT, "serve /healthz and /metrics on ADDR:PORT or :PORT");
+OPTION(ca_cert, "ca-cert", "FILE", VALUE_FILE, "sign for inspected hosts with this CA");
+OPTION(ca_key, "ca-key", "FILE", VALUE_FILE, "the private key of --ca-cert");
+OPTION(trust_dir, "trust-dir", "DIR", VALUE_DIRECTORY,
+       "write the files by which a workload trusts the CA to DIR");
+OPTION(method, "method", "METHOD", VALUE_METHOD, "the HTTP method of the request");
+OPTION(fail_on, "fail-on", "KIND[,KIND]", VALUE_TEXT,
+       "exit with 1 if any is found, such as writes");
+OPTION(address, "address", "IP", VALUE_TEXT, "the address that the name resolves to");
+OPTION(approval_timeout, "approval-timeout", "DURATION", VALUE_TEXT,
+       "how long a held request waits (default: 2m)");
+FLAG(prompt, "watch", "ask about each request as it comes");
+FLAG(reset, "reset", "take back what was spent");
+OPTION(sandbox, "sandbox", "NAME", VALUE_TEXT, "only this sandbox");
+static const struct option_spec option_instance = {"sandbox",
+                                                   "NAME",
+                                                   VALUE_TEXT,
+                                                   OPTION_VALUE,
+                                                   offsetof(struct options, sandbox),
+                                                   "the instance that has this sandbox"};
+FLAG(follow, "follow", "wait for new records, also after a rotation");
+FLAG(denied, "denied", "only denials");
+OPTION(hosts, "host", "NAME", VALUE_TEXT, "only this name, *.NAME or address");
+OPTION(sandboxes, "sandbox", "NAME", VALUE_TEXT, "only this sandbox's records");
+OPTION(events, "event", "EVENT", VALUE_TEXT, "only this event, such as request");
+OPTION(reasons, "reason", "REASON", VALUE_TEXT, "only this reason, such as observed");
+OPTION(conn, "conn", "NUMBER", VALUE_TEXT, "only this connection");
+OPTION(since, "since", "TIME", VALUE_TEXT, "only from an age or a UTC time, such as 10m");
+OPTION(until, "until", "TIME", VALUE_TEXT, "only before such a time");
+FLAG(summary, "summary", "print totals by host");
+OPTION(head, "head", "HASH", VALUE_TEXT, "a head that was kept, which must be in the chain");
+FLAG(partial, "partial", "accept an excerpt that begins at any record");
+FLAG(watch, "watch", "reload whenever a policy file changes");
+OPTION(duration, "for", "DURATION", VALUE_TEXT, "how long the grant lasts, such as 10m");
+OPTION(plan, "plan", "FILE", VALUE_FILE, "read the plan from FILE; - is standard input");
+OPTION(reports, "report", "FILE", VALUE_FILE, "also write FILE.json, FILE.xml or FILE.html");
+FLAG(example, "example", "print a commented plan");
+OPTION(http, "http", "ADDR:PORT", VALUE_TEXT, "answer HTTP here");
+OPTION(https, "https", "ADDR:PORT", VALUE_TEXT, "answer HTTPS here");
+OPTION(cert, "cert", "FILE", VALUE_FILE, "the certificate chain for --https");
+OPTION(key, "key", "FILE", VALUE_FILE, "the private key of --cert");
+OPTION(dns, "dns", "ADDR:PORT", VALUE_TEXT, "answer DNS here, over UDP and TCP");
+OPTION(udp, "udp", "ADDR:PORT", VALUE_TEXT, "echo a probe's datagram here");
+OPTION(zone, "zone", "NAME", VALUE_TEXT, "resolve this name and all under it");
+OPTION(addresses, "address", "IP", VALUE_TEXT, "an address by which others reach this host");
+FLAG(json, "json", "print JSON");
+
+#define DAEMON_OPTIONS                                                                           \
+    OPTIONS(&option_all, &option_except_user, &option_match_user, &option_match_cgroup,          \
+            &option_interface, &option_policy, &option_policy_dir, &option_watch, &option_allow, \
+            &option_observe, &option_audit, &option_state_dir, &option_resolver, &option_run_as, \
+            &option_metrics, &option_trust_dir, &option_ca_cert, &option_ca_key,                 \
+            &option_approval_timeout)
+
+const struct command commands[] = {
+    {"run", command_run, "Run a command that can reach only what the policy allows",
+     .options =
+         OPTIONS(&option_policy, &option_allow, &option_observe, &option_audit, &option_state_dir,
+                 &option_name, &option_resolver, &option_write, &option_read, &option_hide,
+                 &option_keep_env, &option_expose, &option_publish, &option_approval_timeout),
+     .operands = "-- COMMAND [ARGUMENT...]", .operand_kind = VALUE_COMMAND,
+     .usage_status = EXIT_RUN_FAILURE},
+    {"daemon", command_daemon, "Filter the traffic that leaves a pod, a machine, a user or a VM",
+     .options = DAEMON_OPTIONS},
+    {"guard", command_guard, "Close egress until a daemon with the same options starts",
+     .options = DAEMON_OPTIONS},
+    {"check", command_check, "Validate a policy, and explain its verdict on a target",
+     .options =
+         OPTIONS(&option_policy, &option_allow, &option_method, &option_address, &option_json),
+     .operands = "[URL | HOST:PORT]"},
+    {"surface", command_surface,
+     "List all that a policy leaves reachable, and what can carry data out",
+     .options = OPTIONS(&option_policy, &option_allow, &option_observe, &option_write, &option_read,
+                        &option_hide, &option_keep_env, &option_expose, &option_publish,
+                        &option_fail_on, &option_json)},
+    {"status", command_status, "Report whether postern is enforcing",
+     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_json)},
+    {"reload", command_reload, "Read the policy again, and cut what it now forbids",
+     .options = OPTIONS(&option_state_dir, &option_instance, &option_json)},
+    {"accept", command_accept, "Vouch for a policy that a sandboxed command could have written",
+     .options = OPTIONS(NULL), .operands = "FILE", .operand_kind = VALUE_FILE},
+    {"allow", command_allow, "Add a rule for a while",
+     .options = OPTIONS(&option_duration, &option_state_dir, &option_sandbox, &option_json),
+     .operands = "RULE"},
+    {"kill", command_kill, "Cut every connection, and close egress until resume",
+     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_json)},
+    {"resume", command_resume, "End a kill",
+     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_json)},
+    {"approvals", command_approvals, "Show the requests that wait for approval",
+     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_prompt, &option_json)},
+    {"approve", command_decide, "Release a held request, once",
+     .options = OPTIONS(&option_state_dir, &option_json), .operands = "ID"},
+    {"reject", command_decide, "Refuse a held request",
+     .options = OPTIONS(&option_state_dir, &option_json), .operands = "ID"},
+    {"budgets", command_budgets, "Show each limit and what is spent of it",
+     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_reset, &option_json)},
+    {"log", command_log, "Show the audit log, or its totals by host",
+     .options = OPTIONS(&option_follow, &option_denied, &option_hosts, &option_sandboxes,
+                        &option_events, &option_reasons, &option_conn, &option_since, &option_until,
+                        &option_summary, &option_state_dir, &option_json),
+     .operands = "[FILE...]", .operand_kind = VALUE_FILE},
+    {"log verify", command_log_verify, "Check that an audit log is as it was written",
+     .options = OPTIONS(&option_head, &option_partial, &option_json), .operands = "FILE...",
+     .operand_kind = VALUE_FILE},
+    {"learn", command_learn, "Print the narrowest policy for the traffic in an audit log",
+     .options = OPTIONS(&option_sandboxes, &option_json), .operands = "FILE...",
+     .operand_kind = VALUE_FILE},
+    {"verify", command_verify, "Probe a sandbox's isolation by a plan, and report the evidence",
+     .options =
+         OPTIONS(&option_plan, &option_reports, &option_json, &option_state_dir, &option_example),
+     .operands = "[-- ENTER...]", .operand_kind = VALUE_COMMAND},
+    {"canary", command_canary,
+     "Answer the probes of verify on a host of yours, and record which arrive",
+     .options = OPTIONS(&option_http, &option_https, &option_cert, &option_key, &option_dns,
+                        &option_udp, &option_zone, &option_addresses)},
+    {"ca", command_ca, "Print the certificate of the CA that signs for inspected hosts",
+     .options = OPTIONS(&option_state_dir, &option_instance)},
+    {"down", command_down, "Stop the daemon and remove its rules, which opens egress",
+     .options = OPTIONS(&option_state_dir)},
+    {0},
+};
+
+const struct command *commands_find(char ***words)
+{
+    const char *first = (*words)[0], *second = first ? (*words)[1] : NULL;
+    const struct command *found = NULL;
+    for (const struct command *command = commands; first && command->name; command++) {
+        const char *name = command->name;
+        size_t size = strcspn(name, " ");
+        if (strlen(first) != size || memcmp(first, name, size) != 0)
+            continue;
+        if (!name[size]) {
+            found = command;
+        } else if (second && strcmp(second, name + size + 1) == 0) {
+            *words += 2;
+            return command;
+        }
+    }
+    *words += found != NULL;
+    return found;
+}

@@ -1,0 +1,87 @@
+/* Parses a command's arguments by its entry in the table of cli/commands.c. */
+#pragma once
+
+#include "base/text.h"
+#include "supervisor/supervisor.h"
+
+enum {
+    EXIT_USAGE = 2,        /* a usage or policy error */
+    EXIT_RUN_FAILURE = 125 /* any failure of `run` itself */
+};
+
+/* Strings point into argv. What was not given is zero. */
+struct options {
+    const struct command *command;
+    const char *policy, *audit, *state_dir, *run_as, *metrics, *method, *address, *policy_dir;
+    const char *ca_cert, *ca_key, *approval_timeout;
+    const char *trust_dir, *name, *sandbox, *duration;
+    bool watch;
+    struct text_list allow, resolver, expose, publish, fail_on;
+    struct text_list write, read, hide, keep_env;
+    struct text_list match_user, match_cgroup, interface, except_user;
+    struct text_list http, https, dns, udp, zone, addresses;
+    const char *cert, *key;
+    bool observe, all, json, prompt, reset;
+    struct text_list hosts, sandboxes, events, reasons; /* what to take of a log */
+    const char *conn, *since, *until, *head;
+    bool follow, denied, summary, partial;
+    const char *plan;
+    struct text_list reports;
+    bool example, help;
+    char **operands; /* ends with NULL */
+    size_t operand_count;
+};
+
+enum option_kind {
+    OPTION_FLAG,  /* a bool */
+    OPTION_VALUE, /* a string, given at most once */
+    OPTION_LIST,  /* a text_list */
+};
+
+/* What a shell should offer for an option's value, or for an operand. */
+enum value_kind {
+    VALUE_TEXT, /* nothing */
+    VALUE_FILE,
+    VALUE_DIRECTORY,
+    VALUE_USER,
+    VALUE_INTERFACE,
+    VALUE_METHOD,
+    VALUE_COMMAND, /* a command line, whose options are its own */
+};
+
+struct option_spec {
+    const char *name, *value_name;
+    enum value_kind value_kind;
+    enum option_kind kind;
+    size_t offset; /* in struct options */
+    const char *help;
+};
+
+struct command {
+    const char *name;
+    int (*run)(const struct options *options); /* returns the exit status */
+    const char *summary;
+    const struct option_spec *const *options; /* ends with NULL */
+    const char *operands;                     /* as in the help; "..." in it allows several */
+    enum value_kind operand_kind;
+    int usage_status; /* zero for EXIT_USAGE */
+};
+
+/* The option that `argument` names, as --NAME or --NAME=VALUE, or NULL. */
+const struct option_spec *options_find(const struct command *command, const char *argument);
+
+/*
+ * `arguments` ends with NULL, and is reordered. Returns zero, or the exit status for a usage error
+ * that it has reported. Free the options either way.
+ */
+int options_parse(struct options *options, const struct command *command, char **arguments);
+void options_free(struct options *options);
+
+/* Says what is wrong and where the help is. Returns the command's exit status for that. */
+int options_misused(const struct options *options, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* A value of --publish. Says why it fails. */
+int options_parse_publish(uint16_t *host, uint16_t *inside, const char *text);
+
+/* The settings that `run` and `daemon` share. */
+struct supervisor_config options_instance(const struct options *options);
