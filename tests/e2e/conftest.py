@@ -4,8 +4,8 @@ import contextlib
 from pathlib import Path
 
 import pytest
-from projects import Project
 
+from e2e.projects import Project
 from lab import Lab, seal
 
 
