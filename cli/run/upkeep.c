@@ -1,6 +1,7 @@
 #include "cli/run/upkeep.h"
 
 #include <fcntl.h>
+#include <sys/statvfs.h>
 
 #include "cli/run/mount.h"
 
@@ -8,10 +9,17 @@ enum {
     PLACES_AT_A_TIME = 256
 };
 
+struct context {
+    int fd;
+    bool read_only;
+};
+
 void upkeep_start(struct upkeep *upkeep)
 {
     paths_each (overlay, &upkeep->overlays) {
-        int context = fspick(AT_FDCWD, overlay, FSPICK_CLOEXEC);
+        struct statvfs status;
+        struct context context = {fspick(AT_FDCWD, overlay, FSPICK_CLOEXEC),
+                                  statvfs(overlay, &status) == 0 && (status.f_flag & ST_RDONLY)};
         buf_append(&upkeep->contexts, &context, sizeof context);
     }
 }
@@ -19,9 +27,12 @@ void upkeep_start(struct upkeep *upkeep)
 /* An overlay remembers what it has looked up, and what it did not find. A remount forgets it. */
 static void refresh_overlays(const struct upkeep *upkeep)
 {
-    const int *contexts = (const void *)buf_data(&upkeep->contexts);
-    for (size_t i = 0; i < buf_size(&upkeep->contexts) / sizeof *contexts; i++)
-        fsconfig(contexts[i], FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0);
+    const struct context *contexts = (const void *)buf_data(&upkeep->contexts);
+    for (size_t i = 0; i < buf_size(&upkeep->contexts) / sizeof *contexts; i++) {
+        if (contexts[i].read_only) /* or Linux 6.1 takes it for a request to write, and refuses */
+            fsconfig(contexts[i].fd, FSCONFIG_SET_FLAG, "ro", NULL, 0);
+        fsconfig(contexts[i].fd, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0);
+    }
 }
 
 /* When the host replaces or removes one of its own files, the kernel drops the mounts on it. */
