@@ -1,5 +1,6 @@
-"""The manual's YAML examples are valid, and its links lead somewhere."""
+"""The manual's examples are valid and true, and its links lead somewhere."""
 
+import json
 import re
 
 import pytest
@@ -8,6 +9,7 @@ from lab import REPOSITORY
 
 PAGES = [
     REPOSITORY / "README.md",
+    REPOSITORY / "CHANGELOG.md",
     REPOSITORY / "tests/README.md",
     *sorted(REPOSITORY.glob("docs/*.md")),
 ]
@@ -52,6 +54,32 @@ def test_an_example_is_valid(box, text):
         assert result.returncode == 1, result.stderr
 
 
+def test_the_worked_examples_get_the_verdicts_and_rules_that_they_state(box):
+    page = (REPOSITORY / "docs/policy.md").read_text()
+    section = page.split("### Worked examples\n")[1].split("\n### ")[0]
+    labels = {}
+    for _, text in FENCED.findall(section):
+        lines = text.splitlines()
+        name = lines[0].removeprefix("# ")
+        (box.dir / name).write_text(text)
+        for number, line in enumerate(lines, 1):
+            labels[f"{name}:{number}"] = line.rpartition("# ")[2]
+
+    rows = [line.split(" | ") for line in section.splitlines() if line.startswith("| `")]
+    assert rows
+    for arguments, stated, _ in rows:
+        words = arguments.strip("| `").split()
+        answer = json.loads(
+            box.postern("check", "--json", "--policy", "policy.yaml", *words).stdout
+        )
+        verdict = {"allow": "allowed", "deny": "denied"}[answer["verdict"]]
+        if answer.get("asks"):
+            verdict = "held"
+        if answer.get("rule"):
+            verdict += f" by {labels[answer['rule']]}"
+        assert verdict == stated, arguments
+
+
 def test_links_resolve():
     broken = []
     for page in PAGES:
@@ -64,4 +92,4 @@ def test_links_resolve():
 
 def test_the_readme_links_every_page():
     index = PAGES[0].read_text()
-    assert not [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in index]
+    assert not [page.name for page in PAGES[3:] if f"(docs/{page.name})" not in index]
