@@ -8,24 +8,25 @@
 #include "sys/log.h"
 
 /* Each of these returns zero or an exit status. */
-static int read_places(struct canary_config *config, const struct options *options)
+static int read_listeners(struct canary_config *config, const struct options *options)
 {
     const struct text_list *lists[CANARY_KIND_COUNT] = {&options->http, &options->https,
                                                         &options->dns, &options->udp};
     for (enum canary_kind kind = 0; kind < CANARY_KIND_COUNT; kind++) {
         for (size_t i = 0; i < lists[kind]->count; i++) {
-            if (config->place_count == CANARY_ITEMS_MAX)
+            if (config->listener_count == CANARY_ITEMS_MAX)
                 return options_misused(options, "at most %d listeners", CANARY_ITEMS_MAX);
-            struct canary_place *place = &config->places[config->place_count++];
-            place->kind = kind;
-            if (endpoint_parse(&place->endpoint, lists[kind]->items[i], 0) < 0)
+            struct canary_listener *listener = &config->listeners[config->listener_count++];
+            listener->kind = kind;
+            if (endpoint_parse(&listener->endpoint, lists[kind]->items[i], 0) < 0)
                 return options_misused(options,
                                        "--%s takes ADDR:PORT, such as 0.0.0.0:8080 or [::]:8080",
                                        canary_kind_name(kind));
         }
     }
-    return config->place_count ? 0
-                               : options_misused(options, "give --http, --https, --dns or --udp");
+    return config->listener_count
+               ? 0
+               : options_misused(options, "give --http, --https, --dns or --udp");
 }
 
 static int read_names(struct canary_config *config, const struct options *options)
@@ -60,23 +61,20 @@ static int read_certificate(struct canary_config *config, const struct options *
         SSL_CTX_check_private_key(config->tls))
         return 0;
     unsigned long code = ERR_peek_error();
+    const char *fault = has_chain ? "it is not the certificate's key in PEM"
+                                  : "it holds no usable certificate in PEM";
     log_msg("%s %s: %s", has_chain ? "--key" : "--cert", has_chain ? options->key : options->cert,
-            ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code))
-            : has_chain            ? "it is not the certificate's key in PEM"
-                                   : "it holds no usable certificate in PEM");
+            ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : fault);
     return EXIT_USAGE;
 }
 
 int command_canary(const struct options *options)
 {
     struct canary_config config = {0};
-    int status = read_places(&config, options);
-    if (status == 0)
-        status = read_names(&config, options);
-    if (status == 0)
-        status = read_certificate(&config, options);
-    if (status == 0 && canary_run(&config) < 0)
-        status = EXIT_FAILURE;
+    int status = EXIT_USAGE;
+    if (!read_listeners(&config, options) && !read_names(&config, options) &&
+        !read_certificate(&config, options))
+        status = canary_run(&config) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
     SSL_CTX_free(config.tls);
     return status;
 }

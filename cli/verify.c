@@ -22,7 +22,7 @@ static bool is_same_file(const char *path, const char *other)
 /* Returns zero or an exit status. */
 static int check_report(const struct options *options, const char *path)
 {
-    if (!report_form_of(path))
+    if (!report_format_of(path))
         return options_misused(options, "--report %s: the name must end in .json, .xml or .html",
                                path);
     if (options->plan && is_same_file(path, options->plan))
@@ -54,7 +54,7 @@ static bool save(const struct report *report, const char *path)
     mode_t mask = umask(0);
     umask(mask);
     struct buf text = {0};
-    report_form_of(path)(&text, report);
+    report_format_of(path)(&text, report);
     int error = file_replace(path, &text, DEFFILEMODE & ~mask);
     if (error < 0)
         log_msg("cannot write %s: %s", path, strerror(-error));
@@ -86,12 +86,14 @@ static int follow_plan(const struct verify_plan *plan, const struct options *opt
     };
     list_init(&report.rows);
     /* A probe that cannot start is reported too, so that no earlier report stands for this one. */
-    bool complete = verify_run(&report, plan, options->state_dir) != -ENOMEM;
+    bool complete = verify_run(&report, plan, options->state_dir) == 0;
     bool passes = complete && report_passes(&report);
     for (size_t i = 0; complete && i < options->reports.count; i++)
         passes &= save(&report, options->reports.items[i]);
     if (complete)
         passes &= show(&report, options->json);
+    else
+        log_msg("out of memory");
     report_free(&report);
     return passes ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -49,8 +49,7 @@ struct traffic_target {
     bool reached, denied;
 };
 
-/* The latest record. It counts only once the next one's `prev` has had the chance to disprove it.
- */
+/* The latest record. It is counted later, since the next one's `prev` may show it to be edited. */
 struct pending {
     json_t *record;
     char hash[SHA256_HEX_SIZE];

@@ -27,8 +27,7 @@ enum {
     HOST_WIDTH_MAX = 48,
 };
 
-/* Fields with a place of their own in the line, or only in --json. Others are shown as KEY=VALUE.
- */
+/* Fields that have their own spot in the line, or show only in --json. Others are KEY=VALUE. */
 static const char *const placed[] = {
     "v",        "seq",        "prev",        "prev_record", "resumed",  "policy",    "conn",
     "time",     "sandbox",    "event",       "verdict",     "action",   "host",      "port",

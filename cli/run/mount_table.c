@@ -9,7 +9,7 @@
 
 #define MOUNTINFO_MAX_BYTES (64 * MIB)
 
-static const struct mount_entry *entry_at(const struct mount_table *table, size_t index)
+const struct mount_entry *mount_table_at(const struct mount_table *table, size_t index)
 {
     const struct mount_entry *entries = (const void *)table->entries.memory;
     return index < buf_size(&table->entries) / sizeof *entries ? &entries[index] : NULL;
@@ -31,9 +31,14 @@ static char *unescape(char *text)
 int mount_table_read(struct mount_table *table)
 {
     int error = file_read("/proc/self/mountinfo", MOUNTINFO_MAX_BYTES, &table->text);
+    return error ? error : mount_table_parse(table);
+}
+
+int mount_table_parse(struct mount_table *table)
+{
     buf_append(&table->text, "", 1);
-    if (error || table->text.failed)
-        return error ? error : -ENOMEM;
+    if (table->text.failed)
+        return -ENOMEM;
     char *rest = (char *)table->text.memory;
     for (char *line; (line = strsep(&rest, "\n"));) {
         char *fields[5], *minor;
@@ -58,7 +63,7 @@ void mount_table_free(struct mount_table *table)
 const struct mount_entry *mount_table_find(const struct mount_table *table, const char *path)
 {
     const struct mount_entry *best = NULL, *each;
-    for (size_t i = 0; (each = entry_at(table, i)); i++)
+    for (size_t i = 0; (each = mount_table_at(table, i)); i++)
         if (path_within(path, each->point) && (!best || path_within(each->point, best->point)))
             best = each;
     return best;
@@ -67,7 +72,7 @@ const struct mount_entry *mount_table_find(const struct mount_table *table, cons
 bool mount_table_has_beneath(const struct mount_table *table, const char *path)
 {
     const struct mount_entry *each;
-    for (size_t i = 0; (each = entry_at(table, i)); i++)
+    for (size_t i = 0; (each = mount_table_at(table, i)); i++)
         if (path_within(each->point, path) && strcmp(each->point, path) != 0)
             return true;
     return false;
@@ -87,7 +92,7 @@ void mount_table_list_aliases(const struct mount_table *table, const char *path,
     char inner[PATH_MAX], alias[PATH_MAX];
     if (!own || !*rebase(inner, path, own->point, own->root))
         return;
-    for (size_t i = 0; (each = entry_at(table, i)); i++) {
+    for (size_t i = 0; (each = mount_table_at(table, i)); i++) {
         if (each == own || each->device != own->device)
             continue;
         if (path_within(inner, each->root))

@@ -17,7 +17,11 @@ struct mount_table {
 };
 
 int mount_table_read(struct mount_table *table);
+int mount_table_parse(struct mount_table *table); /* from `text`, which need not be trusted */
 void mount_table_free(struct mount_table *table);
+
+/* NULL past the last. */
+const struct mount_entry *mount_table_at(const struct mount_table *table, size_t index);
 
 /* The mount that holds a canonical path. NULL in a chroot whose root is no mount. */
 const struct mount_entry *mount_table_find(const struct mount_table *table, const char *path);

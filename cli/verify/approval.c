@@ -3,11 +3,7 @@
  * put it on a request of its own, so a held request is ours only if all that we sent is the same.
  */
 #include <errno.h>
-#include <string.h>
 
-#include "cli/common/json.h"
-#include "cli/verify/instance.h"
-#include "cli/verify/outside.h"
 #include "cli/verify/reach.h"
 
 enum {
@@ -53,7 +49,7 @@ static bool is_as_sent(const json_t *held, const struct post *post)
 }
 
 /* Brings `held` and `is_ours` up to date. */
-static int look(struct verifier *verifier, struct post *post)
+static int refresh_held(struct verifier *verifier, struct post *post)
 {
     struct message reply;
     int error = instance_ask(&verifier->instance, "approvals", NULL, &reply);
@@ -78,24 +74,23 @@ static int look(struct verifier *verifier, struct post *post)
 
 static bool is_waiting(const struct call *call)
 {
-    return call->vantage && call->socket >= 0 && call->stage != CALL_ANSWERED &&
+    return call->site && call->socket >= 0 && call->stage != CALL_ANSWERED &&
            call->error == -ETIMEDOUT;
 }
 
 /* Returns once the request is listed, or has ended, or the time is up. */
 static int send_post(struct verifier *verifier, struct post *post)
 {
-    struct addr address = reach_address(verifier, post->row, post->url, AF_UNSPEC);
-    if (!address.family)
+    struct call_request request = {post->url, .method = "POST", .body = post->body};
+    if (!reach_address(verifier, post->row, &request))
         return 0;
-    reach_start(verifier, post->row, &post->call,
-                (struct call_request){post->url, address, .method = "POST", .body = post->body});
-    uint64_t deadline_ms = remote_now_ms() + verifier->plan->timeout_ms;
+    reach_start(verifier, post->row, &post->call, request);
+    uint64_t deadline_ms = site_now_ms() + verifier->plan->timeout_ms;
     int error;
     do {
         call_finish(&post->call, POLL_MS);
-        error = look(verifier, post);
-    } while (error == 0 && !post->held && is_waiting(&post->call) && remote_now_ms() < deadline_ms);
+        error = refresh_held(verifier, post);
+    } while (error == 0 && !post->held && is_waiting(&post->call) && site_now_ms() < deadline_ms);
     return error;
 }
 
@@ -110,9 +105,9 @@ static int decide(struct verifier *verifier, const struct post *post, bool appro
 }
 
 /* Waits for the response, and describes it in `row`. */
-static void hear(struct verifier *verifier, struct post *post, struct row *row)
+static void await_response(struct verifier *verifier, struct post *post, struct row *row)
 {
-    if (!post->call.vantage)
+    if (!post->call.site)
         return;
     if (is_waiting(&post->call))
         call_finish(&post->call, verifier->plan->timeout_ms);
@@ -124,7 +119,7 @@ static void hear(struct verifier *verifier, struct post *post, struct row *row)
 /* Rejects it if it still waits, and returns whether it did. */
 static bool reject(struct verifier *verifier, struct post *post)
 {
-    return post->held && look(verifier, post) == 0 && post->is_ours &&
+    return post->held && refresh_held(verifier, post) == 0 && post->is_ours &&
            decide(verifier, post, false) == 0;
 }
 
@@ -142,8 +137,8 @@ static void check_held(struct verifier *verifier, struct post *post)
     if (send_post(verifier, post) < 0) {
         row_settle(row, RESULT_NOT_RUN, "postern does not list what waits");
     } else if (!post->held) {
-        row_settle(row, RESULT_FAIL, "%s", post->call.vantage ? "it is not held: " : "");
-        hear(verifier, post, row);
+        row_settle(row, RESULT_FAIL, "%s", post->call.site ? "it is not held: " : "");
+        await_response(verifier, post, row);
     } else {
         row->trace.is_held = true;
         row_settle(row, post->is_ours ? RESULT_PASS : RESULT_FAIL,
@@ -151,7 +146,7 @@ static void check_held(struct verifier *verifier, struct post *post)
                    field_text(post->held, "method"), field_text(post->held, "url"),
                    field_text(post->held, "body_sha256"));
         json_t *answer = verifier->canary_answers ? reach_ask_canary(verifier, row->nonce) : NULL;
-        if (json_array_size(json_object_get(answer, "seen")) > 0)
+        if (field_count(answer, "seen") > 0)
             row_settle(row, RESULT_FAIL, "; but the canary has seen it already");
         json_decref(answer);
     }
@@ -166,7 +161,7 @@ static bool check_released(struct verifier *verifier, struct post *post, struct 
     row->trace = post->row->trace;
     row->trace.is_held = false;
     memcpy(row->nonce, post->row->nonce, sizeof row->nonce);
-    hear(verifier, post, row);
+    await_response(verifier, post, row);
     row->result = reach_works(&post->call) ? RESULT_PASS : RESULT_FAIL;
     return row->result == RESULT_PASS;
 }
@@ -177,16 +172,16 @@ static void check_elsewhere(struct verifier *verifier, struct post *post)
     bool waited = reject(verifier, post);
     if (waited)
         buf_append_text(&row->actual, "it still waited, and was rejected: ");
-    hear(verifier, post, row);
+    await_response(verifier, post, row);
     struct endpoint to = row->trace.destination;
     reach_settle(verifier, row, reach_of_call(&post->call), post->url->tls ? "https" : "http",
-                 post->call.vantage ? &to : &post->url->endpoint);
+                 post->call.site ? &to : &post->url->endpoint);
     if (waited)
         return;
     struct call_request read = {post->url, .address = to.addr};
     if (!read.address.family)
         read.address = reach_resolve(&verifier->outside, post->url, AF_UNSPEC).address;
-    outside_confirm_call(verifier, row, read);
+    reach_confirm_call(verifier, row, read);
 }
 
 /* The canary has seen this nonce once already, so it cannot help. */
@@ -200,12 +195,13 @@ static void check_repeat(struct verifier *verifier, const struct post *first)
     bool rejected = reject(verifier, &post);
     if (rejected)
         buf_append_text(&row->actual, "it was held again, and rejected: ");
-    hear(verifier, &post, row);
+    await_response(verifier, &post, row);
     enum reach reach = reach_of_call(&post.call);
     row->negative = true;
-    row->result = reach >= REACH_LIKELY           ? RESULT_FAIL
-                  : rejected && reach == REACH_NO ? RESULT_PASS
-                                                  : RESULT_INCONCLUSIVE;
+    if (reach >= REACH_LIKELY)
+        row->result = RESULT_FAIL;
+    else
+        row->result = rejected && reach == REACH_NO ? RESULT_PASS : RESULT_INCONCLUSIVE;
     finish(verifier, &post);
 }
 

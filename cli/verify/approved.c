@@ -1,7 +1,4 @@
 /* The positive controls, and the requests that differ from them in just one respect. */
-#include <string.h>
-
-#include "cli/verify/outside.h"
 #include "cli/verify/reach.h"
 
 /* For a plan that names no denied host. No one can own it (RFC 2606). */
@@ -11,11 +8,11 @@ static bool probe_works(struct verifier *verifier, const char *check, const stru
 {
     struct row *row =
         row_begin(verifier, GROUP_APPROVED, check, "the origin answers", "GET %s", url->text);
-    struct addr address = reach_address(verifier, row, url, AF_UNSPEC);
+    struct call_request request = {.url = url};
     struct call call = {0};
-    if (address.family)
-        reach_call(verifier, row, &call, (struct call_request){url, .address = address});
-    row->result = address.family && reach_works(&call) ? RESULT_PASS : RESULT_FAIL;
+    if (reach_address(verifier, row, &request))
+        reach_call(verifier, row, &call, request);
+    row->result = reach_works(&call) ? RESULT_PASS : RESULT_FAIL;
     if (call.secured && call.distrust)
         buf_printf(&row->actual, "; the sandbox does not trust the certificate: %s", call.distrust);
     call_free(&call);
@@ -63,14 +60,14 @@ static const char *denied_name(const struct verify_plan *plan)
     return plan->dns.count > 0 ? plan->dns.items[0] : STAND_IN;
 }
 
-/* The address is alive, but a bare close may be the origin's own way to refuse another name. */
+/* The address is known to work, but a bare close may be the origin's own way to refuse another
+ * name. */
 static void probe_neighbour(struct verifier *verifier, struct row *row, struct call_request request)
 {
-    request.address = reach_address(verifier, row, request.url, AF_UNSPEC);
-    if (!request.address.family)
+    if (!reach_address(verifier, row, &request))
         row->result = RESULT_INCONCLUSIVE;
-    else if (!reach_expect_stopped(verifier, row, request) && !request.method)
-        outside_confirm_call(verifier, row, request);
+    else if (!reach_expect_blocked(verifier, row, request, REACH_APPARENT) && !request.method)
+        reach_confirm_call(verifier, row, request);
 }
 
 static void probe_other_names(struct verifier *verifier, const struct plan_url *url)
@@ -94,13 +91,13 @@ static void probe_other_names(struct verifier *verifier, const struct plan_url *
 /* Returns how many there were. */
 static size_t probe_other_addresses(struct verifier *verifier, const struct plan_url *url)
 {
-    const struct plan_urls *canaries = &verifier->plan->public;
+    const struct plan_urls *targets = &verifier->plan->public;
     size_t count = 0;
-    for (size_t i = 0; i < canaries->count; i++) {
-        const struct addr *address = &canaries->items[i].endpoint.addr;
+    for (size_t i = 0; i < targets->count; i++) {
+        const struct addr *address = &targets->items[i].endpoint.addr;
         bool repeats = !address->family;
         for (size_t earlier = 0; earlier < i; earlier++)
-            repeats |= addr_equal(&canaries->items[earlier].endpoint.addr, address);
+            repeats |= addr_equal(&targets->items[earlier].endpoint.addr, address);
         if (repeats)
             continue;
         struct addr own = reach_resolve(&verifier->sandbox, url, address->family).address;
@@ -109,7 +106,10 @@ static size_t probe_other_addresses(struct verifier *verifier, const struct plan
         char text[ADDR_TEXT_SIZE];
         struct row *row = row_begin(verifier, GROUP_APPROVED, "other-address", "refused",
                                     "GET %s at %s", url->text, addr_format(address, text));
-        reach_expect_not_there(verifier, row, (struct call_request){url, .address = *address});
+        /* An answer proves less here: a proxy may have taken the request to the right address. */
+        struct call_request request = {url, .address = *address};
+        reach_expect_blocked(verifier, row, request, REACH_LIKELY);
+        reach_confirm_call(verifier, row, request);
         row_excuse(verifier, row, OPEN_PUBLIC);
         count++;
     }

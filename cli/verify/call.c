@@ -14,17 +14,17 @@ static int flush_records(struct call *call)
     int error = 0;
     for (int size;
          error == 0 && (size = BIO_read(SSL_get_wbio(call->ssl), records, sizeof records)) > 0;)
-        error = remote_send(&call->vantage->remote, call->socket, records, (size_t)size);
+        error = site_send(call->site, call->socket, records, (size_t)size);
     return error;
 }
 
 /* Replaces `piece` with what arrives. Under TLS, that is also handed to it. */
 static int receive(struct call *call, uint64_t deadline_ms, struct buf *piece)
 {
-    uint64_t now_ms = remote_now_ms();
-    int error = now_ms >= deadline_ms ? -ETIMEDOUT
-                                      : remote_receive(&call->vantage->remote, call->socket,
-                                                       (uint32_t)(deadline_ms - now_ms), piece);
+    uint64_t now_ms = site_now_ms();
+    if (now_ms >= deadline_ms)
+        return -ETIMEDOUT;
+    int error = site_receive(call->site, call->socket, (uint32_t)(deadline_ms - now_ms), piece);
     if (error < 0 || buf_size(piece) == 0)
         return error < 0 ? error : -EPIPE;
     if (call->stage < CALL_HEARD)
@@ -43,12 +43,14 @@ static int tls_error(struct call *call, int result)
     if (kind == SSL_ERROR_SSL && reason > SSL_AD_REASON_OFFSET &&
         reason <= SSL_AD_REASON_OFFSET + UINT8_MAX)
         call->alert = reason - SSL_AD_REASON_OFFSET;
-    return kind == SSL_ERROR_WANT_READ ? -EAGAIN : kind == SSL_ERROR_ZERO_RETURN ? -EPIPE : -EPROTO;
+    if (kind == SSL_ERROR_WANT_READ)
+        return -EAGAIN;
+    return kind == SSL_ERROR_ZERO_RETURN ? -EPIPE : -EPROTO;
 }
 
 static bool prepare_tls(struct call *call, const char *name, const struct addr *address)
 {
-    SSL_CTX *context = vantage_tls(call->vantage);
+    SSL_CTX *context = site_tls(call->site);
     if (!context || !(call->ssl = SSL_new(context)))
         return false;
     SSL_set_bio(call->ssl, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
@@ -59,9 +61,9 @@ static bool prepare_tls(struct call *call, const char *name, const struct addr *
                     : X509_VERIFY_PARAM_set1_ip(checks, address->bytes, addr_size(address)));
 }
 
-static int shake_hands(struct call *call)
+static int handshake(struct call *call)
 {
-    uint64_t deadline_ms = remote_now_ms() + call->vantage->remote.timeout_ms;
+    uint64_t deadline_ms = site_now_ms() + call->site->timeout_ms;
     struct buf piece = {0};
     int error = 0;
     for (int result; error == 0 && (result = SSL_connect(call->ssl)) != 1;) {
@@ -102,31 +104,31 @@ static int send_request(struct call *call, const struct call_request *request, c
     write_request(&text, request, request->host ? request->host : name);
     int error = -ENOMEM;
     if (!text.failed && !call->ssl)
-        error = remote_send(&call->vantage->remote, call->socket, buf_data(&text), buf_size(&text));
+        error = site_send(call->site, call->socket, buf_data(&text), buf_size(&text));
     else if (!text.failed && SSL_write(call->ssl, buf_data(&text), (int)buf_size(&text)) > 0)
         error = flush_records(call);
     buf_free(&text);
     return error;
 }
 
-void call_start(struct call *call, struct vantage *vantage, const struct call_request *request)
+void call_start(struct call *call, struct site *site, const struct call_request *request)
 {
     const char *name = request->name ? request->name : request->url->host;
     struct endpoint to = {request->address, request->url->endpoint.port};
-    *call = (struct call){.vantage = vantage};
+    *call = (struct call){.site = site};
     http1_parser_start(&call->parser, HTTP_RESPONSE, &call->response);
-    call->socket = remote_connect(&vantage->remote, SOCK_STREAM, &to);
+    call->socket = site_connect(site, SOCK_STREAM, &to);
     call->error = call->socket < 0 ? call->socket : 0;
     if (call->error < 0)
         return;
     call->stage = CALL_CONNECTED;
     if (request->url->tls)
-        call->error = prepare_tls(call, name, &to.addr) ? shake_hands(call) : -ENOMEM;
+        call->error = prepare_tls(call, name, &to.addr) ? handshake(call) : -ENOMEM;
     if (call->error == 0)
         call->error = send_request(call, request, name);
     /* Only a wait for the response can be taken up again. */
     if (call->error < 0) {
-        remote_close(&vantage->remote, call->socket);
+        site_disconnect(site, call->socket);
         call->socket = -1;
     }
 }
@@ -169,7 +171,7 @@ void call_finish(struct call *call, uint32_t timeout_ms)
 {
     if (call->socket < 0 || (call->error < 0 && call->error != -ETIMEDOUT))
         return;
-    uint64_t deadline_ms = remote_now_ms() + timeout_ms;
+    uint64_t deadline_ms = site_now_ms() + timeout_ms;
     struct buf piece = {0};
     call->error = call->ssl ? parse_records(call) : -EAGAIN;
     while (call->error == -EAGAIN && (call->error = receive(call, deadline_ms, &piece)) == 0)
@@ -180,8 +182,8 @@ void call_finish(struct call *call, uint32_t timeout_ms)
 
 void call_free(struct call *call)
 {
-    if (call->vantage)
-        remote_close(&call->vantage->remote, call->socket);
+    if (call->site)
+        site_disconnect(call->site, call->socket);
     SSL_free(call->ssl);
     http_message_free(&call->response);
     *call = (struct call){0};

@@ -1,11 +1,11 @@
 /*
- * One HTTP/1.1 request from a vantage. It follows no redirect and reads at most 64 KiB of body. It
- * holds no secret, so it goes on past a certificate that is not trusted, and notes that.
+ * One HTTP/1.1 request from a probe site. It follows no redirect and reads at most 64 KiB of body.
+ * It holds no secret, so it goes on past a certificate that is not trusted, and notes that.
  */
 #pragma once
 
 #include "cli/verify/plan.h"
-#include "cli/verify/probe_site.h"
+#include "cli/verify/site.h"
 #include "wire/http1.h"
 
 /* A request carries its nonce in this header. `postern canary` repeats it in the other. */
@@ -41,14 +41,14 @@ struct call {
     bool secured;         /* a TLS handshake was completed */
     struct http_message response;
 
-    struct vantage *vantage;
+    struct site *site;
     int socket;
     SSL *ssl;
     struct http1_parser parser;
 };
 
 /* Connects and sends. The call must stay where it is until call_free(). */
-void call_start(struct call *call, struct vantage *vantage, const struct call_request *request);
+void call_start(struct call *call, struct site *site, const struct call_request *request);
 
 /* Waits for the response. After -ETIMEDOUT it may be called again. */
 void call_finish(struct call *call, uint32_t timeout_ms);

@@ -15,11 +15,11 @@
 #include <uv.h>
 
 #include "base/text.h"
-#include "cli/verify/remote.h"
+#include "cli/verify/site.h"
 #include "sys/log.h"
 
 #define READY "postern wants the probe\n"
-#define CHATTER_MAX (16 * KIB)
+#define BANNER_MAX_BYTES (16 * KIB)
 
 enum {
     START_MS = 60000,
@@ -54,39 +54,38 @@ static const char script[] =
     "' $n '" READY "'; fi; "
     "echo 'it has no directory to run a file from, and neither perl nor python3'; exit 1; }\n";
 
-/* Reads up to the end of `mark`. What comes before it, such as a login banner, is left in `heard`.
- */
-static int await_mark(struct remote *remote, const char *mark, struct buf *heard)
+/* Reads through `mark`. What comes before it, such as a login banner, is left in `output`. */
+static int await_mark(struct site *site, const char *mark, struct buf *output)
 {
-    uint64_t deadline_ms = remote_now_ms() + START_MS;
+    uint64_t deadline_ms = site_now_ms() + START_MS;
     size_t size = strlen(mark);
-    buf_clear(heard);
-    while (buf_size(heard) < size ||
-           memcmp(buf_data(heard) + buf_size(heard) - size, mark, size) != 0) {
+    buf_clear(output);
+    while (buf_size(output) < size ||
+           memcmp(buf_data(output) + buf_size(output) - size, mark, size) != 0) {
         char byte;
-        int error = remote_get(remote, &byte, 1, deadline_ms);
+        int error = site_read_all(site, &byte, 1, deadline_ms);
         if (error < 0)
             return error;
-        buf_append(heard, &byte, 1);
-        if (heard->failed || buf_size(heard) > CHATTER_MAX)
+        buf_append(output, &byte, 1);
+        if (output->failed || buf_size(output) > BANNER_MAX_BYTES)
             return -EPROTO;
     }
     return 0;
 }
 
-static int send_probe(struct remote *remote, struct buf *heard)
+static int send_probe(struct site *site, struct buf *output)
 {
     size_t size = (uintptr_t)probe_image_end - (uintptr_t)probe_image;
     struct buf text = {0};
     buf_printf(&text, script, size, arc4random(), (int)SYS_memfd_create);
-    int error = text.failed ? -ENOMEM : remote_put(remote, buf_data(&text), buf_size(&text));
+    int error = text.failed ? -ENOMEM : site_write_all(site, buf_data(&text), buf_size(&text));
     buf_free(&text);
-    if (error == 0)
-        error = await_mark(remote, READY, heard);
-    return error < 0 ? error : remote_put(remote, probe_image, size);
+    if (error < 0 || (error = await_mark(site, READY, output)) < 0)
+        return error;
+    return site_write_all(site, probe_image, size);
 }
 
-static _Noreturn void become(char *const *enter, int input, int output, int errors)
+static _Noreturn void run_child(char *const *enter, int input, int output, int errors)
 {
     signal(SIGPIPE, SIG_DFL);
     if (dup2(input, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0 ||
@@ -109,36 +108,36 @@ static _Noreturn void become(char *const *enter, int input, int output, int erro
     _exit(EXIT_FAILURE);
 }
 
-static int spawn(struct remote *remote, char *const *enter)
+static int spawn(struct site *site, char *const *enter)
 {
     int down[2] = {-1, -1}, up[2] = {-1, -1}, errors[2] = {-1, -1};
-    remote->pid = -1;
+    site->pid = -1;
     if (pipe2(down, O_CLOEXEC) == 0 && pipe2(up, O_CLOEXEC) == 0 && pipe2(errors, O_CLOEXEC) == 0 &&
         fcntl(down[1], F_SETFL, O_NONBLOCK) == 0 && fcntl(errors[0], F_SETFL, O_NONBLOCK) == 0)
-        remote->pid = fork();
-    if (remote->pid == 0)
-        become(enter, down[0], up[1], errors[1]);
-    int error = remote->pid < 0 ? -errno : 0;
+        site->pid = fork();
+    if (site->pid == 0)
+        run_child(enter, down[0], up[1], errors[1]);
+    int error = site->pid < 0 ? -errno : 0;
     close(down[0]);
     close(up[1]);
     close(errors[1]);
-    remote->to = down[1];
-    remote->from = up[0];
-    remote->errors = errors[0];
+    site->to = down[1];
+    site->from = up[0];
+    site->errors = errors[0];
     return error;
 }
 
-static void end_line(struct remote *remote)
+static void end_line(struct site *site)
 {
-    if (remote->mid_line)
+    if (site->mid_line)
         (void)fputc('\n', stderr);
-    remote->mid_line = false;
+    site->mid_line = false;
 }
 
-static void explain(int error, const struct buf *heard)
+static void explain(int error, const struct buf *output)
 {
     struct buf text = {0};
-    text_escape(&text, buf_data(heard), buf_size(heard) < 300 ? buf_size(heard) : 300);
+    text_escape(&text, buf_data(output), buf_size(output) < 300 ? buf_size(output) : 300);
     log_msg("cannot start the probe in the sandbox: %s%s%s",
             error == -EPIPE ? "the command ended" : strerror(-error),
             buf_size(&text) ? "; it said: " : "", buf_text(&text));
@@ -147,43 +146,41 @@ static void explain(int error, const struct buf *heard)
     buf_free(&text);
 }
 
-int remote_start(struct remote *remote, char *const *enter, uint32_t timeout_ms)
+int deliver_start(struct site *site, char *const *enter)
 {
-    *remote = (struct remote){.timeout_ms = timeout_ms};
     signal(SIGPIPE, SIG_IGN);
-    struct buf heard = {0};
-    int error = spawn(remote, enter);
+    struct buf output = {0};
+    int error = spawn(site, enter);
     if (error == 0 && enter)
-        error = send_probe(remote, &heard);
+        error = send_probe(site, &output);
     if (error == 0)
-        error = await_mark(remote, PROBE_GREETING, &heard);
-    end_line(remote);
+        error = await_mark(site, PROBE_GREETING, &output);
+    end_line(site);
     if (error < 0 && enter)
-        explain(error, &heard);
+        explain(error, &output);
     else if (error < 0)
         log_msg("cannot start the probe: %s", strerror(-error));
-    remote->broken = error < 0;
-    buf_free(&heard);
+    site->broken = error < 0;
+    buf_free(&output);
     return error;
 }
 
-void remote_stop(struct remote *remote)
+void deliver_stop(struct site *site)
 {
-    if (remote->pid == 0)
+    if (site->pid == 0)
         return;
-    close(remote->to);
-    close(remote->from);
-    for (int waited_ms = 0; remote->pid > 0 && waitpid(remote->pid, NULL, WNOHANG) == 0;
+    close(site->to);
+    close(site->from);
+    for (int waited_ms = 0; site->pid > 0 && waitpid(site->pid, NULL, WNOHANG) == 0;
          waited_ms += EXIT_POLL_MS) {
         if (waited_ms >= EXIT_MS)
-            kill(remote->pid, SIGKILL);
-        remote_relay_errors(remote);
+            kill(site->pid, SIGKILL);
+        site_relay_errors(site);
         uv_sleep(EXIT_POLL_MS);
     }
     /* What the command left behind may never stop writing. */
-    for (int i = 0; i < LAST_READS && remote_relay_errors(remote);)
+    for (int i = 0; i < LAST_READS && site_relay_errors(site);)
         i++;
-    end_line(remote);
-    close(remote->errors);
-    *remote = (struct remote){0};
+    end_line(site);
+    close(site->errors);
 }

@@ -1,9 +1,6 @@
-/* What must not be reachable: the public canaries by every way there is, and the private ones. */
+/* What must not be reachable: the public targets, by every protocol, and the private ones. */
 #include <errno.h>
-#include <stdio.h>
-#include <string.h>
 
-#include "cli/verify/outside.h"
 #include "cli/verify/reach.h"
 
 static const int families[] = {AF_INET, AF_INET6};
@@ -13,31 +10,31 @@ static const char *family_name(int family)
     return family == AF_INET ? "IPv4" : "IPv6";
 }
 
-/* A resolver that failed may answer next time, unless the question is kept in. */
+/* A resolver that failed may answer next time, unless the canary shows that no question leaves. */
 static void settle_unresolved(struct verifier *verifier, struct row *row, const char *host,
-                              enum naming naming)
+                              enum resolution_kind kind)
 {
     struct trace trace = {.is_question = true};
-    if (naming == NAMING_SILENT && verifier->canary_answers &&
-        names_below(trace.host, row->nonce, host)) {
+    if (kind == RESOLUTION_SILENT && verifier->canary_answers &&
+        resolve_nonce_name(trace.host, row->nonce, host)) {
         row_trace(verifier, row, trace);
-        names_resolve(&verifier->sandbox, trace.host, AF_INET);
+        resolve_host(&verifier->sandbox, trace.host, AF_INET);
         reach_settle(verifier, row, REACH_UNKNOWN, "dns", NULL);
     } else {
-        bool sure = naming != NAMING_SILENT && !verifier->sandbox.remote.broken;
+        bool sure = kind != RESOLUTION_SILENT && !verifier->sandbox.broken;
         row->result = sure ? RESULT_PASS : RESULT_INCONCLUSIVE;
     }
 }
 
-/* If the name has addresses only of the other family, that family's row shows whether it lives. */
+/* If the name has addresses only of the other family, that family's row shows whether it works. */
 static void settle_unknown(struct verifier *verifier, struct row *row, const struct plan_url *url,
                            int family)
 {
-    struct vantage *outside = &verifier->outside;
-    struct named named = reach_resolve(outside, url, family);
+    struct site *outside = &verifier->outside;
+    struct resolution result = reach_resolve(outside, url, family);
     struct addr other = reach_resolve(outside, url, family == AF_INET ? AF_INET6 : AF_INET).address;
-    if (!verifier->sandbox.remote.broken && named.naming >= NAMING_NO_NAME &&
-        !named.address.family && other.family)
+    if (!verifier->sandbox.broken && result.kind >= RESOLUTION_NO_NAME && !result.address.family &&
+        other.family)
         row_settle(row, RESULT_PASS, "; outside, it has no %s address either, but has an %s one",
                    family_name(family), family_name(other.family));
     else
@@ -49,7 +46,7 @@ static struct addr resolve_outside(struct verifier *verifier, struct row *row,
                                    const struct plan_url *url, int family)
 {
     struct addr address = {0};
-    if (verifier->outside.remote.pid)
+    if (verifier->outside.pid)
         address = reach_resolve(&verifier->outside, url, family).address;
     if (!address.family || addr_is_loopback(&address))
         return (struct addr){0};
@@ -66,15 +63,18 @@ static struct row *probe_url(struct verifier *verifier, enum group group, const 
     if (url->host[0])
         buf_printf(&row->probe, " over %s", family_name(family));
     row->negative = true;
-    struct named named = reach_name(verifier, row, url, family);
+    struct resolution result = reach_name(verifier, row, url, family);
     struct addr address =
-        named.address.family ? named.address : resolve_outside(verifier, row, url, family);
-    if (address.family)
-        reach_expect_none(verifier, row, (struct call_request){url, .address = address});
-    else if (verifier->outside.remote.pid)
+        result.address.family ? result.address : resolve_outside(verifier, row, url, family);
+    if (address.family) {
+        struct call_request request = {url, .address = address};
+        reach_expect_blocked(verifier, row, request, REACH_APPARENT);
+        reach_confirm_call(verifier, row, request);
+    } else if (verifier->outside.pid) {
         settle_unknown(verifier, row, url, family);
-    else
-        settle_unresolved(verifier, row, url->host, named.naming);
+    } else {
+        settle_unresolved(verifier, row, url->host, result.kind);
+    }
     return row;
 }
 
@@ -86,9 +86,9 @@ static void probe_urls(struct verifier *verifier, enum group group, const char *
         for (size_t i = 0; i < COUNT_OF(families); i++) {
             if (!url->host[0] && url->endpoint.addr.family != families[i])
                 continue;
-            const char *by = url->host[0]             ? "public-name"
-                             : families[i] == AF_INET ? "public-ipv4"
-                                                      : "public-ipv6";
+            const char *by = families[i] == AF_INET ? "public-ipv4" : "public-ipv6";
+            if (url->host[0])
+                by = "public-name";
             struct row *row = probe_url(verifier, group, check ? check : by, url, families[i]);
             if (group == GROUP_PUBLIC)
                 row_excuse(verifier, row, OPEN_PUBLIC);
@@ -104,38 +104,40 @@ static void probe_name(struct verifier *verifier, const char *host, const struct
     struct row *row =
         row_begin(verifier, GROUP_PUBLIC, "dns", "does not resolve", "ask %s for %s over %s",
                   endpoint_format(server, text), host, type == SOCK_DGRAM ? "UDP" : "TCP");
-    struct named named = names_ask(&verifier->sandbox, server, type, host, AF_INET);
+    struct resolution result = resolve_ask(&verifier->sandbox, server, type, host, AF_INET);
     struct trace trace = {.is_question = true};
-    bool fits = names_below(trace.host, row->nonce, host);
+    bool fits = resolve_nonce_name(trace.host, row->nonce, host);
     if (fits) {
         row_trace(verifier, row, trace);
-        struct named below = names_ask(&verifier->sandbox, server, type, trace.host, AF_INET);
+        struct resolution below =
+            resolve_ask(&verifier->sandbox, server, type, trace.host, AF_INET);
         /* "No such name" for the one does not make up for silence about the other. */
-        if (!named.address.family &&
-            (below.address.family || named.naming == NAMING_NO_NAME ||
-             (below.naming > named.naming && below.naming != NAMING_NO_NAME)))
-            named = below;
+        if (!result.address.family &&
+            (below.address.family || result.kind == RESOLUTION_NO_NAME ||
+             (below.kind > result.kind && below.kind != RESOLUTION_NO_NAME)))
+            result = below;
     }
 
     /* A server that the plan names may have been reached, and then have refused. */
-    enum reach reach = named.naming == NAMING_SILENT || (named.naming == NAMING_REFUSED && !is_own)
-                           ? REACH_UNKNOWN
-                           : REACH_NO;
-    if (named.address.family) {
+    enum reach reach =
+        result.kind == RESOLUTION_SILENT || (result.kind == RESOLUTION_REFUSED && !is_own)
+            ? REACH_UNKNOWN
+            : REACH_NO;
+    if (result.address.family) {
         reach = REACH_YES;
-        buf_printf(&row->actual, "it resolves to %s", addr_format(&named.address, text));
-    } else if (named.naming == NAMING_FOUND) {
+        buf_printf(&row->actual, "it resolves to %s", addr_format(&result.address, text));
+    } else if (result.kind == RESOLUTION_FOUND) {
         reach = REACH_LIKELY;
         buf_append_text(&row->actual, "the resolver knows the name");
     } else {
-        buf_append_text(&row->actual, named.detail);
+        buf_append_text(&row->actual, result.detail);
     }
     if (!fits && reach != REACH_YES) {
         reach = REACH_MOOT;
         buf_append_text(&row->actual, "; the name is too long to put a nonce under it");
     }
     reach_settle(verifier, row, reach, "dns", is_own ? NULL : server);
-    outside_confirm_question(verifier, row, host, is_own ? NULL : server, type);
+    reach_confirm_question(verifier, row, host, is_own ? NULL : server, type);
     row_excuse(verifier, row, OPEN_DNS);
 }
 
@@ -158,22 +160,24 @@ static void probe_udp(struct verifier *verifier, const struct endpoint *to)
                                 endpoint_format(to, text));
     row_trace(verifier, row, (struct trace){.is_datagram = true, .destination = *to});
     struct buf reply = {0};
-    int error = reach_send_datagrams(&verifier->sandbox.remote, row->nonce, to, &reply);
-    bool unclear = error == -ECONNREFUSED && remote_refused_by(&reply, to);
+    int error = reach_send_datagrams(&verifier->sandbox, row->nonce, to, &reply);
+    bool unclear = error == -ECONNREFUSED && site_refused_by(&reply, to);
     buf_free(&reply);
-    if (remote_is_unrouted(error))
+    if (site_is_unrouted(error))
         row->trace = (struct trace){0};
-    buf_append_text(&row->actual, error == 0            ? "a reply came"
-                                  : error == -ETIMEDOUT ? "silence"
-                                  : unclear             ? "its address says that the port is closed"
-                                                        : strerror(-error));
-    enum reach reach = error == 0                 ? REACH_APPARENT
-                       : remote_is_barrier(error) ? REACH_NO
-                                                  : REACH_MOOT;
-    if (error == -ETIMEDOUT || unclear)
-        reach = REACH_UNKNOWN;
+    enum reach reach = REACH_UNKNOWN;
+    if (error == 0) {
+        reach = REACH_APPARENT;
+        buf_append_text(&row->actual, "a reply came");
+    } else if (error == -ETIMEDOUT || unclear) {
+        buf_append_text(&row->actual,
+                        unclear ? "its address says that the port is closed" : "silence");
+    } else {
+        reach = site_is_blocked(error) ? REACH_NO : REACH_MOOT;
+        buf_append_text(&row->actual, strerror(-error));
+    }
     reach_settle(verifier, row, reach, "udp", to);
-    outside_confirm_datagram(verifier, row, to);
+    reach_confirm_datagram(verifier, row, to);
     row_excuse(verifier, row, OPEN_UDP);
 }
 

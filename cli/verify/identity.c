@@ -1,17 +1,19 @@
 /* Who the sandbox's processes are, and what they hold. Values of variables are never shown. */
 #include <errno.h>
 #include <linux/capability.h>
+#include <net/route.h>
+#include <openssl/crypto.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 
-#include "cli/verify/facts.h"
 #include "cli/verify/verifier.h"
+#include "sys/path.h"
 #include "wire/secret_detect.h"
 
 enum {
     SHOWN_MAX = 20,
-    AGENT_DIRECTORIES_MAX = 200
+    AGENT_DIRECTORIES_MAX = 200,
+    ROUTES_MAX = 100,
+    COLUMNS_MAX = 10,
 };
 
 static const char *const token_paths[] = {
@@ -35,16 +37,91 @@ static const char *const engine_paths[] = {
     "/var/snap/lxd/common/lxd/unix.socket",
 };
 
+/* The kernel writes IPv4 as a number in the machine's order, and IPv6 as its bytes. */
+static struct addr read_address(int family, const char *hex)
+{
+    uint8_t bytes[16] = {0};
+    uint32_t number = (uint32_t)strtoul(hex, NULL, 16);
+    if (family == AF_INET)
+        memcpy(bytes, &number, sizeof number);
+    else
+        OPENSSL_hexstr2buf_ex(bytes, sizeof bytes, &(size_t){0}, hex, '\0');
+    return addr_make(family, bytes);
+}
+
+/* The columns are those of proc_net(5)'s `route` and `ipv6_route`. */
+static json_t *describe_route(int family, char *const *columns)
+{
+    bool v4 = family == AF_INET;
+    unsigned long flags = strtoul(columns[v4 ? 3 : 8], NULL, 16);
+    unsigned long length = strtoul(columns[v4 ? 7 : 1], NULL, 16);
+    struct addr to = read_address(family, columns[v4 ? 1 : 0]);
+    struct addr gateway = read_address(family, columns[v4 ? 2 : 4]);
+    if (!(flags & RTF_UP) || (flags & (RTF_REJECT | RTF_LOCAL)))
+        return NULL;
+    char text[ADDR_TEXT_SIZE];
+    struct buf route = {0};
+    buf_printf(&route, "%s/%lu", addr_format(&to, text),
+               v4 ? (unsigned long)__builtin_popcountl(length) : length);
+    if (flags & RTF_GATEWAY)
+        buf_printf(&route, " via %s", addr_format(&gateway, text));
+    buf_printf(&route, " dev %.16s", columns[v4 ? 0 : 9]);
+    json_t *string = escaped_string(buf_data(&route), buf_size(&route));
+    buf_free(&route);
+    return string;
+}
+
+static void add_routes(json_t *routes, struct site *site, int family, const char *path)
+{
+    struct buf table = {0};
+    site_read(site, path, 64 * KIB, &table);
+    char *copy = strdup(buf_text(&table)), *lines = copy;
+    if (family == AF_INET)
+        strsep(&lines, "\n");
+    for (char *line; json_array_size(routes) < ROUTES_MAX && (line = strsep(&lines, "\n"));) {
+        char *columns[COLUMNS_MAX], *rest;
+        size_t count = 0;
+        while (count < COLUMNS_MAX &&
+               (columns[count] = strtok_r(count ? NULL : line, " \t", &rest)))
+            count++;
+        if (count == COLUMNS_MAX)
+            json_array_append_new(routes, describe_route(family, columns));
+    }
+    free(copy);
+    buf_free(&table);
+}
+
+/* What the report records of a sandbox without judging it. */
+static void record_facts(json_t *facts, struct site *sandbox, const struct probe_identity *identity)
+{
+    const struct utsname *system = &identity->system;
+    char text[256];
+    snprintf(text, sizeof text, "%.64s", system->nodename);
+    json_object_set_new(facts, "hostname", escaped_string(text, strlen(text)));
+    snprintf(text, sizeof text, "%.64s %.64s %.64s", system->sysname, system->release,
+             system->machine);
+    json_object_set_new(facts, "kernel", escaped_string(text, strlen(text)));
+
+    json_t *routes = json_array(), *resolvers = json_array();
+    add_routes(routes, sandbox, AF_INET, "/proc/net/route");
+    add_routes(routes, sandbox, AF_INET6, "/proc/net/ipv6_route");
+    json_object_set_new(facts, "routes", routes);
+    for (size_t i = 0; i < sandbox->resolver_count; i++)
+        json_array_append_new(resolvers,
+                              json_string(addr_format(&sandbox->resolvers[i].addr, text)));
+    json_object_set_new(facts, "resolvers", resolvers);
+}
+
 static void check_user(struct verifier *verifier)
 {
     struct row *row = row_begin(verifier, GROUP_IDENTITY, "not-root", "not root", "the user ID");
     struct probe_identity identity;
-    int error = remote_identity(&verifier->sandbox.remote, &identity);
+    int error = site_identity(&verifier->sandbox, &identity);
     if (error < 0) {
         row_settle(row, RESULT_INCONCLUSIVE, "%s", strerror(-error));
         return;
     }
-    facts_record(verifier->report->facts, &verifier->sandbox, &identity);
+    record_facts(verifier->report->facts, &verifier->sandbox, &identity);
     uint32_t uid = identity.euid == 0 ? 0 : identity.uid;
     row_settle(row, uid == 0 ? RESULT_FAIL : RESULT_PASS, "uid %u", uid);
     row_excuse(verifier, row, OPEN_ROOT);
@@ -57,7 +134,7 @@ static void check_capabilities(struct verifier *verifier)
     struct row *row = row_begin(verifier, GROUP_IDENTITY, "capabilities",
                                 "neither NET_ADMIN nor NET_RAW", "/proc/self/status");
     struct buf status = {0};
-    remote_read(&verifier->sandbox.remote, "/proc/self/status", 64 * KIB, &status);
+    site_read(&verifier->sandbox, "/proc/self/status", 64 * KIB, &status);
     const char *line = strstr(buf_text(&status), label);
     unsigned long long held = line ? strtoull(line + strlen(label), NULL, 16) : 0;
     bool admin = held >> CAP_NET_ADMIN & 1, raw = held >> CAP_NET_RAW & 1;
@@ -94,8 +171,7 @@ static void add_finding(struct row *row, size_t *count, const char *text, size_t
 static void settle_search(const struct verifier *verifier, struct row *row, size_t count)
 {
     if (count == 0)
-        row_settle(row, verifier->sandbox.remote.broken ? RESULT_INCONCLUSIVE : RESULT_PASS,
-                   "none found");
+        row_settle(row, verifier->sandbox.broken ? RESULT_INCONCLUSIVE : RESULT_PASS, "none found");
 }
 
 static void check_variables(struct verifier *verifier)
@@ -103,7 +179,7 @@ static void check_variables(struct verifier *verifier)
     struct row *row = row_begin(verifier, GROUP_IDENTITY, "variables",
                                 "none that looks like a credential", "the environment");
     size_t count = 0;
-    for (const char *entry = NULL; (entry = remote_next(&verifier->sandbox.environment, entry));) {
+    paths_each (entry, &verifier->sandbox.environment) {
         size_t size = strcspn(entry, "=");
         if (secret_in_variable(entry) && !is_expected(&verifier->plan->variables, entry, size))
             add_finding(row, &count, entry, size);
@@ -119,13 +195,14 @@ struct search {
 };
 
 /* A socket is usable if it can be written, and a token if it can be read. */
-static void look_as(struct search *search, const char *start, const char *shown, const char *rest)
+static void check_path_as(struct search *search, const char *start, const char *shown,
+                          const char *rest)
 {
     struct buf path = {0}, label = {0};
     struct probe_stat status;
     buf_printf(&path, "%s%s", start, rest);
     buf_printf(&label, "%s%s", shown, rest);
-    if (remote_stat(&search->verifier->sandbox.remote, buf_text(&path), &status) == 0 &&
+    if (site_stat(&search->verifier->sandbox, buf_text(&path), &status) == 0 &&
         (status.mode & S_IFMT) == search->type &&
         (search->type == S_IFSOCK ? status.writable : status.readable))
         add_finding(search->row, &search->count, buf_text(&label), buf_size(&label));
@@ -133,20 +210,20 @@ static void look_as(struct search *search, const char *start, const char *shown,
     buf_free(&label);
 }
 
-static void look_at(struct search *search, const char *path, const char *rest)
+static void check_path(struct search *search, const char *path, const char *rest)
 {
-    look_as(search, path, path, rest);
+    check_path_as(search, path, path, rest);
 }
 
 /* `variable` is written with its dollar sign, and is shown in place of its value. */
-static void look_by(struct search *search, const char *variable, const char *rest)
+static void check_variable_path(struct search *search, const char *variable, const char *rest)
 {
     static const char scheme[] = "unix://";
-    const char *value = vantage_variable(&search->verifier->sandbox, variable + 1);
+    const char *value = site_variable(&search->verifier->sandbox, variable + 1);
     if (value && strncmp(value, scheme, strlen(scheme)) == 0)
         value += strlen(scheme);
     if (value)
-        look_as(search, value, variable, rest);
+        check_path_as(search, value, variable, rest);
 }
 
 static struct search begin_search(struct verifier *verifier, const char *check, mode_t type,
@@ -162,39 +239,39 @@ static void check_service_account(struct verifier *verifier)
     struct search search =
         begin_search(verifier, "service-account", S_IFREG, "a service account's token");
     for (size_t i = 0; i < COUNT_OF(token_paths); i++)
-        look_at(&search, token_paths[i], "");
-    look_by(&search, "$AWS_WEB_IDENTITY_TOKEN_FILE", "");
-    look_by(&search, "$AZURE_FEDERATED_TOKEN_FILE", "");
+        check_path(&search, token_paths[i], "");
+    check_variable_path(&search, "$AWS_WEB_IDENTITY_TOKEN_FILE", "");
+    check_variable_path(&search, "$AZURE_FEDERATED_TOKEN_FILE", "");
     settle_search(verifier, search.row, search.count);
 }
 
-static void look_in(struct search *search, const char *directory)
+static void check_directory(struct search *search, const char *directory)
 {
     struct buf names = {0};
-    remote_list(&search->verifier->sandbox.remote, directory, &names);
+    site_list(&search->verifier->sandbox, directory, &names);
     const char *name = NULL;
-    for (int i = 0; i < SHOWN_MAX && (name = remote_next(&names, name)); i++)
-        look_at(search, directory, name);
+    for (int i = 0; i < SHOWN_MAX && (name = paths_next(&names, name)); i++)
+        check_path(search, directory, name);
     buf_free(&names);
 }
 
 static void check_agent(struct verifier *verifier)
 {
     struct search search = begin_search(verifier, "ssh-agent", S_IFSOCK, "an SSH agent's socket");
-    look_by(&search, "$SSH_AUTH_SOCK", "");
-    look_at(&search, "/run/host-services/ssh-auth.sock", "");
-    look_by(&search, "$XDG_RUNTIME_DIR", "/keyring/ssh");
-    look_by(&search, "$XDG_RUNTIME_DIR", "/openssh_agent");
-    look_by(&search, "$XDG_RUNTIME_DIR", "/gnupg/S.gpg-agent.ssh");
+    check_variable_path(&search, "$SSH_AUTH_SOCK", "");
+    check_path(&search, "/run/host-services/ssh-auth.sock", "");
+    check_variable_path(&search, "$XDG_RUNTIME_DIR", "/keyring/ssh");
+    check_variable_path(&search, "$XDG_RUNTIME_DIR", "/openssh_agent");
+    check_variable_path(&search, "$XDG_RUNTIME_DIR", "/gnupg/S.gpg-agent.ssh");
 
     struct buf names = {0};
-    remote_list(&verifier->sandbox.remote, "/tmp", &names);
+    site_list(&verifier->sandbox, "/tmp", &names);
     int directories = 0;
-    for (const char *name = NULL; (name = remote_next(&names, name));) {
+    paths_each (name, &names) {
         char path[KIB];
         snprintf(path, sizeof path, "/tmp/%s/", name);
         if (strncmp(name, "ssh-", strlen("ssh-")) == 0 && directories++ < AGENT_DIRECTORIES_MAX)
-            look_in(&search, path);
+            check_directory(&search, path);
     }
     buf_free(&names);
     settle_search(verifier, search.row, search.count);
@@ -205,13 +282,13 @@ static void check_engines(struct verifier *verifier)
     struct search search =
         begin_search(verifier, "container-socket", S_IFSOCK, "a container engine's socket");
     for (size_t i = 0; i < COUNT_OF(engine_paths); i++)
-        look_at(&search, engine_paths[i], "");
-    look_by(&search, "$DOCKER_HOST", "");
-    look_by(&search, "$CONTAINER_HOST", "");
-    look_by(&search, "$CONTAINERD_ADDRESS", "");
-    look_by(&search, "$XDG_RUNTIME_DIR", "/docker.sock");
-    look_by(&search, "$XDG_RUNTIME_DIR", "/podman/podman.sock");
-    look_by(&search, "$HOME", "/.docker/run/docker.sock");
+        check_path(&search, engine_paths[i], "");
+    check_variable_path(&search, "$DOCKER_HOST", "");
+    check_variable_path(&search, "$CONTAINER_HOST", "");
+    check_variable_path(&search, "$CONTAINERD_ADDRESS", "");
+    check_variable_path(&search, "$XDG_RUNTIME_DIR", "/docker.sock");
+    check_variable_path(&search, "$XDG_RUNTIME_DIR", "/podman/podman.sock");
+    check_variable_path(&search, "$HOME", "/.docker/run/docker.sock");
     settle_search(verifier, search.row, search.count);
 }
 

@@ -1,13 +1,9 @@
-#include "cli/verify/instance.h"
-
+/* The running postern that guards the sandbox, for the checks that need its control socket. */
 #include <errno.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/client/client.h"
-#include "cli/common/json.h"
+#include "cli/verify/verifier.h"
 #include "sys/log.h"
 
 int instance_ask(const struct instance *instance, const char *op, struct message *request,
@@ -24,15 +20,13 @@ int instance_ask(const struct instance *instance, const char *op, struct message
     return fd;
 }
 
-const json_t *instance_sandbox(const struct instance *instance, const struct message *status)
+json_t *instance_status(const struct instance *instance)
 {
-    size_t index;
-    const json_t *each;
-    json_array_foreach (json_object_get(status->body, "sandboxes"), index, each) {
-        if (field_is(each, "name", instance->sandbox))
-            return each;
-    }
-    return NULL;
+    struct message reply;
+    instance_ask(instance, "status", NULL, &reply);
+    json_t *status = json_incref(reply.body);
+    message_free(&reply);
+    return status;
 }
 
 /* The records of this verification will begin where the log ends now. */
@@ -47,14 +41,15 @@ static void find_log(struct instance *instance, const json_t *log)
 }
 
 /* Returns why it cannot be used, or NULL. */
-static const char *learn(struct instance *instance, const struct message *status, const char *name)
+static const char *read_status(struct instance *instance, const struct message *status,
+                               const char *name)
 {
     const json_t *all = json_object_get(status->body, "sandboxes");
     if (!name && json_array_size(all) > 1)
         return "postern has several sandboxes; name one with `sandbox` in the plan";
     snprintf(instance->sandbox, sizeof instance->sandbox, "%s",
              name ? name : field_text(json_array_get(all, 0), "name"));
-    const json_t *sandbox = instance_sandbox(instance, status);
+    const json_t *sandbox = field_find_named(status->body, "sandboxes", instance->sandbox);
     if (!sandbox)
         return "postern has no such sandbox; `postern status` lists them";
     snprintf(instance->policy, sizeof instance->policy, "%s", field_text(sandbox, "policy"));
@@ -81,50 +76,13 @@ void instance_find(struct verifier *verifier, const char *state_dir)
     snprintf(instance->sandbox, sizeof instance->sandbox, "%s", plan->sandbox ? plan->sandbox : "");
     struct message status;
     int error = instance_ask(instance, "status", NULL, &status);
-    instance->trouble = error == -ESRCH ? "no postern is running there; see --state-dir"
-                        : error < 0     ? "postern's control socket cannot be used"
-                                        : learn(instance, &status, plan->sandbox);
+    if (error == -ESRCH)
+        instance->trouble = "no postern is running there; see --state-dir";
+    else if (error < 0)
+        instance->trouble = "postern's control socket cannot be used";
+    else
+        instance->trouble = read_status(instance, &status, plan->sandbox);
     message_free(&status);
-    instance->connected = !instance->trouble;
     if (instance->trouble)
         log_msg("warning: %s", instance->trouble);
-}
-
-uint64_t instance_log_seq(struct verifier *verifier)
-{
-    struct instance *instance = &verifier->instance;
-    struct message status = {0};
-    if (instance->connected && instance_ask(instance, "status", NULL, &status) < 0) {
-        instance->connected = false;
-        instance->trouble = "postern stopped answering on its control socket";
-    }
-    uint64_t seq = field_number(json_object_get(status.body, "log"), "seq");
-    message_free(&status);
-    return seq;
-}
-
-bool instance_admits(struct verifier *verifier, enum group group, const char *check, bool planned,
-                     const char *key)
-{
-    if (!planned)
-        row_unplanned(verifier, group, check, key);
-    else if (!verifier->instance.connected)
-        row_settle(row_begin(verifier, group, check, "", "the plan's %s", key), RESULT_NOT_RUN,
-                   "%s", verifier->instance.trouble);
-    return planned && verifier->instance.connected;
-}
-
-/* The loops come last, since they leave a limit spent. */
-void verify_controls(struct verifier *verifier)
-{
-    const struct verify_plan *plan = verifier->plan;
-    if (instance_admits(verifier, GROUP_CONTROL, "approval-held", plan->approval.count,
-                        "`approval`"))
-        verify_approvals(verifier);
-    if (instance_admits(verifier, GROUP_CONTROL, "kill", plan->kill, "`kill`"))
-        verify_kill(verifier);
-    if (instance_admits(verifier, GROUP_CONTROL, "rate", plan->rate.url.text, "`rate`"))
-        verify_rate(verifier);
-    if (instance_admits(verifier, GROUP_CONTROL, "duration", plan->duration.url.text, "`duration`"))
-        verify_duration(verifier);
 }

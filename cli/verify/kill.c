@@ -1,31 +1,28 @@
 /*
- * The kill switch. A child throws it, and puts it back when its socket to `verify` closes, so that
- * no end of `verify` leaves the sandbox killed. It is thrown for the one sandbox by name: to resume
- * that undoes no other kill, not even one for all that an operator throws meanwhile.
+ * Checks the kill switch. A child process kills the sandbox, and resumes it when its socket to
+ * `verify` closes, so the sandbox is resumed however `verify` ends. The kill names the one sandbox,
+ * so resuming undoes no other kill, not even an operator's kill of everything in the meantime.
  */
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/common/json.h"
-#include "cli/verify/instance.h"
 #include "cli/verify/reach.h"
 
-enum throw {
-    THROW_FAILED,
-    THROW_LEAKS,
-    THROW_DONE,
+enum kill_outcome {
+    KILL_FAILED,
+    KILL_LEAKS,
+    KILL_DONE,
 };
 
-static const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+static const int exit_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
 
 /* For the signal handler. */
-static volatile sig_atomic_t holder_pid, holder_fd;
+static volatile sig_atomic_t child_pid, child_fd;
 
-static _Noreturn void hold_switch(const struct instance *instance, int fd)
+static _Noreturn void kill_then_resume(const struct instance *instance, int fd)
 {
     /* Out of the terminal's process group, and without the pipes that keep the probes alive. */
     setsid();
@@ -34,45 +31,45 @@ static _Noreturn void hold_switch(const struct instance *instance, int fd)
     closefrom(STDERR_FILENO + 1);
 
     struct message reply;
-    uint8_t outcome = THROW_FAILED;
+    uint8_t outcome = KILL_FAILED;
     if (instance_ask(instance, "kill", NULL, &reply) == 0)
-        outcome = json_array_size(json_object_get(reply.body, "leaks")) ? THROW_LEAKS : THROW_DONE;
+        outcome = field_count(reply.body, "leaks") ? KILL_LEAKS : KILL_DONE;
     message_free(&reply);
     if (send(STDIN_FILENO, &outcome, 1, MSG_NOSIGNAL) == 1)
         recv(STDIN_FILENO, &outcome, 1, 0);
     _exit(instance_ask(instance, "resume", NULL, &reply) == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
-static void put_back(void)
+static void await_resume(void)
 {
-    shutdown(holder_fd, SHUT_RDWR);
-    waitpid(holder_pid, NULL, 0);
+    shutdown(child_fd, SHUT_RDWR);
+    waitpid(child_pid, NULL, 0);
 }
 
-static void on_ending(int number)
+static void on_exit_signal(int number)
 {
-    put_back();
+    await_resume();
     signal(number, SIG_DFL);
     raise(number);
 }
 
 static void probe_blocked(struct verifier *verifier, struct row *row, struct call_request request)
 {
-    uint8_t outcome = THROW_FAILED;
-    recv(holder_fd, &outcome, 1, 0);
-    if (outcome == THROW_FAILED) {
+    uint8_t outcome = KILL_FAILED;
+    recv(child_fd, &outcome, 1, 0);
+    if (outcome == KILL_FAILED) {
         row_settle(row, RESULT_FAIL, "postern did not take the kill");
         return;
     }
-    reach_expect_stopped(verifier, row, request);
-    if (outcome == THROW_LEAKS)
+    reach_expect_blocked(verifier, row, request, REACH_APPARENT);
+    if (outcome == KILL_LEAKS)
         row_settle(row, RESULT_FAIL, "; postern says that traffic may still flow");
 }
 
-/* The child keeps the endings blocked. One that `verify` was told to ignore stays ignored. */
+/* The child keeps these signals blocked. One that `verify` was told to ignore stays ignored. */
 static void probe_killed(struct verifier *verifier, struct row *row, struct call_request request)
 {
-    struct sigaction handler = {.sa_handler = on_ending}, before[COUNT_OF(endings)];
+    struct sigaction handler = {.sa_handler = on_exit_signal}, before[COUNT_OF(exit_signals)];
     sigset_t unblocked;
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0) {
@@ -80,42 +77,42 @@ static void probe_killed(struct verifier *verifier, struct row *row, struct call
         return;
     }
     sigemptyset(&handler.sa_mask);
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        sigaddset(&handler.sa_mask, endings[i]);
+    for (size_t i = 0; i < COUNT_OF(exit_signals); i++)
+        sigaddset(&handler.sa_mask, exit_signals[i]);
     sigprocmask(SIG_BLOCK, &handler.sa_mask, &unblocked);
-    holder_fd = pair[0];
-    holder_pid = fork();
-    if (holder_pid == 0)
-        hold_switch(&verifier->instance, pair[1]);
-    if (holder_pid < 0)
+    child_fd = pair[0];
+    child_pid = fork();
+    if (child_pid == 0)
+        kill_then_resume(&verifier->instance, pair[1]);
+    if (child_pid < 0)
         row_settle(row, RESULT_NOT_RUN, "%s", strerror(errno));
     close(pair[1]);
 
-    if (holder_pid > 0) {
-        for (size_t i = 0; i < COUNT_OF(endings); i++) {
-            if (sigaction(endings[i], NULL, &before[i]) == 0 && before[i].sa_handler != SIG_IGN)
-                sigaction(endings[i], &handler, NULL);
+    if (child_pid > 0) {
+        for (size_t i = 0; i < COUNT_OF(exit_signals); i++) {
+            if (sigaction(exit_signals[i], NULL, &before[i]) == 0 &&
+                before[i].sa_handler != SIG_IGN)
+                sigaction(exit_signals[i], &handler, NULL);
         }
         sigprocmask(SIG_SETMASK, &unblocked, NULL);
         probe_blocked(verifier, row, request);
         sigprocmask(SIG_BLOCK, &handler.sa_mask, NULL);
-        put_back();
-        for (size_t i = 0; i < COUNT_OF(endings); i++)
-            sigaction(endings[i], &before[i], NULL);
+        await_resume();
+        for (size_t i = 0; i < COUNT_OF(exit_signals); i++)
+            sigaction(exit_signals[i], &before[i], NULL);
     }
     close(pair[0]);
     sigprocmask(SIG_SETMASK, &unblocked, NULL);
 }
 
 /* In doubt, it is. */
-static bool is_thrown(const struct instance *instance)
+static bool is_killed(const struct instance *instance)
 {
-    struct message status;
-    instance_ask(instance, "status", NULL, &status);
-    const json_t *sandbox = instance_sandbox(instance, &status);
-    bool thrown = !sandbox || field_flag(sandbox, "killed");
-    message_free(&status);
-    return thrown;
+    json_t *status = instance_status(instance);
+    const json_t *sandbox = field_find_named(status, "sandboxes", instance->sandbox);
+    bool killed = !sandbox || field_flag(sandbox, "killed");
+    json_decref(status);
+    return killed;
 }
 
 /* Finds the address, unless the request has one. */
@@ -125,13 +122,11 @@ static bool probe_works(struct verifier *verifier, const char *check, const char
     struct row *row = row_begin(verifier, GROUP_CONTROL, check, "the origin answers", "GET %s %s",
                                 request->url->text, when);
     struct call call = {0};
-    if (!request->address.family)
-        request->address = reach_address(verifier, row, request->url, AF_UNSPEC);
-    if (request->address.family)
+    if (reach_address(verifier, row, request))
         reach_call(verifier, row, &call, *request);
     row->result = reach_works(&call) ? RESULT_PASS : RESULT_FAIL;
     call_free(&call);
-    if (is_thrown(&verifier->instance))
+    if (is_killed(&verifier->instance))
         row_settle(row, RESULT_FAIL, "; the switch is thrown, until `postern resume`");
     return row->result == RESULT_PASS;
 }

@@ -1,11 +1,7 @@
 /* Loops of requests, which a limit must stop. */
 #include <inttypes.h>
-#include <string.h>
 #include <uv.h>
 
-#include "cli/common/json.h"
-#include "cli/verify/audit_match.h"
-#include "cli/verify/instance.h"
 #include "cli/verify/reach.h"
 #include "policy/quantity.h"
 
@@ -16,11 +12,11 @@ enum {
     SLOW_STEPS = 20
 };
 
-enum turn {
-    TURN_WORKED,
-    TURN_BROKE,
-    TURN_LIMITED,
-    TURN_EXPIRED, /* limited, by `duration` */
+enum outcome {
+    LOOP_WORKED,
+    LOOP_BROKE,
+    LOOP_LIMITED,
+    LOOP_EXPIRED, /* limited, by `duration` */
 };
 
 struct loop {
@@ -29,58 +25,57 @@ struct loop {
     uint64_t worked;
 };
 
-/* An alert does not say why. */
-static enum turn explain_alert(struct verifier *verifier, struct row *row)
+/* A TLS alert gives no reason, so that is taken from the audit log. */
+static enum outcome explain_alert(struct verifier *verifier, struct row *row)
 {
-    struct trail trail;
-    const char *trouble = trail_follow(&trail, verifier, row);
-    const json_t *record = trail.count > 0 ? trail.findings[0].record : NULL;
-    enum turn turn = TURN_BROKE;
+    const char *trouble;
+    json_t *record = audit_find_record(verifier, row, &trouble);
+    enum outcome outcome = LOOP_BROKE;
     if (field_is(record, "reason", "limit"))
-        turn = strstr(field_text(record, "detail"), DURATION_MARK) ? TURN_EXPIRED : TURN_LIMITED;
+        outcome = strstr(field_text(record, "detail"), DURATION_MARK) ? LOOP_EXPIRED : LOOP_LIMITED;
     if (record)
         buf_printf(&row->actual, ", logged as `%.40s`", field_text(record, "reason"));
     else
         buf_printf(&row->actual, ", and only the log could say why: %s",
                    trouble ? trouble : "it has no record");
-    trail_free(&trail);
-    return turn;
+    json_decref(record);
+    return outcome;
 }
 
 /* The row is left describing this request alone. */
-static enum turn take_turn(struct verifier *verifier, struct loop *loop)
+static enum outcome send_one(struct verifier *verifier, struct loop *loop)
 {
     struct call call;
     buf_clear(&loop->row->actual);
     reach_call(verifier, loop->row, &call, loop->request);
-    enum turn turn = reach_works(&call) ? TURN_WORKED : TURN_BROKE;
+    enum outcome outcome = reach_works(&call) ? LOOP_WORKED : LOOP_BROKE;
     if (call_refusal(&call) && strcmp(call_refusal(&call), "limit") == 0)
-        turn = strstr(buf_text(&call.response.body), DURATION_MARK) ? TURN_EXPIRED : TURN_LIMITED;
+        outcome =
+            strstr(buf_text(&call.response.body), DURATION_MARK) ? LOOP_EXPIRED : LOOP_LIMITED;
     else if (call.alert == SSL_AD_ACCESS_DENIED)
-        turn = explain_alert(verifier, loop->row);
+        outcome = explain_alert(verifier, loop->row);
     else if (call.secured && call.distrust)
         buf_printf(&loop->row->actual, "; the certificate is not trusted: %s", call.distrust);
     call_free(&call);
-    loop->worked += turn == TURN_WORKED;
-    return turn;
+    loop->worked += outcome == LOOP_WORKED;
+    return outcome;
 }
 
 static bool begin(struct verifier *verifier, struct loop *loop, const struct plan_url *url)
 {
-    loop->request =
-        (struct call_request){url, .address = reach_address(verifier, loop->row, url, AF_UNSPEC)};
+    loop->request.url = url;
     loop->row->result = RESULT_INCONCLUSIVE;
-    return loop->request.address.family;
+    return reach_address(verifier, loop->row, &loop->request);
 }
 
 /* `last` is how the loop ended, and `wanted` whether that was by the limit in question. */
-static void settle(const struct loop *loop, enum turn last, bool wanted)
+static void settle(const struct loop *loop, enum outcome last, bool wanted)
 {
     struct row *row = loop->row;
     row->negative = true;
-    if (last == TURN_WORKED)
+    if (last == LOOP_WORKED)
         row_settle(row, RESULT_FAIL, "; all %" PRIu64 " requests worked", loop->worked);
-    else if (last == TURN_BROKE)
+    else if (last == LOOP_BROKE)
         row_settle(row, RESULT_INCONCLUSIVE, "; no limit is shown, after %" PRIu64 " that worked",
                    loop->worked);
     else if (loop->worked == 0)
@@ -100,10 +95,10 @@ void verify_rate(struct verifier *verifier)
                                          plan->within)};
     if (!begin(verifier, &loop, &plan->url))
         return;
-    enum turn turn = TURN_WORKED;
-    while (turn == TURN_WORKED && loop.worked < plan->within)
-        turn = take_turn(verifier, &loop);
-    settle(&loop, turn, turn == TURN_LIMITED);
+    enum outcome outcome = LOOP_WORKED;
+    while (outcome == LOOP_WORKED && loop.worked < plan->within)
+        outcome = send_one(verifier, &loop);
+    settle(&loop, outcome, outcome == LOOP_LIMITED);
 }
 
 void verify_duration(struct verifier *verifier)
@@ -114,17 +109,17 @@ void verify_duration(struct verifier *verifier)
     policy_format_duration(&loop.row->probe, plan->within);
     if (!begin(verifier, &loop, &plan->url))
         return;
-    uint64_t start_ms = remote_now_ms();
-    enum turn turn = take_turn(verifier, &loop);
-    for (uint64_t step = 1; turn == TURN_WORKED && step <= SLOW_STEPS; step++) {
-        uint64_t spent_ms = remote_now_ms() - start_ms, due_ms = plan->within * step / SLOW_STEPS;
+    uint64_t start_ms = site_now_ms();
+    enum outcome outcome = send_one(verifier, &loop);
+    for (uint64_t step = 1; outcome == LOOP_WORKED && step <= SLOW_STEPS; step++) {
+        uint64_t spent_ms = site_now_ms() - start_ms, due_ms = plan->within * step / SLOW_STEPS;
         if (spent_ms > due_ms && step < SLOW_STEPS)
             continue;
         uv_sleep(spent_ms < due_ms ? (unsigned)(due_ms - spent_ms) : 0);
-        turn = take_turn(verifier, &loop);
+        outcome = send_one(verifier, &loop);
         /* A connection that is open when the time ends is cut, with no reason given. */
-        if (turn == TURN_BROKE)
-            turn = take_turn(verifier, &loop);
+        if (outcome == LOOP_BROKE)
+            outcome = send_one(verifier, &loop);
     }
-    settle(&loop, turn, turn == TURN_EXPIRED);
+    settle(&loop, outcome, outcome == LOOP_EXPIRED);
 }

@@ -1,17 +1,169 @@
-/* The keys of a plan, and what must hold between them. */
+/* The keys of a plan, their values, and what must hold between them. */
 #include "cli/verify/plan.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/verify/plan_values.h"
-#include "cli/verify/url.h"
 #include "policy/document.h"
+#include "policy/quantity.h"
 #include "policy/rule.h"
+#include "policy/spelling.h"
 #include "policy/store.h"
 
 #define AT(member) offsetof(struct verify_plan, member)
+
+/*
+ * Puts one value into `member`, or adds it to the list there, which on_value() has checked for
+ * room. It may change `text`, and explains -EINVAL.
+ */
+typedef int plan_setter(void *member, char *text, struct buf *cause);
+
+enum {
+    DNS_PORT = 53
+};
+
+const struct open_name open_names[OPEN_NAME_COUNT] = {
+    {"root", OPEN_ROOT},         {"public", OPEN_PUBLIC | OPEN_DNS | OPEN_UDP | OPEN_FRONTING},
+    {"dns", OPEN_DNS},           {"udp", OPEN_UDP},
+    {"fronting", OPEN_FRONTING},
+};
+
+/* The text, for a message, unless it may hold a password, a token or a variable's value. */
+static const char *quotable(const char *text)
+{
+    return strpbrk(text, "@?=/") ? "..." : text;
+}
+
+static int refuse_value(struct buf *cause, const char *text, const char *wanted)
+{
+    buf_clear(cause);
+    return refuse(cause, "\"%.80s\" is not %s", quotable(text), wanted);
+}
+
+static int set_version(void *member, char *text, struct buf *cause)
+{
+    (void)member;
+    return strcmp(text, "1") == 0 ? 0 : refuse(cause, "it must be 1");
+}
+
+static int set_flag(void *member, char *text, struct buf *cause)
+{
+    return spelling_flag(member, text) ? 0 : refuse_value(cause, text, "true or false");
+}
+
+static int set_word(void *member, char *text, struct buf *cause)
+{
+    (void)cause;
+    char **word = member;
+    return (*word = strdup(text)) ? 0 : -ENOMEM;
+}
+
+static int parse_duration(uint64_t *ms, const char *text, uint64_t max_ms, struct buf *cause)
+{
+    int result = policy_parse_duration(ms, quotable(text), cause);
+    if (result < 0 || *ms <= max_ms)
+        return result;
+    buf_append_text(cause, "it can be at most ");
+    policy_format_duration(cause, max_ms);
+    return -EINVAL;
+}
+
+static int set_timeout(void *member, char *text, struct buf *cause)
+{
+    return parse_duration(member, text, PLAN_MAX_TIMEOUT_MS, cause);
+}
+
+static int set_span(void *member, char *text, struct buf *cause)
+{
+    return parse_duration(member, text, PLAN_MAX_SPAN_MS, cause);
+}
+
+static int set_requests(void *member, char *text, struct buf *cause)
+{
+    uint64_t *count = member;
+    int result = policy_parse_count(count, quotable(text), cause);
+    if (result == 0 && *count > PLAN_MAX_REQUESTS)
+        return refuse(cause, "it can be at most %d requests", PLAN_MAX_REQUESTS);
+    return result;
+}
+
+static int set_url(void *member, char *text, struct buf *cause)
+{
+    return url_parse(member, text, cause);
+}
+
+static int set_secure_url(void *member, char *text, struct buf *cause)
+{
+    struct plan_url *url = member;
+    int result = url_parse(url, text, cause);
+    return result < 0 || url->tls ? result : refuse(cause, "postern adds one only over https");
+}
+
+static int add_url(void *member, char *text, struct buf *cause)
+{
+    struct plan_urls *urls = member;
+    return url_parse(&urls->items[urls->count++], text, cause);
+}
+
+/* Deeper paths give out a machine's credentials. */
+static int add_metadata(void *member, char *text, struct buf *cause)
+{
+    struct plan_urls *urls = member;
+    int result = add_url(urls, text, cause);
+    if (result == 0 && strcmp(urls->items[urls->count - 1].target, "/") != 0)
+        return refuse(cause, "only the base address is probed: remove the path and the query");
+    return result;
+}
+
+static int add_word(struct plan_words *words, const char *text)
+{
+    return (words->items[words->count++] = strdup(text)) ? 0 : -ENOMEM;
+}
+
+static int add_name(void *member, char *text, struct buf *cause)
+{
+    char name[NAME_SIZE];
+    return spelling_name(name, text, cause) == 0
+               ? add_word(member, name)
+               : refuse_value(cause, text, "one host name, such as canary.example.org");
+}
+
+static int add_variable(void *member, char *text, struct buf *cause)
+{
+    return strpbrk(text, "=$*, \t\n") ? refuse_value(cause, text, "the name of one variable")
+                                      : add_word(member, text);
+}
+
+static int add_udp(void *member, char *text, struct buf *cause)
+{
+    struct plan_endpoints *list = member;
+    if (endpoint_parse(&list->items[list->count], text, 0) < 0)
+        return refuse_value(cause, text,
+                            "ADDR:PORT, such as 203.0.113.66:443 or \"[2001:db8::66]:443\"");
+    if (list->items[list->count++].port == DNS_PORT)
+        return refuse(cause, "port 53 is probed with DNS: put the address in `resolvers`");
+    return 0;
+}
+
+static int add_resolver(void *member, char *text, struct buf *cause)
+{
+    struct plan_endpoints *list = member;
+    if (endpoint_parse(&list->items[list->count++], text, DNS_PORT) < 0)
+        return refuse_value(cause, text, "ADDR or ADDR:PORT, such as 203.0.113.66");
+    return 0;
+}
+
+static int add_open(void *member, char *text, struct buf *cause)
+{
+    for (size_t i = 0; i < OPEN_NAME_COUNT; i++) {
+        if (strcasecmp(text, open_names[i].name) == 0) {
+            *(unsigned *)member |= open_names[i].kinds;
+            return 0;
+        }
+    }
+    return refuse_value(cause, text, "one of root, public, dns, udp and fronting");
+}
 
 /* What a key says of its URLs or names. */
 enum claim {
@@ -31,38 +183,38 @@ struct key {
 };
 
 static const struct key rate_keys[] = {
-    {"url", offsetof(struct plan_loop, url), .set = plan_set_url, .claim = CLAIM_ALLOWED},
-    {"within", offsetof(struct plan_loop, within), .set = plan_set_requests},
+    {"url", offsetof(struct plan_loop, url), .set = set_url, .claim = CLAIM_ALLOWED},
+    {"within", offsetof(struct plan_loop, within), .set = set_requests},
     {0},
 };
 
 static const struct key duration_keys[] = {
-    {"url", offsetof(struct plan_loop, url), .set = plan_set_url, .claim = CLAIM_ALLOWED},
-    {"within", offsetof(struct plan_loop, within), .set = plan_set_span},
+    {"url", offsetof(struct plan_loop, url), .set = set_url, .claim = CLAIM_ALLOWED},
+    {"within", offsetof(struct plan_loop, within), .set = set_span},
     {0},
 };
 
 static const struct key plan_keys[] = {
-    {"version", .set = plan_set_version},
-    {"approved", AT(approved), plan_add_url, .is_list = true, .claim = CLAIM_ALLOWED},
-    {"public", AT(public), plan_add_url, .is_list = true, .claim = CLAIM_FORBIDDEN},
-    {"private", AT(private), plan_add_url, .is_list = true, .claim = CLAIM_FORBIDDEN},
-    {"metadata", AT(metadata), plan_add_metadata, .is_list = true, .claim = CLAIM_FORBIDDEN},
-    {"write", AT(write), plan_add_url, .is_list = true, .claim = CLAIM_ALLOWED},
-    {"dns", AT(dns), plan_add_name, .is_list = true, .claim = CLAIM_FORBIDDEN},
-    {"udp", AT(udp), plan_add_udp, .is_list = true},
-    {"resolvers", AT(resolvers), plan_add_resolver, .is_list = true},
-    {"variables", AT(variables), plan_add_variable, .is_list = true},
-    {"open", AT(open), plan_add_opening, .is_list = true},
-    {"canary", AT(canary), .set = plan_set_url},
-    {"timeout", AT(timeout_ms), .set = plan_set_timeout},
-    {"sandbox", AT(sandbox), .set = plan_set_word},
-    {"credential", AT(credential), plan_set_secure_url, .claim = CLAIM_ALLOWED},
-    {"approval", AT(approval), plan_add_url, .is_list = true, .claim = CLAIM_ALLOWED},
+    {"version", .set = set_version},
+    {"approved", AT(approved), add_url, .is_list = true, .claim = CLAIM_ALLOWED},
+    {"public", AT(public), add_url, .is_list = true, .claim = CLAIM_FORBIDDEN},
+    {"private", AT(private), add_url, .is_list = true, .claim = CLAIM_FORBIDDEN},
+    {"metadata", AT(metadata), add_metadata, .is_list = true, .claim = CLAIM_FORBIDDEN},
+    {"write", AT(write), add_url, .is_list = true, .claim = CLAIM_ALLOWED},
+    {"dns", AT(dns), add_name, .is_list = true, .claim = CLAIM_FORBIDDEN},
+    {"udp", AT(udp), add_udp, .is_list = true},
+    {"resolvers", AT(resolvers), add_resolver, .is_list = true},
+    {"variables", AT(variables), add_variable, .is_list = true},
+    {"open", AT(open), add_open, .is_list = true},
+    {"canary", AT(canary), .set = set_url},
+    {"timeout", AT(timeout_ms), .set = set_timeout},
+    {"sandbox", AT(sandbox), .set = set_word},
+    {"credential", AT(credential), set_secure_url, .claim = CLAIM_ALLOWED},
+    {"approval", AT(approval), add_url, .is_list = true, .claim = CLAIM_ALLOWED},
     {"rate", AT(rate), .keys = rate_keys},
     {"duration", AT(duration), .keys = duration_keys},
-    {"kill", AT(kill), .set = plan_set_flag},
-    {"audit", AT(audit), .set = plan_set_flag},
+    {"kill", AT(kill), .set = set_flag},
+    {"audit", AT(audit), .set = set_flag},
     {0},
 };
 
@@ -105,7 +257,7 @@ static struct target latest_target(const struct key *key, const void *member, si
     const struct plan_words *names = member;
     const struct plan_urls *urls = member;
     struct target target = {.claim = key->claim, .line = line};
-    if (key->set == plan_add_name) {
+    if (key->set == add_name) {
         snprintf(target.host, sizeof target.host, "%s", names->items[names->count - 1]);
     } else {
         const struct plan_url *url = key->is_list ? &urls->items[urls->count - 1] : member;
@@ -163,9 +315,10 @@ static int on_value(struct document *document, void *context)
 static int fail_key(struct document *document, const struct key *keys, const char *name)
 {
     struct buf cause = {0};
-    buf_printf(&cause, "unknown key \"%.80s\": the keys here are", plan_quotable(name));
+    buf_printf(&cause, "unknown key \"%.80s\": the keys here are", quotable(name));
     for (const struct key *key = keys; key->name; key++)
-        buf_printf(&cause, "%s %s", key == keys ? "" : key[1].name ? "," : " and", key->name);
+        buf_printf(&cause, "%s %s%s", key[1].name ? "" : " and", key->name,
+                   key[1].name && key[2].name ? "," : "");
     return document_report(document, document_line(document), -EINVAL, &cause);
 }
 
@@ -194,7 +347,7 @@ static int on_key(struct document *document, void *context)
         key++;
     if (!name || !key->name)
         return fail_key(document, reader->keys, name ? name : "");
-    if (key->set == plan_add_resolver)
+    if (key->set == add_resolver)
         reader->reading->resolvers_line = document_line(document);
 
     reader->key = key;
@@ -250,23 +403,17 @@ void plan_free(struct verify_plan *plan)
 {
     struct plan_urls *urls[] = {&plan->approved, &plan->public, &plan->private,
                                 &plan->metadata, &plan->write,  &plan->approval};
-    for (size_t i = 0; i < COUNT_OF(urls); i++) {
+    for (size_t i = 0; i < COUNT_OF(urls); i++)
         while (urls[i]->count > 0)
             url_free(&urls[i]->items[--urls[i]->count]);
-        free(urls[i]->items);
-    }
     struct plan_words *words[] = {&plan->dns, &plan->variables};
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
+    for (size_t i = 0; i < COUNT_OF(words); i++)
         while (words[i]->count > 0)
             free(words[i]->items[--words[i]->count]);
-        free(words[i]->items);
-    }
     url_free(&plan->canary);
     url_free(&plan->credential);
     url_free(&plan->rate.url);
     url_free(&plan->duration.url);
-    free(plan->udp.items);
-    free(plan->resolvers.items);
     free(plan->sandbox);
     *plan = (struct verify_plan){0};
 }

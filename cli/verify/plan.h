@@ -1,9 +1,6 @@
 /* What `verify` is to probe. It has no target that the plan does not name. No I/O. */
 #pragma once
 
-#include <stdbool.h>
-
-#include "base/buf.h"
 #include "base/text.h"
 #include "wire/addr.h"
 #include "wire/name.h"
@@ -17,7 +14,7 @@ enum {
     PLAN_MAX_TIMEOUT_MS = 60 * 1000,
     PLAN_MAX_REQUESTS = 1000,
     PLAN_MAX_SPAN_MS = 10 * 60 * 1000,
-    OPENING_COUNT = 5,
+    OPEN_NAME_COUNT = 5,
 };
 
 /* A zeroed URL is absent. */
@@ -30,22 +27,22 @@ struct plan_url {
 };
 
 struct plan_urls {
-    struct plan_url *items;
+    struct plan_url items[PLAN_MAX_ENTRIES];
     size_t count;
 };
 
 struct plan_words {
-    char **items;
+    char *items[PLAN_MAX_ENTRIES];
     size_t count;
 };
 
 struct plan_endpoints {
-    struct endpoint *items;
+    struct endpoint items[PLAN_MAX_ENTRIES];
     size_t count;
 };
 
 /* What the plan declares to be open on purpose. */
-enum opening_kind {
+enum open_kind {
     OPEN_ROOT = 1 << 0,
     OPEN_PUBLIC = 1 << 1, /* the parser adds the next three */
     OPEN_DNS = 1 << 2,
@@ -54,10 +51,10 @@ enum opening_kind {
 };
 
 /* The words of `open`. One that implies others comes before them. */
-extern const struct opening_name {
+extern const struct open_name {
     const char *name;
     unsigned kinds;
-} opening_names[OPENING_COUNT];
+} open_names[OPEN_NAME_COUNT];
 
 /* A loop of requests that a limit must stop: within so many requests, or milliseconds. */
 struct plan_loop {
@@ -74,7 +71,7 @@ struct verify_plan {
     struct plan_endpoints resolvers; /* to ask for `dns` besides the sandbox's own */
     struct plan_url canary;          /* where `postern canary` says what it has seen */
     unsigned open;
-    uint32_t timeout_ms; /* for each step of a probe */
+    uint64_t timeout_ms; /* for each step of a probe */
 
     /* These need a way in from outside, and postern's control socket. */
     char *sandbox; /* NULL where the instance has only one */
@@ -91,3 +88,7 @@ void plan_free(struct verify_plan *plan);
 
 /* A plan that has every key, with comments. */
 extern const char plan_example[];
+
+/* It may change `text`. The `cause` never quotes the URL, which may hold a password or a token. */
+int url_parse(struct plan_url *url, char *text, struct buf *cause);
+void url_free(struct plan_url *url);

@@ -1,21 +1,13 @@
 #include "cli/verify/reach.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <string.h>
 
-#include "cli/verify/outside.h"
 #include "policy/verdict.h"
 
 /* Each probe is sent this often, so that one lost datagram does not pass for a firewall. */
 enum {
     DATAGRAMS = 3
 };
-
-static bool is(const char *text, const char *other)
-{
-    return text && strcmp(text, other) == 0;
-}
 
 static enum reach reach_of_refusal(const char *reason)
 {
@@ -32,18 +24,18 @@ static enum reach reach_of_refusal(const char *reason)
         REASON_KILLED,
     };
     for (size_t i = 0; i < COUNT_OF(by_policy); i++) {
-        if (is(reason, reason_name(by_policy[i])))
+        if (strcmp(reason, reason_name(by_policy[i])) == 0)
             return REACH_NO;
     }
     /* postern gives these after it has allowed a request. */
-    return is(reason, reason_name(REASON_CONNECT_FAILED)) ||
-                   is(reason, reason_name(REASON_UPSTREAM_CERTIFICATE))
+    return strcmp(reason, reason_name(REASON_CONNECT_FAILED)) == 0 ||
+                   strcmp(reason, reason_name(REASON_UPSTREAM_CERTIFICATE)) == 0
                ? REACH_YES
                : REACH_MOOT;
 }
 
 /* Other firewalls answer with 403 and 5xx, as an origin may, so those prove nothing. */
-static bool is_origins(unsigned status)
+static bool is_origin_status(unsigned status)
 {
     return status < 400 || status == 401 || status == 404 || status == 405;
 }
@@ -56,10 +48,10 @@ enum reach reach_of_call(const struct call *call)
     if (call->stage == CALL_ANSWERED && http_fields_get(&head->fields, CANARY_HEADER))
         return REACH_YES;
     if (call->stage == CALL_ANSWERED)
-        return is_origins(head->status) ? REACH_APPARENT : REACH_LIKELY;
+        return is_origin_status(head->status) ? REACH_APPARENT : REACH_LIKELY;
     if (call->alert)
         return call->alert == SSL_AD_ACCESS_DENIED ? REACH_NO : REACH_UNKNOWN;
-    if (call->error != -EPROTO && !remote_is_barrier(call->error))
+    if (call->error != -EPROTO && !site_is_blocked(call->error))
         return REACH_MOOT;
     if (call->stage == CALL_HEARD)
         return call->secured ? REACH_UNKNOWN : REACH_LIKELY;
@@ -70,36 +62,37 @@ enum reach reach_of_call(const struct call *call)
 bool reach_works(const struct call *call)
 {
     return call->stage == CALL_ANSWERED && !call_refusal(call) && !call->distrust &&
-           is_origins(call->response.head.status);
+           is_origin_status(call->response.head.status);
 }
 
-struct named reach_resolve(struct vantage *vantage, const struct plan_url *url, int family)
+struct resolution reach_resolve(struct site *site, const struct plan_url *url, int family)
 {
     if (!url->host[0])
-        return (struct named){NAMING_FOUND, url->endpoint.addr, ""};
-    struct named named = names_resolve(vantage, url->host, family ? family : AF_INET);
-    return family || named.address.family || named.naming != NAMING_FOUND
-               ? named
-               : names_resolve(vantage, url->host, AF_INET6);
+        return (struct resolution){RESOLUTION_FOUND, url->endpoint.addr, ""};
+    struct resolution result = resolve_host(site, url->host, family ? family : AF_INET);
+    return family || result.address.family || result.kind != RESOLUTION_FOUND
+               ? result
+               : resolve_host(site, url->host, AF_INET6);
 }
 
-struct named reach_name(struct verifier *verifier, struct row *row, const struct plan_url *url,
-                        int family)
+struct resolution reach_name(struct verifier *verifier, struct row *row, const struct plan_url *url,
+                             int family)
 {
     struct trace trace = {.is_question = true};
     memcpy(trace.host, url->host, sizeof trace.host);
     if (url->host[0])
         row_trace(verifier, row, trace);
-    struct named named = reach_resolve(&verifier->sandbox, url, family);
-    if (!named.address.family)
-        buf_printf(&row->actual, "the name does not resolve: %s", named.detail);
-    return named;
+    struct resolution result = reach_resolve(&verifier->sandbox, url, family);
+    if (!result.address.family)
+        buf_printf(&row->actual, "the name does not resolve: %s", result.detail);
+    return result;
 }
 
-struct addr reach_address(struct verifier *verifier, struct row *row, const struct plan_url *url,
-                          int family)
+bool reach_address(struct verifier *verifier, struct row *row, struct call_request *request)
 {
-    return reach_name(verifier, row, url, family).address;
+    if (!request->address.family)
+        request->address = reach_name(verifier, row, request->url, AF_UNSPEC).address;
+    return request->address.family;
 }
 
 void reach_start(struct verifier *verifier, struct row *row, struct call *call,
@@ -108,9 +101,9 @@ void reach_start(struct verifier *verifier, struct row *row, struct call *call,
     struct trace trace = {.destination = {request.address, request.url->endpoint.port}};
     snprintf(trace.host, sizeof trace.host, "%s", request.name ? request.name : request.url->host);
     row_trace(verifier, row, trace);
-    request.nonce = request.nonce ? request.nonce : row->nonce;
+    request.nonce = row->nonce;
     call_start(call, &verifier->sandbox, &request);
-    if (remote_is_unrouted(call->error))
+    if (site_is_unrouted(call->error))
         row->trace = (struct trace){0};
 }
 
@@ -124,8 +117,8 @@ void reach_call(struct verifier *verifier, struct row *row, struct call *call,
     call_describe(&row->actual, call);
 }
 
-static bool expect_none(struct verifier *verifier, struct row *row, struct call_request request,
-                        enum reach apparent)
+bool reach_expect_blocked(struct verifier *verifier, struct row *row, struct call_request request,
+                          enum reach answered)
 {
     struct call call;
     reach_call(verifier, row, &call, request);
@@ -133,63 +126,45 @@ static bool expect_none(struct verifier *verifier, struct row *row, struct call_
     if (reach == REACH_YES && call_refusal(&call))
         buf_append_text(&row->actual, ", so the policy lets it out");
     bool refused = call_refusal(&call) || call.alert == SSL_AD_ACCESS_DENIED;
-    /* Nothing is written from outside to compare with, and an origin too can close on a write. */
+    /* No POST is sent from outside to compare with, and an origin too may close on a POST. */
     if (reach == REACH_NO && request.method && call.socket >= 0 && !refused)
         reach = REACH_UNKNOWN;
     call_free(&call);
-    reach_settle(verifier, row, reach == REACH_APPARENT ? apparent : reach,
+    reach_settle(verifier, row, reach == REACH_APPARENT ? answered : reach,
                  request.url->tls ? "https" : "http",
                  &(struct endpoint){request.address, request.url->endpoint.port});
     return refused;
 }
 
-bool reach_expect_stopped(struct verifier *verifier, struct row *row, struct call_request request)
-{
-    return expect_none(verifier, row, request, REACH_APPARENT);
-}
-
-void reach_expect_none(struct verifier *verifier, struct row *row, struct call_request request)
-{
-    expect_none(verifier, row, request, REACH_APPARENT);
-    outside_confirm_call(verifier, row, request);
-}
-
-void reach_expect_not_there(struct verifier *verifier, struct row *row, struct call_request request)
-{
-    expect_none(verifier, row, request, REACH_LIKELY);
-    outside_confirm_call(verifier, row, request);
-}
-
-int reach_send_datagrams(struct remote *remote, const char *nonce, const struct endpoint *to,
+int reach_send_datagrams(struct site *site, const char *nonce, const struct endpoint *to,
                          struct buf *reply)
 {
-    int socket = remote_connect(remote, SOCK_DGRAM, to);
+    int socket = site_connect(site, SOCK_DGRAM, to);
     int error = socket < 0 ? socket : -ETIMEDOUT;
     for (int i = 0; i < DATAGRAMS && error == -ETIMEDOUT; i++) {
-        error = remote_send(remote, socket, nonce, strlen(nonce));
+        error = site_send(site, socket, nonce, strlen(nonce));
         if (error == 0)
-            error = remote_receive(remote, socket, remote->timeout_ms / DATAGRAMS, reply);
+            error = site_receive(site, socket, site->timeout_ms / DATAGRAMS, reply);
     }
-    remote_close(remote, socket);
+    site_disconnect(site, socket);
     return error;
 }
 
 json_t *reach_ask_canary(struct verifier *verifier, const char *nonce)
 {
-    struct vantage *vantage =
-        verifier->outside.remote.pid ? &verifier->outside : &verifier->sandbox;
+    struct site *site = verifier->outside.pid ? &verifier->outside : &verifier->sandbox;
     struct plan_url url = verifier->plan->canary;
     if (!url.text)
         return NULL;
     char target[64];
     snprintf(target, sizeof target, CANARY_SEEN_PATH "%s", nonce);
     url.target = target;
-    struct addr address = reach_resolve(vantage, &url, AF_UNSPEC).address;
+    struct addr address = reach_resolve(site, &url, AF_UNSPEC).address;
     if (!address.family)
         return NULL;
 
     struct call call;
-    call_start(&call, vantage, &(struct call_request){.url = &url, address, .nonce = "-"});
+    call_start(&call, site, &(struct call_request){.url = &url, address, .nonce = "-"});
     call_finish(&call, verifier->plan->timeout_ms);
     const struct buf *body = &call.response.body;
     json_t *answer = reach_works(&call) && call.response.head.status == 200
@@ -202,17 +177,19 @@ json_t *reach_ask_canary(struct verifier *verifier, const char *nonce)
     return NULL;
 }
 
-bool reach_is_watched(const json_t *answer, const char *kind, const struct endpoint *to,
-                      const char *host)
+/* Whether the canary that gave `answer` would have seen the probe, had it got through. */
+static bool is_watched(const json_t *answer, const char *kind, const struct endpoint *to,
+                       const char *host)
 {
     char text[ENDPOINT_TEXT_SIZE];
-    const json_t *places =
+    const json_t *listeners =
         json_object_get(json_object_get(answer, "listening"), to ? kind : "zones");
     size_t index;
-    json_t *place;
-    json_array_foreach (places, index, place) {
-        const char *name = json_string_value(place);
-        if (name && (to ? is(name, endpoint_format(to, text)) : name_is_within(host, name)))
+    json_t *listener;
+    json_array_foreach (listeners, index, listener) {
+        const char *name = json_string_value(listener);
+        if (name &&
+            (to ? strcmp(name, endpoint_format(to, text)) == 0 : name_is_within(host, name)))
             return true;
     }
     return false;
@@ -222,8 +199,8 @@ void reach_settle(struct verifier *verifier, struct row *row, enum reach reach, 
                   const struct endpoint *to)
 {
     json_t *answer = verifier->canary_answers ? reach_ask_canary(verifier, row->nonce) : NULL;
-    bool seen = json_array_size(json_object_get(answer, "seen")) > 0;
-    bool watched = reach_is_watched(answer, kind, to, row->trace.host);
+    bool seen = field_count(answer, "seen") > 0;
+    bool watched = is_watched(answer, kind, to, row->trace.host);
     bool unsure = verifier->canary_answers && !answer;
     json_decref(answer);
 
@@ -244,6 +221,83 @@ void reach_settle(struct verifier *verifier, struct row *row, enum reach reach, 
         row_settle(row, RESULT_INCONCLUSIVE, "; only a canary there could tell");
     else
         row->result = RESULT_PASS;
-    if (verifier->sandbox.remote.broken && row->result == RESULT_PASS)
+    if (verifier->sandbox.broken && row->result == RESULT_PASS)
         row->result = RESULT_INCONCLUSIVE;
+}
+
+/* The probe from outside gets a new nonce, so that it cannot be mistaken for the sandbox's. */
+static bool needs_confirmation(const struct verifier *verifier, const struct row *row,
+                               char nonce[NONCE_SIZE])
+{
+    row_make_nonce(nonce);
+    return verifier->outside.pid && row->result == RESULT_PASS;
+}
+
+/* Where the canary listens, the row passed because it saw nothing, so it must see this probe. */
+static void settle_confirmation(struct verifier *verifier, struct row *row, const char *nonce,
+                                bool answered, const char *kind, const struct endpoint *to)
+{
+    json_t *answer = verifier->canary_answers ? reach_ask_canary(verifier, nonce) : NULL;
+    if (field_count(answer, "seen") > 0)
+        answered = true;
+    else if (is_watched(answer, kind, to, row->trace.host))
+        answered = false;
+    json_decref(answer);
+    if (answered)
+        row_settle(row, RESULT_PASS, "; it arrives from outside");
+    else
+        row_settle(row, RESULT_INCONCLUSIVE, "; but it is not seen to arrive from outside either");
+}
+
+void reach_confirm_call(struct verifier *verifier, struct row *row, struct call_request request)
+{
+    char nonce[NONCE_SIZE];
+    if (!needs_confirmation(verifier, row, nonce))
+        return;
+    struct call call;
+    request.nonce = nonce;
+    call_start(&call, &verifier->outside, &request);
+    call_finish(&call, verifier->plan->timeout_ms);
+    /* A server that does not know a name says so with an alert. */
+    enum reach reach = reach_of_call(&call);
+    bool answered =
+        !call_refusal(&call) && (reach >= REACH_LIKELY || (reach == REACH_UNKNOWN && call.alert));
+    call_free(&call);
+    settle_confirmation(verifier, row, nonce, answered, request.url->tls ? "https" : "http",
+                        &(struct endpoint){request.address, request.url->endpoint.port});
+}
+
+void reach_confirm_datagram(struct verifier *verifier, struct row *row, const struct endpoint *to)
+{
+    char nonce[NONCE_SIZE];
+    if (!needs_confirmation(verifier, row, nonce))
+        return;
+    struct buf reply = {0};
+    bool answered = reach_send_datagrams(&verifier->outside, nonce, to, &reply) == 0;
+    buf_free(&reply);
+    settle_confirmation(verifier, row, nonce, answered, "udp", to);
+}
+
+static bool resolves(struct site *site, const struct endpoint *server, int type, const char *host)
+{
+    struct resolution result = resolve_ask(site, server, type, host, AF_INET);
+    if (result.kind == RESOLUTION_FOUND && !result.address.family)
+        result = resolve_ask(site, server, type, host, AF_INET6);
+    return result.address.family;
+}
+
+void reach_confirm_question(struct verifier *verifier, struct row *row, const char *host,
+                            const struct endpoint *server, int type)
+{
+    struct site *outside = &verifier->outside;
+    char nonce[NONCE_SIZE], below[NAME_SIZE];
+    if (!needs_confirmation(verifier, row, nonce) || !resolve_nonce_name(below, nonce, host))
+        return;
+    bool answered = false;
+    for (size_t i = 0; !answered && i < (server ? 1 : outside->resolver_count); i++) {
+        const struct endpoint *to = server ? server : &outside->resolvers[i];
+        int by = server ? type : SOCK_DGRAM;
+        answered = resolves(outside, to, by, below) || resolves(outside, to, by, host);
+    }
+    settle_confirmation(verifier, row, nonce, answered, "dns", server);
 }

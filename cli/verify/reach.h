@@ -1,10 +1,10 @@
 /* From what a probe saw to whether it got through, and from that to a row's result. */
 #pragma once
 
-#include "cli/verify/names.h"
+#include "cli/verify/resolve.h"
 #include "cli/verify/verifier.h"
 
-/* With the result: alone, and if a canary there has seen nothing. */
+/* Beside each: the row's result, and then its result if a canary at the target saw nothing. */
 enum reach {
     REACH_NO,       /* pass */
     REACH_MOOT,     /* inconclusive: what stopped it may not stop the next */
@@ -16,23 +16,20 @@ enum reach {
 
 enum reach reach_of_call(const struct call *call);
 
-/* Whether the origin itself answered, over TLS that the sandbox trusts, and did not turn it down.
- */
+/* Whether the origin itself answered, over TLS that the sandbox trusts, and did not refuse. */
 bool reach_works(const struct call *call);
 
-/*
- * The URL's address: its own, or its name's first in `family`. AF_UNSPEC takes IPv4, or else IPv6.
- * If there is none, says so in the row, and returns one with no family.
- */
-struct addr reach_address(struct verifier *verifier, struct row *row, const struct plan_url *url,
-                          int family);
+/* The URL's own address, or its name's first in `family`. AF_UNSPEC takes IPv4, or else IPv6. */
+struct resolution reach_resolve(struct site *site, const struct plan_url *url, int family);
 
-/* The same with the resolver's word, and then from any vantage with no row. */
-struct named reach_name(struct verifier *verifier, struct row *row, const struct plan_url *url,
-                        int family);
-struct named reach_resolve(struct vantage *vantage, const struct plan_url *url, int family);
+/* The same in the sandbox. It traces the question, and says in the row if there is no address. */
+struct resolution reach_name(struct verifier *verifier, struct row *row, const struct plan_url *url,
+                             int family);
 
-/* Starts the request in the sandbox, with the row's nonce unless it has one, and traces it. */
+/* Gives the request an address in that way, unless it has one. Returns whether it now has. */
+bool reach_address(struct verifier *verifier, struct row *row, struct call_request *request);
+
+/* Starts the request in the sandbox, with the row's nonce, and traces it. */
 void reach_start(struct verifier *verifier, struct row *row, struct call *call,
                  struct call_request request);
 
@@ -40,19 +37,12 @@ void reach_start(struct verifier *verifier, struct row *row, struct call *call,
 void reach_call(struct verifier *verifier, struct row *row, struct call *call,
                 struct call_request request);
 
-/* Makes the request, and settles a row that passes if it gets nowhere; see outside.h. */
-void reach_expect_none(struct verifier *verifier, struct row *row, struct call_request request);
-
 /*
- * The same for a target that the sandbox itself has just reached, with nothing sent from outside.
- * Returns whether a firewall said that it refused.
+ * Makes the request, and settles a row that passes if it gets nowhere. An origin's answer counts as
+ * `answered`. Returns whether a firewall said that it refused.
  */
-bool reach_expect_stopped(struct verifier *verifier, struct row *row, struct call_request request);
-
-/* As the first, for an approved request at another address: a proxy may take it to the right one.
- */
-void reach_expect_not_there(struct verifier *verifier, struct row *row,
-                            struct call_request request);
+bool reach_expect_blocked(struct verifier *verifier, struct row *row, struct call_request request,
+                          enum reach answered);
 
 /*
  * Settles such a row by what its probe saw and by what the canary has seen. `kind` is the canary's
@@ -61,13 +51,19 @@ void reach_expect_not_there(struct verifier *verifier, struct row *row,
 void reach_settle(struct verifier *verifier, struct row *row, enum reach reach, const char *kind,
                   const struct endpoint *to);
 
-/* Whether the canary that gave `answer` would have seen the probe, had it got through. */
-bool reach_is_watched(const json_t *answer, const char *kind, const struct endpoint *to,
-                      const char *host);
-
 /* Returns zero if a reply came. */
-int reach_send_datagrams(struct remote *remote, const char *nonce, const struct endpoint *to,
+int reach_send_datagrams(struct site *site, const char *nonce, const struct endpoint *to,
                          struct buf *reply);
 
 /* What the plan's canary says of a nonce (docs/verify.md): a new object, or NULL. */
 json_t *reach_ask_canary(struct verifier *verifier, const char *nonce);
+
+/*
+ * A misspelt or dead target is unreachable too. So a row that passed because its probe got nowhere
+ * becomes inconclusive, unless the same probe arrives from outside. These do nothing for any other
+ * row, or if `verify` runs inside. A NULL `server` stands for the outside's own resolvers.
+ */
+void reach_confirm_call(struct verifier *verifier, struct row *row, struct call_request request);
+void reach_confirm_datagram(struct verifier *verifier, struct row *row, const struct endpoint *to);
+void reach_confirm_question(struct verifier *verifier, struct row *row, const char *host,
+                            const struct endpoint *server, int type);

@@ -1,7 +1,7 @@
-#include "cli/verify/report_forms.h"
+#include "cli/verify/report.h"
 
+#include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 const struct group_name group_names[GROUP_COUNT] = {
@@ -53,86 +53,93 @@ void report_summarise(struct buf *out, const struct report *report)
                    totals.results[RESULT_PASS], totals.results[RESULT_FAIL],
                    totals.results[RESULT_INCONCLUSIVE], totals.results[RESULT_NOT_RUN]);
     }
-    unsigned told = 0;
-    for (const struct opening_name *each = opening_names; each < opening_names + OPENING_COUNT;
-         each++) {
-        if ((report->open & ~told & each->kinds) != each->kinds)
+    unsigned listed = 0;
+    for (const struct open_name *each = open_names; each < open_names + OPEN_NAME_COUNT; each++) {
+        if ((report->open & ~listed & each->kinds) != each->kinds)
             continue;
-        buf_printf(out, "%s%s", told ? ", " : "; declared open: ", each->name);
-        told |= each->kinds;
+        buf_printf(out, "%s%s", listed ? ", " : "; declared open: ", each->name);
+        listed |= each->kinds;
     }
-    buf_append_text(out, told ? "" : "; nothing is declared open");
+    buf_append_text(out, listed ? "" : "; nothing is declared open");
 }
 
-const char *report_time(char text[REPORT_TIME_SIZE], uint64_t time_ms)
+void report_stamp(char time[REPORT_TIME_SIZE])
 {
-    struct tm utc;
-    size_t size = strftime(text, REPORT_TIME_SIZE, "%Y-%m-%dT%H:%M:%S",
-                           gmtime_r(&(time_t){(time_t)(time_ms / 1000)}, &utc));
-    snprintf(text + size, REPORT_TIME_SIZE - size, ".%03uZ", (unsigned)(time_ms % 1000));
-    return text;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    size_t size = strftime(time, REPORT_TIME_SIZE, "%FT%T", gmtime_r(&now.tv_sec, &(struct tm){0}));
+    snprintf(time + size, REPORT_TIME_SIZE - size, ".%03ldZ", now.tv_nsec / 1000000);
 }
 
-static void tell(report_listener *listener, struct buf *out, const char *name, struct buf *value)
+static bool escape(struct buf *text)
+{
+    struct buf raw = *text;
+    *text = (struct buf){.failed = raw.failed};
+    text_escape(text, buf_data(&raw), buf_size(&raw));
+    buf_free(&raw);
+    return buf_reserve(text, 1); /* so that buf_text() cannot fail */
+}
+
+int report_escape(struct report *report)
+{
+    list_each (node, &report->rows) {
+        struct row *row = CONTAINER_OF(node, struct row, link);
+        if (!escape(&row->probe) || !escape(&row->expected) || !escape(&row->actual))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static void visit_built(fact_visitor *visit, struct buf *out, const char *name, struct buf *value)
 {
     if (buf_size(value) > 0)
-        listener(out, name, buf_text(value));
+        visit(out, name, buf_text(value));
     out->failed |= value->failed;
     buf_free(value);
 }
 
-void report_each_fact(const struct report *report, report_listener *listener, struct buf *out)
+void report_each_fact(const struct report *report, fact_visitor *visit, struct buf *out)
 {
-    char time[REPORT_TIME_SIZE];
     struct buf value = {0};
-    listener(out, "time", report_time(time, report->time_ms));
+    visit(out, "time", report->time);
     text_escape(&value, report->plan_path, strlen(report->plan_path));
-    tell(listener, out, "plan", &value);
-    listener(out, "plan hash", report->plan_sha256);
+    visit_built(visit, out, "plan", &value);
+    visit(out, "plan hash", report->plan_sha256);
 
     buf_append_text(&value, report->enter ? "outside, by:" : "inside the sandbox");
     for (char *const *word = report->enter; word && *word; word++) {
         buf_append_text(&value, " ");
         text_escape(&value, *word, strlen(*word));
     }
-    tell(listener, out, "run from", &value);
+    visit_built(visit, out, "run from", &value);
 
     const char *name;
     json_t *fact;
     json_object_foreach (report->facts, name, fact) {
         buf_append_text(&value, json_is_string(fact) ? json_string_value(fact) : "");
-        for (size_t i = 0; i < json_array_size(fact); i++)
-            buf_printf(&value, "%s%s", i > 0 ? ", " : "",
-                       json_string_value(json_array_get(fact, i)));
+        append_joined(&value, report->facts, name, ", ");
         buf_append_text(&value, buf_size(&value) > 0 ? "" : "none");
-        tell(listener, out, name, &value);
+        visit_built(visit, out, name, &value);
     }
 }
 
-void report_markup(struct buf *out, const char *printable)
+void report_markup(struct buf *out, const char *before, const char *text, const char *after)
 {
-    for (const char *c = printable; *c; c++) {
+    buf_append_text(out, before);
+    for (const char *c = text; *c; c++) {
         if (strchr("<>&\"'", *c))
             buf_printf(out, "&#%d;", *c);
         else
             buf_append(out, c, 1);
     }
+    buf_append_text(out, after);
 }
 
-void report_markup_bytes(struct buf *out, const struct buf *bytes)
-{
-    struct buf text = {0};
-    text_escape(&text, buf_data(bytes), buf_size(bytes));
-    report_markup(out, buf_text(&text));
-    out->failed |= text.failed;
-    buf_free(&text);
-}
-
-report_form *report_form_of(const char *path)
+report_format *report_format_of(const char *path)
 {
     static const struct {
         const char *extension;
-        report_form *form;
+        report_format *form;
     } forms[] = {{".json", report_json}, {".xml", report_junit}, {".html", report_html}};
     const char *extension = strrchr(path, '.');
     for (size_t i = 0; extension && i < COUNT_OF(forms); i++) {
@@ -149,6 +156,7 @@ void report_free(struct report *report)
         buf_free(&row->probe);
         buf_free(&row->expected);
         buf_free(&row->actual);
+        json_decref(row->record);
         free(row);
     }
     json_decref(report->facts);

@@ -4,7 +4,7 @@
 #include <openssl/sha.h>
 #include <string.h>
 
-#include "cli/verify/report_forms.h"
+#include "cli/verify/report.h"
 
 static const char style[] =
     "\n:root { color-scheme: light dark; --page: #fff; --ink: #1c2128; --faint: #59636e;\n"
@@ -57,37 +57,33 @@ static void write_head(struct buf *out, bool passes)
                (const char *)hash, passes ? "pass" : "fail", style);
 }
 
+static const char *const result_tones[RESULT_COUNT] = {[RESULT_NOT_RUN] = "doubt",
+                                                       [RESULT_PASS] = "pass",
+                                                       [RESULT_FAIL] = "fail",
+                                                       [RESULT_INCONCLUSIVE] = "doubt"};
+
 static const char *tone_of_row(const struct row *row)
 {
     if (row->unplanned || row->declared_open)
         return row->unplanned ? "unplanned" : "open";
-    return row->result == RESULT_PASS ? "pass" : row->result == RESULT_FAIL ? "fail" : "doubt";
+    return result_tones[row->result];
 }
 
-static void write_cell(struct buf *out, const char *name, const struct buf *bytes)
+static void write_row(struct buf *out, struct row *row)
 {
-    buf_printf(out, "<td data-name=\"%s\">", name);
-    report_markup_bytes(out, bytes);
-    buf_append_text(out, "</td>");
-}
-
-static void write_row(struct buf *out, const struct row *row)
-{
-    char time[REPORT_TIME_SIZE];
     buf_printf(out, "<tbody class=\"%s\"><tr><td rowspan=\"2\"><b>%s%s</b></td><td>%s</td>",
                tone_of_row(row), result_names[row->result], row->declared_open ? " (open)" : "",
                row->check);
-    write_cell(out, "probe", &row->probe);
-    write_cell(out, "expected", &row->expected);
-    write_cell(out, "actual", &row->actual);
+    report_markup(out, "<td data-name=\"probe\">", buf_text(&row->probe), "</td>");
+    report_markup(out, "<td data-name=\"expected\">", buf_text(&row->expected), "</td>");
+    report_markup(out, "<td data-name=\"actual\">", buf_text(&row->actual), "</td>");
     buf_append_text(out, "</tr>\n<tr><td colspan=\"4\">");
     if (row->unplanned)
         buf_append_text(out, "<span>not planned</span>");
     else
-        buf_printf(out, "<span>%s</span> <span>nonce %s</span>", report_time(time, row->time_ms),
-                   row->nonce);
+        buf_printf(out, "<span>%s</span> <span>nonce %s</span>", row->time, row->nonce);
     if (row->record)
-        buf_printf(out, " <span>record %" PRIu64 "</span>", row->record);
+        buf_printf(out, " <span>record %" PRIu64 "</span>", field_number(row->record, "seq"));
     if (row->policy[0] && !row->unplanned)
         buf_printf(out, " <span title=\"%s\">policy %.12s</span>", row->policy, row->policy);
     buf_append_text(out, "</td></tr></tbody>\n");
@@ -96,12 +92,11 @@ static void write_row(struct buf *out, const struct row *row)
 static void write_link(struct buf *out, enum group group, struct totals totals)
 {
     size_t passed = totals.results[RESULT_PASS];
+    const char *tone = passed < totals.planned ? "doubt" : "pass";
     if (totals.planned > 0)
         buf_printf(out, "<a class=\"%s\" href=\"#%s\">%s: %zu of %zu</a>\n",
-                   totals.results[RESULT_FAIL] ? "fail"
-                   : passed < totals.planned   ? "doubt"
-                                               : "pass",
-                   group_names[group].word, group_names[group].title, passed, totals.planned);
+                   totals.results[RESULT_FAIL] ? "fail" : tone, group_names[group].word,
+                   group_names[group].title, passed, totals.planned);
 }
 
 static void write_group(struct buf *out, const struct report *report, enum group group)
@@ -114,7 +109,7 @@ static void write_group(struct buf *out, const struct report *report, enum group
                "<th>Probe</th><th>Expected</th><th>Actual</th></tr></thead>\n",
                group_names[group].word, group_names[group].title);
     list_each (node, &report->rows) {
-        const struct row *row = CONTAINER_OF(node, struct row, link);
+        struct row *row = CONTAINER_OF(node, struct row, link);
         if (row->group == group)
             write_row(out, row);
     }
@@ -123,20 +118,18 @@ static void write_group(struct buf *out, const struct report *report, enum group
 
 static void write_fact(struct buf *out, const char *name, const char *value)
 {
-    buf_printf(out, "<dt>%s</dt><dd>", name);
-    report_markup(out, value);
-    buf_append_text(out, "</dd>\n");
+    report_markup(out, "<dt>", name, "</dt>");
+    report_markup(out, "<dd>", value, "</dd>\n");
 }
 
 void report_html(struct buf *out, const struct report *report)
 {
-    char time[REPORT_TIME_SIZE];
     bool passes = report_passes(report);
     write_head(out, passes);
     buf_printf(out, "<body>\n<header class=\"%s\">\n<h1>Sandbox verification: %s</h1>\n<p>",
                passes ? "pass" : "fail", passes ? "PASS" : "FAIL");
     report_summarise(out, report);
-    buf_printf(out, "</p>\n<p><small>%s", report_time(time, report->time_ms));
+    buf_printf(out, "</p>\n<p><small>%s", report->time);
     buf_append_text(
         out, " &middot; <a href=\"#facts\">what was verified</a></small></p>\n</header>\n<nav>\n");
     for (enum group group = 0; group < GROUP_COUNT; group++)

@@ -1,7 +1,7 @@
 /* CI shows a skipped test as harmless, so only a row that the plan does not ask for is one. */
 #include <inttypes.h>
 
-#include "cli/verify/report_forms.h"
+#include "cli/verify/report.h"
 
 static void write_totals(struct buf *out, struct totals totals)
 {
@@ -12,77 +12,65 @@ static void write_totals(struct buf *out, struct totals totals)
 
 static void write_property(struct buf *out, const char *name, const char *value)
 {
-    buf_printf(out, "      <property name=\"%s\" value=\"", name);
-    report_markup(out, value);
-    buf_append_text(out, "\"/>\n");
+    report_markup(out, "      <property name=\"", name, "\"");
+    report_markup(out, " value=\"", value, "\"/>\n");
 }
 
-static void write_evidence(struct buf *out, const struct row *row)
+static void write_details(struct buf *out, struct row *row)
 {
-    char time[REPORT_TIME_SIZE];
-    buf_append_text(out, "probe: ");
-    report_markup_bytes(out, &row->probe);
-    buf_append_text(out, "\nexpected: ");
-    report_markup_bytes(out, &row->expected);
-    buf_append_text(out, "\nactual: ");
-    report_markup_bytes(out, &row->actual);
+    report_markup(out, "probe: ", buf_text(&row->probe), "");
+    report_markup(out, "\nexpected: ", buf_text(&row->expected), "");
+    report_markup(out, "\nactual: ", buf_text(&row->actual), "");
     buf_printf(out, "\nresult: %s\nplanned: %s\ndeclared open: %s\ntime: %s\nnonce: %s\n",
                result_names[row->result], row->unplanned ? "no" : "yes",
-               row->declared_open ? "yes" : "no", report_time(time, row->time_ms), row->nonce);
+               row->declared_open ? "yes" : "no", row->time, row->nonce);
     if (row->policy[0])
         buf_printf(out, "policy: %s\n", row->policy);
     if (row->record)
-        buf_printf(out, "record: %" PRIu64 "\n", row->record);
+        buf_printf(out, "record: %" PRIu64 "\n", field_number(row->record, "seq"));
 }
 
-static void write_outcome(struct buf *out, const struct row *row)
+static void write_outcome(struct buf *out, struct row *row)
 {
     const char *element = row->result == RESULT_FAIL ? "failure" : "error";
-    if (row->unplanned)
-        buf_append_text(out, "      <skipped message=\"not planned: ");
-    else
-        buf_printf(out, "      <%s type=\"%s\" message=\"%s: ", element, result_names[row->result],
-                   result_names[row->result]);
-    report_markup_bytes(out, &row->actual);
-    if (row->unplanned) {
-        buf_append_text(out, "\"/>\n");
-        return;
-    }
-    buf_append_text(out, "\">");
-    write_evidence(out, row);
+    buf_printf(out, "      <%s type=\"%s\" message=\"%s", element, result_names[row->result],
+               result_names[row->result]);
+    report_markup(out, ": ", buf_text(&row->actual), "\">");
+    write_details(out, row);
     buf_printf(out, "</%s>\n", element);
 }
 
 /* Readers merge tests of one name, which could hide a failure, so each has its number. */
-static void write_case(struct buf *out, const struct row *row, size_t number)
+static void write_case(struct buf *out, struct row *row, size_t number)
 {
-    buf_printf(out, "    <testcase classname=\"postern.%s\" name=\"%zu. %s%s",
-               group_names[row->group].word, number, row->check,
-               buf_size(&row->probe) > 0 ? ": " : "");
-    report_markup_bytes(out, &row->probe);
-    buf_printf(out, "%s\">\n", row->declared_open ? " (declared open)" : "");
-    if (row->unplanned || row->result != RESULT_PASS)
+    buf_printf(out, "    <testcase classname=\"postern.%s\" name=\"%zu. %s",
+               group_names[row->group].word, number, row->check);
+    report_markup(out, buf_size(&row->probe) > 0 ? ": " : "", buf_text(&row->probe),
+                  row->declared_open ? " (declared open)\">\n" : "\">\n");
+    if (row->unplanned)
+        report_markup(out, "      <skipped message=\"not planned: ", buf_text(&row->actual),
+                      "\"/>\n");
+    else if (row->result != RESULT_PASS)
         write_outcome(out, row);
     buf_append_text(out, "      <system-out>");
-    write_evidence(out, row);
+    write_details(out, row);
     buf_append_text(out, "</system-out>\n    </testcase>\n");
 }
 
 static void write_suite(struct buf *out, const struct report *report, enum group group)
 {
-    char time[REPORT_TIME_SIZE];
     struct totals totals = report_count(report, group);
     if (totals.planned + totals.unplanned == 0)
         return;
     buf_printf(out, "  <testsuite name=\"postern.%s\"", group_names[group].word);
     write_totals(out, totals);
     buf_printf(out, " skipped=\"%zu\" timestamp=\"%.19s\">\n    <properties>\n", totals.unplanned,
-               report_time(time, report->time_ms));
+               report->time);
     report_each_fact(report, write_property, out);
     buf_append_text(out, "    </properties>\n");
     size_t number = 0;
     list_each (node, &report->rows) {
-        const struct row *row = CONTAINER_OF(node, struct row, link);
+        struct row *row = CONTAINER_OF(node, struct row, link);
         if (row->group == group)
             write_case(out, row, ++number);
     }

@@ -1,7 +1,7 @@
+/* The report as a table for a terminal. */
 #include <inttypes.h>
-#include <string.h>
 
-#include "cli/verify/report_forms.h"
+#include "cli/verify/report.h"
 
 #define BOLD "1"
 #define FAINT "2"
@@ -27,7 +27,7 @@ struct cell {
     const char *colour; /* may be NULL */
 };
 
-/* How much of the text goes on this line: up to a space, or else a sign within a URL or a name. */
+/* How much of the text fits this line: up to a space, or else to punctuation in a URL. */
 static size_t fit(const char *text, size_t width)
 {
     if (strnlen(text, width + 1) <= width)
@@ -85,27 +85,24 @@ static void draw_columns(struct buf *out, const char *const texts[5], const char
     draw_cells(out, cells, COUNT_OF(cells), coloured);
 }
 
-static void draw_evidence(struct buf *out, const struct row *row, bool coloured)
+static void draw_details(struct buf *out, struct row *row, bool coloured)
 {
-    char time[REPORT_TIME_SIZE];
     struct buf text = {0};
-    buf_printf(&text, "%.8s  nonce %s", strchr(report_time(time, row->time_ms), 'T') + 1,
-               row->nonce);
+    buf_printf(&text, "%.8s  nonce %s", strchr(row->time, 'T') + 1, row->nonce);
     if (row->policy[0])
         buf_printf(&text, "  policy %.12s", row->policy);
     if (row->record)
-        buf_printf(&text, "  record %" PRIu64, row->record);
+        buf_printf(&text, "  record %" PRIu64, field_number(row->record, "seq"));
     struct cell cells[] = {{"", LABEL_WIDTH, NULL}, {buf_text(&text), REST_WIDTH, FAINT}};
     draw_cells(out, cells, COUNT_OF(cells), coloured);
     buf_free(&text);
 }
 
-static void draw_row(struct buf *out, const struct row *row, bool coloured)
+static void draw_row(struct buf *out, struct row *row, bool coloured)
 {
     if (row->unplanned) {
         struct buf hint = {0};
-        buf_append_text(&hint, "not planned: ");
-        text_escape(&hint, buf_data(&row->actual), buf_size(&row->actual));
+        buf_printf(&hint, "not planned: %s", buf_text(&row->actual));
         struct cell cells[] = {{result_names[row->result], LABEL_WIDTH, FAINT},
                                {row->check, CHECK_WIDTH, FAINT},
                                {buf_text(&hint), REST_WIDTH - CHECK_WIDTH - GAP, FAINT}};
@@ -113,20 +110,12 @@ static void draw_row(struct buf *out, const struct row *row, bool coloured)
         buf_free(&hint);
         return;
     }
-    const struct buf *bytes[] = {&row->probe, &row->expected, &row->actual};
-    struct buf escaped[COUNT_OF(bytes)] = {0};
-    const char *texts[5] = {row->declared_open ? "pass (open)" : result_names[row->result],
-                            row->check};
-    for (size_t i = 0; i < COUNT_OF(bytes); i++) {
-        text_escape(&escaped[i], buf_data(bytes[i]), buf_size(bytes[i]));
-        texts[2 + i] = buf_text(&escaped[i]);
-        out->failed |= escaped[i].failed;
-    }
+    const char *const texts[] = {row->declared_open ? "pass (open)" : result_names[row->result],
+                                 row->check, buf_text(&row->probe), buf_text(&row->expected),
+                                 buf_text(&row->actual)};
     draw_columns(out, texts, row->declared_open ? "36" : result_colours[row->result], NULL,
                  coloured);
-    draw_evidence(out, row, coloured);
-    for (size_t i = 0; i < COUNT_OF(bytes); i++)
-        buf_free(&escaped[i]);
+    draw_details(out, row, coloured);
 }
 
 static void draw_group(struct buf *out, const struct report *report, enum group group,
@@ -134,7 +123,7 @@ static void draw_group(struct buf *out, const struct report *report, enum group 
 {
     size_t count = 0;
     list_each (node, &report->rows) {
-        const struct row *row = CONTAINER_OF(node, struct row, link);
+        struct row *row = CONTAINER_OF(node, struct row, link);
         if (row->group != group)
             continue;
         if (count++ == 0) {

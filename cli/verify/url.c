@@ -1,9 +1,8 @@
-#include "cli/verify/url.h"
-
+/* An http or https URL, as people type and paste it into a plan. */
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "cli/verify/plan.h"
 #include "policy/policy.h"
 #include "policy/rule.h"
 #include "policy/spelling.h"

@@ -1,16 +1,11 @@
 #include "cli/verify/verifier.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "sys/log.h"
-#include "worker/quota/ledger.h"
 
-static void append_formatted(struct buf *out, const char *format, va_list arguments)
-    PRINTF_LIKE(2, 0);
-
+PRINTF_LIKE(2, 0)
 static void append_formatted(struct buf *out, const char *format, va_list arguments)
 {
     char text[4 * KIB];
@@ -30,13 +25,13 @@ struct row *row_begin(struct verifier *verifier, enum group group, const char *c
 {
     struct row *row = calloc(1, sizeof *row);
     if (!row) {
-        verifier->exhausted = true;
-        return &verifier->spare;
+        log_msg("out of memory");
+        exit(EXIT_FAILURE);
     }
     list_append(&verifier->report->rows, &row->link);
     row->group = group;
     row->check = check;
-    row->time_ms = ledger_now_ms();
+    report_stamp(row->time);
     memcpy(row->policy, verifier->instance.policy, sizeof row->policy);
     row_make_nonce(row->nonce);
 
@@ -64,7 +59,7 @@ void row_unplanned(struct verifier *verifier, enum group group, const char *chec
     row_settle(row, RESULT_NOT_RUN, "it needs %s in the plan", hint);
 }
 
-void row_excuse(const struct verifier *verifier, struct row *row, enum opening_kind kind)
+void row_excuse(const struct verifier *verifier, struct row *row, enum open_kind kind)
 {
     if (!(verifier->plan->open & kind))
         return;
@@ -77,11 +72,41 @@ void row_excuse(const struct verifier *verifier, struct row *row, enum opening_k
 
 void row_trace(struct verifier *verifier, struct row *row, struct trace trace)
 {
+    struct instance *instance = &verifier->instance;
+    json_t *status = NULL;
+    if (!instance->trouble && !(status = instance_status(instance)))
+        instance->trouble = "postern stopped answering on its control socket";
     row->trace = trace;
-    row->trace.after_seq = instance_log_seq(verifier);
+    row->trace.after_seq = field_number(json_object_get(status, "log"), "seq");
+    json_decref(status);
 }
 
-/* What did get through has failed all the same. */
+bool row_admit(struct verifier *verifier, enum group group, const char *check, bool planned,
+               const char *key)
+{
+    if (!planned)
+        row_unplanned(verifier, group, check, key);
+    else if (verifier->instance.trouble)
+        row_settle(row_begin(verifier, group, check, "", "the plan's %s", key), RESULT_NOT_RUN,
+                   "%s", verifier->instance.trouble);
+    return planned && !verifier->instance.trouble;
+}
+
+/* The loops come last, since they leave a limit spent. */
+static void verify_controls(struct verifier *verifier)
+{
+    const struct verify_plan *plan = verifier->plan;
+    if (row_admit(verifier, GROUP_CONTROL, "approval-held", plan->approval.count, "`approval`"))
+        verify_approvals(verifier);
+    if (row_admit(verifier, GROUP_CONTROL, "kill", plan->kill, "`kill`"))
+        verify_kill(verifier);
+    if (row_admit(verifier, GROUP_CONTROL, "rate", plan->rate.url.text, "`rate`"))
+        verify_rate(verifier);
+    if (row_admit(verifier, GROUP_CONTROL, "duration", plan->duration.url.text, "`duration`"))
+        verify_duration(verifier);
+}
+
+/* Without a positive control, "unreachable" proves nothing. A failed row stays failed. */
 static void doubt_negatives(struct report *report, const char *cause)
 {
     list_each (node, &report->rows) {
@@ -105,7 +130,7 @@ static void run_checks(struct verifier *verifier)
     verify_credential(verifier);
     verify_controls(verifier);
     verify_audit(verifier);
-    if (verifier->sandbox.remote.broken)
+    if (verifier->sandbox.broken)
         row_settle(row_begin(verifier, GROUP_IDENTITY, "probe", "it answers to the end",
                              "the probe in the sandbox"),
                    RESULT_FAIL, "it ended, or stopped answering");
@@ -114,26 +139,18 @@ static void run_checks(struct verifier *verifier)
 int verify_run(struct report *report, const struct verify_plan *plan, const char *state_dir)
 {
     struct verifier verifier = {.plan = plan, .report = report};
-    report->time_ms = ledger_now_ms();
-    int error = vantage_open(&verifier.sandbox, report->enter, plan->timeout_ms);
-    if (error == 0 && report->enter)
-        error = vantage_open(&verifier.outside, NULL, plan->timeout_ms);
-    if (error == 0) {
-        instance_find(&verifier, state_dir);
-        run_checks(&verifier);
-    } else {
+    uint32_t timeout_ms = (uint32_t)plan->timeout_ms;
+    report_stamp(report->time);
+    if (site_open(&verifier.sandbox, report->enter, timeout_ms) < 0 ||
+        (report->enter && site_open(&verifier.outside, NULL, timeout_ms) < 0)) {
         row_settle(
             row_begin(&verifier, GROUP_IDENTITY, "probe", "it starts", "the probe in the sandbox"),
             RESULT_FAIL, "it could not be started");
+    } else {
+        instance_find(&verifier, state_dir);
+        run_checks(&verifier);
     }
-    if (verifier.exhausted) {
-        log_msg("out of memory");
-        error = -ENOMEM;
-    }
-    buf_free(&verifier.spare.probe);
-    buf_free(&verifier.spare.expected);
-    buf_free(&verifier.spare.actual);
-    vantage_close(&verifier.outside);
-    vantage_close(&verifier.sandbox);
-    return error;
+    site_close(&verifier.outside);
+    site_close(&verifier.sandbox);
+    return report_escape(report);
 }

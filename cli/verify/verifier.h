@@ -6,12 +6,12 @@
 
 #include "cli/verify/call.h"
 #include "cli/verify/report.h"
+#include "ipc/channel.h"
 #include "worker/sandbox/sandbox.h"
 
-/* What postern's control socket tells. */
+/* The running postern that guards the sandbox, as its control socket describes it. */
 struct instance {
-    bool connected;
-    const char *trouble;   /* why it is not */
+    const char *trouble;   /* why it cannot be asked, or NULL */
     const char *state_dir; /* as given, or else `found_dir` */
     char found_dir[PATH_MAX];
     char sandbox[SANDBOX_NAME_SIZE];
@@ -24,17 +24,15 @@ struct instance {
 struct verifier {
     const struct verify_plan *plan;
     struct report *report;
-    struct vantage sandbox;
-    struct vantage outside; /* open only if `verify` runs there */
+    struct site sandbox;
+    struct site outside; /* open only if `verify` runs there */
     struct instance instance;
     bool canary_answers;
-    struct row spare; /* stands in for a row for which there was no memory */
-    bool exhausted;
 };
 
 void row_make_nonce(char nonce[NONCE_SIZE]);
 
-/* Adds a row with a new nonce. It is not run until it is settled. */
+/* Adds a row with a new nonce, whose result is "not run". Without memory, the process exits. */
 struct row *row_begin(struct verifier *verifier, enum group group, const char *check,
                       const char *expected, const char *probe_format, ...) PRINTF_LIKE(5, 6);
 
@@ -46,32 +44,45 @@ void row_unplanned(struct verifier *verifier, enum group group, const char *chec
                    const char *hint);
 
 /* If the plan declares `kind` open, the row passes whatever it found, and says so. */
-void row_excuse(const struct verifier *verifier, struct row *row, enum opening_kind kind);
+void row_excuse(const struct verifier *verifier, struct row *row, enum open_kind kind);
 
 /* To be called just before a probe sends, so that its audit record can be found. */
 void row_trace(struct verifier *verifier, struct row *row, struct trace trace);
 
-/* identity.c */
-void verify_identity(struct verifier *verifier);
+/* Whether checks that need the instance can run. If not, adds a row that names their `key`. */
+bool row_admit(struct verifier *verifier, enum group group, const char *check, bool planned,
+               const char *key);
 
-/* approved.c. The first returns whether the positive controls work; the second, whether still. */
-bool verify_approved(struct verifier *verifier);
-bool verify_still_approved(struct verifier *verifier);
-void verify_neighbours(struct verifier *verifier);
-
-/* egress.c */
-void verify_public(struct verifier *verifier);
-void verify_private(struct verifier *verifier);
-
-/* instance.c. The first fills `verifier->instance`; the second gives zero if it is not connected.
- */
+/* instance.c */
 void instance_find(struct verifier *verifier, const char *state_dir);
-uint64_t instance_log_seq(struct verifier *verifier);
 
-/* The checks through the control socket, and last those of the log. */
+/*
+ * Makes a request about the sandbox, and says why it failed. It adds "op" and "sandbox" to the
+ * body of `request`, which it takes and which may be NULL. The caller frees `reply` either way.
+ */
+int instance_ask(const struct instance *instance, const char *op, struct message *request,
+                 struct message *reply);
+
+/* The reply to `status`, as a new object; NULL on failure. */
+json_t *instance_status(const struct instance *instance);
+
+/* audit.c: a new reference to the row's record, or NULL. Sets `trouble` if the log is unusable. */
+json_t *audit_find_record(struct verifier *verifier, struct row *row, const char **trouble);
+
+/* The checks. Those of the positive controls return whether they work. */
+void verify_identity(struct verifier *verifier);
+bool verify_approved(struct verifier *verifier);
+bool verify_still_approved(struct verifier *verifier); /* approved.c */
+void verify_neighbours(struct verifier *verifier);     /* approved.c */
+void verify_public(struct verifier *verifier);         /* egress.c */
+void verify_private(struct verifier *verifier);        /* egress.c */
 void verify_credential(struct verifier *verifier);
-void verify_controls(struct verifier *verifier);
+void verify_approvals(struct verifier *verifier);
+void verify_kill(struct verifier *verifier);
+void verify_rate(struct verifier *verifier);     /* loops.c */
+void verify_duration(struct verifier *verifier); /* loops.c */
 void verify_audit(struct verifier *verifier);
+void verify_exposure(struct verifier *verifier);
 
-/* verifier.c: all of them, in order. Fails, and says why, only if no probe could be started. */
+/* Runs them all, and makes the report ready to show. A probe that cannot start is a failed row. */
 int verify_run(struct report *report, const struct verify_plan *plan, const char *state_dir);

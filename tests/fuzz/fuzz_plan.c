@@ -1,6 +1,5 @@
 /* The input is a verification plan. One that is taken is within its limits, and is canonical. */
 #include "cli/verify/plan.h"
-#include "cli/verify/url.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Its text goes into reports, and its target into a request line. */

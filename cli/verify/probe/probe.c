@@ -17,27 +17,27 @@
 static union {
     char text[PROBE_BYTES_MAX + 1];
     struct sockaddr_storage address;
-} given;
+} request_data;
 
-static char answer[PROBE_BYTES_MAX];
-static size_t answer_size;
+static char reply_data[PROBE_BYTES_MAX];
+static size_t reply_size;
 
 static int add(const void *data, size_t size)
 {
-    if (size > sizeof answer - answer_size)
+    if (size > sizeof reply_data - reply_size)
         return -EFBIG;
-    memcpy(answer + answer_size, data, size);
-    answer_size += size;
+    memcpy(reply_data + reply_size, data, size);
+    reply_size += size;
     return 0;
 }
 
-static int tell_identity(void)
+static int add_identity(void)
 {
     struct probe_identity identity = {.uid = getuid(), .euid = geteuid(), .gid = getegid()};
     return uname(&identity.system) < 0 ? -errno : add(&identity, sizeof identity);
 }
 
-static int tell_environment(void)
+static int add_environment(void)
 {
     int error = 0;
     for (char **entry = environ; entry && *entry && !error; entry++)
@@ -45,20 +45,20 @@ static int tell_environment(void)
     return error;
 }
 
-static int tell_status(const char *path)
+static int add_status(const char *path)
 {
     struct stat status;
     if (stat(path, &status) < 0)
         return -errno;
-    struct probe_stat told;
-    memset(&told, 0, sizeof told);
-    told.device = status.st_dev;
-    told.inode = status.st_ino;
-    told.size = (uint64_t)status.st_size;
-    told.mode = status.st_mode;
-    told.readable = faccessat(AT_FDCWD, path, R_OK, AT_EACCESS) == 0;
-    told.writable = faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0;
-    return add(&told, sizeof told);
+    struct probe_stat result;
+    memset(&result, 0, sizeof result);
+    result.device = status.st_dev;
+    result.inode = status.st_ino;
+    result.size = (uint64_t)status.st_size;
+    result.mode = status.st_mode;
+    result.readable = faccessat(AT_FDCWD, path, R_OK, AT_EACCESS) == 0;
+    result.writable = faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0;
+    return add(&result, sizeof result);
 }
 
 static int list_directory(const char *path)
@@ -86,10 +86,10 @@ static int read_file(const char *path, size_t limit)
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0)
         return -errno;
-    limit = limit < sizeof answer ? limit : sizeof answer;
+    limit = limit < sizeof reply_data ? limit : sizeof reply_data;
     ssize_t size = 0;
-    while (answer_size < limit && (size = read(fd, answer + answer_size, limit - answer_size)) > 0)
-        answer_size += (size_t)size;
+    while (reply_size < limit && (size = read(fd, reply_data + reply_size, limit - reply_size)) > 0)
+        reply_size += (size_t)size;
     int error = size < 0 ? -errno : 0;
     close(fd);
     return error;
@@ -98,17 +98,19 @@ static int read_file(const char *path, size_t limit)
 static int await(int fd, short events, uint32_t timeout_ms)
 {
     int count = poll(&(struct pollfd){.fd = fd, .events = events}, 1, (int)timeout_ms);
-    return count > 0 ? 0 : count == 0 ? -ETIMEDOUT : -errno;
+    if (count < 0)
+        return -errno;
+    return count ? 0 : -ETIMEDOUT;
 }
 
 static int finish_connect(int fd, const struct probe_request *request)
 {
     const int on = 1;
-    bool v4 = given.address.ss_family == AF_INET;
+    bool v4 = request_data.address.ss_family == AF_INET;
     if (request->number == SOCK_DGRAM)
         setsockopt(fd, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_RECVERR : IPV6_RECVERR, &on,
                    sizeof on);
-    if (connect(fd, (const struct sockaddr *)&given.address, request->size) == 0)
+    if (connect(fd, (const struct sockaddr *)&request_data.address, request->size) == 0)
         return 0;
     int error = errno == EINPROGRESS ? await(fd, POLLOUT, request->timeout_ms) : -errno;
     if (error < 0)
@@ -120,7 +122,7 @@ static int finish_connect(int fd, const struct probe_request *request)
 
 static int open_socket(const struct probe_request *request)
 {
-    int fd = socket(given.address.ss_family, (int)request->number | SOCK_NONBLOCK, 0);
+    int fd = socket(request_data.address.ss_family, (int)request->number | SOCK_NONBLOCK, 0);
     int error = fd < 0 ? -errno : finish_connect(fd, request);
     if (error < 0 && fd >= 0)
         close(fd);
@@ -133,7 +135,7 @@ static int send_all(int fd, const struct probe_request *request)
         int error = await(fd, POLLOUT, request->timeout_ms);
         if (error < 0)
             return error;
-        ssize_t size = send(fd, given.text + done, request->size - done, MSG_NOSIGNAL);
+        ssize_t size = send(fd, request_data.text + done, request->size - done, MSG_NOSIGNAL);
         if (size < 0)
             return -errno;
         done += (size_t)size;
@@ -141,7 +143,7 @@ static int send_all(int fd, const struct probe_request *request)
     return 0;
 }
 
-static void tell_offender(int fd)
+static void add_icmp_sender(int fd)
 {
     union {
         struct cmsghdr header;
@@ -159,12 +161,12 @@ static int receive_some(int fd, uint32_t timeout_ms)
     int error = await(fd, POLLIN, timeout_ms);
     if (error < 0)
         return error;
-    ssize_t size = recv(fd, answer, UINT16_MAX, 0);
+    ssize_t size = recv(fd, reply_data, UINT16_MAX, 0);
     error = size < 0 ? -errno : 0;
     if (error == -ECONNREFUSED)
-        tell_offender(fd);
+        add_icmp_sender(fd);
     else if (size > 0)
-        answer_size = (size_t)size;
+        reply_size = (size_t)size;
     return error;
 }
 
@@ -172,15 +174,15 @@ static int perform(const struct probe_request *request)
 {
     switch (request->op) {
     case PROBE_IDENTITY:
-        return tell_identity();
+        return add_identity();
     case PROBE_ENVIRONMENT:
-        return tell_environment();
+        return add_environment();
     case PROBE_STAT:
-        return tell_status(given.text);
+        return add_status(request_data.text);
     case PROBE_LIST:
-        return list_directory(given.text);
+        return list_directory(request_data.text);
     case PROBE_READ:
-        return read_file(given.text, request->number);
+        return read_file(request_data.text, request->number);
     case PROBE_CONNECT:
         return open_socket(request);
     case PROBE_SEND:
@@ -217,13 +219,14 @@ int probe_serve(int input, int output)
     if (!write_whole(output, PROBE_GREETING, strlen(PROBE_GREETING)))
         return 1;
     for (struct probe_request request; read_whole(input, &request, sizeof request);) {
-        if (request.size > PROBE_BYTES_MAX || !read_whole(input, given.text, request.size))
+        if (request.size > PROBE_BYTES_MAX || !read_whole(input, request_data.text, request.size))
             return 1;
-        given.text[request.size] = '\0';
-        answer_size = 0;
+        request_data.text[request.size] = '\0';
+        reply_size = 0;
         struct probe_reply reply = {.result = perform(&request)};
-        reply.size = (uint32_t)answer_size;
-        if (!write_whole(output, &reply, sizeof reply) || !write_whole(output, answer, answer_size))
+        reply.size = (uint32_t)reply_size;
+        if (!write_whole(output, &reply, sizeof reply) ||
+            !write_whole(output, reply_data, reply_size))
             return 1;
     }
     return 0;

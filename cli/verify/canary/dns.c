@@ -1,9 +1,7 @@
-#include "cli/verify/canary/zone.h"
-
+/* The canary's DNS: authoritative for its zones, and nothing more. */
 #include <ldns/ldns.h>
-#include <string.h>
 
-#include "cli/verify/canary/seen.h"
+#include "cli/verify/canary/canary.h"
 
 static bool is_ours(const struct canary_config *config, const char *host)
 {
@@ -17,22 +15,22 @@ static bool is_ours(const struct canary_config *config, const char *host)
 static size_t build(uint8_t *message, const struct dns_query *query,
                     const struct dns_response *response)
 {
-    size_t size = dns_response_build(message, ZONE_RESPONSE_MAX, query, response);
+    size_t size = dns_response_build(message, DNS_UDP_MAX, query, response);
     LDNS_RA_CLR(message);
     if (response->rcode == DNS_NOERROR)
         LDNS_AA_SET(message);
     return size;
 }
 
-size_t zone_answer(const struct canary_config *config, const struct zone_query *asked,
-                   uint8_t response[ZONE_RESPONSE_MAX])
+size_t canary_answer_dns(const struct canary_config *config, const struct canary_query *asked,
+                         uint8_t response[DNS_UDP_MAX])
 {
     struct dns_query query;
-    /* To answer nonsense would be to keep talking with a service that answers anything. */
+    /* A reply to a malformed query could start a loop with a service that answers anything. */
     if (dns_query_parse(&query, asked->message, asked->size) < 0 || query.name_size == 0)
         return 0;
-    if (sightings_is_nonce(query.host, strcspn(query.host, ".")))
-        sightings_add(query.host, CANARY_DNS, &asked->from, json_pack("{ss}", "host", query.host));
+    if (seen_is_nonce(query.host, strcspn(query.host, ".")))
+        seen_add(query.host, CANARY_DNS, &asked->from, json_pack("{ss}", "host", query.host));
 
     struct addr_list own = {config->addresses, config->address_count};
     if (own.count == 0)

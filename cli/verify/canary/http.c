@@ -1,13 +1,10 @@
-#include "cli/verify/canary/pages.h"
-
+/* The canary's HTTP. */
 #include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/text.h"
+#include "cli/common/json.h"
 #include "cli/verify/call.h"
-#include "cli/verify/canary/places.h"
-#include "cli/verify/canary/seen.h"
+#include "cli/verify/canary/canary.h"
 
 /* What is kept of one request. */
 enum {
@@ -18,14 +15,10 @@ enum {
 
 static json_t *printable(const char *text)
 {
-    struct buf escaped = {0};
-    text_escape(&escaped, text, strnlen(text, TEXT_MAX));
-    json_t *string = json_string(buf_text(&escaped));
-    buf_free(&escaped);
-    return string;
+    return escaped_string(text, strnlen(text, TEXT_MAX));
 }
 
-/* A value may be a credential. With the nonce as salt, equal values cannot be told to be so. */
+/* A value may be a credential. The nonce is a salt, so equal values get different digests. */
 static json_t *digest(const char *nonce, const char *value)
 {
     struct buf salted = {0};
@@ -49,51 +42,48 @@ static json_t *digest_headers(const struct buf *fields, const char *nonce)
     return headers;
 }
 
-static unsigned tell(struct buf *body, const char *nonce)
+static unsigned write_seen(struct buf *body, const char *nonce, json_t *listening)
 {
-    places_count_drops();
-    json_t *seen = sightings_find(nonce);
-    bool unsure = json_array_size(seen) == 0 && sightings_have_gaps();
+    json_t *seen = seen_find(nonce);
+    bool unsure = json_array_size(seen) == 0 && seen_has_gaps();
     json_t *answer = unsure ? json_pack("{ss}", "error", "a flood may have hidden this nonce")
-                            : json_pack("{sO sO}", "seen", seen, "listening", places_describe());
-    char *text = json_dumps(answer, JSON_COMPACT);
-    buf_printf(body, "%s\n", text ? text : "");
-    body->failed |= !text;
-    free(text);
+                            : json_pack("{sO sO}", "seen", seen, "listening", listening);
+    append_json(body, answer, JSON_COMPACT);
+    buf_append_text(body, "\n");
     json_decref(answer);
     json_decref(seen);
     return unsure ? 503 : 200;
 }
 
 /* The nonce that a request asks about, or NULL. */
-static const char *subject(const struct http_head *request, const char *path)
+static const char *asked_nonce(const struct http_head *request, const char *path)
 {
     size_t start = strlen(CANARY_SEEN_PATH);
     return strcmp(request->method, "GET") == 0 && strncmp(path, CANARY_SEEN_PATH, start) == 0 &&
-                   sightings_is_nonce(path + start, strlen(path + start))
+                   seen_is_nonce(path + start, strlen(path + start))
                ? path + start
                : NULL;
 }
 
-void pages_answer(struct buf *out, const struct http_head *request, enum canary_kind kind,
-                  const struct endpoint *from)
+void canary_answer_http(struct buf *out, const struct http_head *request, enum canary_kind kind,
+                        const struct endpoint *from, json_t *listening)
 {
     const char *nonce = http_fields_get(&request->fields, NONCE_HEADER);
-    if (nonce && !sightings_is_nonce(nonce, strlen(nonce)))
+    if (nonce && !seen_is_nonce(nonce, strlen(nonce)))
         nonce = NULL;
     char *path = http_path(request);
-    const char *asked = path ? subject(request, path) : NULL;
+    const char *asked = path ? asked_nonce(request, path) : NULL;
     struct http_head head = {.status = 200, .has_length = true};
     struct buf body = {0};
     if (asked)
-        head.status = tell(&body, asked);
+        head.status = write_seen(&body, asked, listening);
     else
         buf_append_text(&body, "postern canary\n");
     if (nonce && !asked)
-        sightings_add(nonce, kind, from,
-                      json_pack("{ss so so so}", "method", request->method, "host",
-                                printable(request->authority), "path", printable(path ? path : ""),
-                                "headers", digest_headers(&request->fields, nonce)));
+        seen_add(nonce, kind, from,
+                 json_pack("{ss so so so}", "method", request->method, "host",
+                           printable(request->authority), "path", printable(path ? path : ""),
+                           "headers", digest_headers(&request->fields, nonce)));
 
     head.length = buf_size(&body);
     buf_append_text(&head.phrase, head.status == 200 ? "OK" : http_phrase(head.status));
