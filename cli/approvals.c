@@ -29,14 +29,14 @@ int command_approvals(const struct options *options)
     if (options->prompt && (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO)))
         return options_misused(options, "--watch needs a terminal; a script can use --json");
 
-    struct survey survey = {.state_dir = options->state_dir,
-                            .request = client_make_request("approvals", options->sandbox)};
-    survey_run(&survey);
-    json_t *requests = held_gather(&survey);
-    bool complete = survey_check(&survey), answered = false;
-    survey_each (answer, &survey)
-        answered |= !answer->error;
-    survey_free(&survey);
+    struct broadcast broadcast = {.state_dir = options->state_dir,
+                                  .request = client_make_request("approvals", options->sandbox)};
+    broadcast_run(&broadcast);
+    json_t *requests = held_gather(&broadcast);
+    bool complete = broadcast_check(&broadcast), answered = false;
+    broadcast_each (response, &broadcast)
+        answered |= !response->error;
+    broadcast_free(&broadcast);
     if (answered && options->prompt)
         prompt_run(options->state_dir, options->sandbox);
     else if (answered)

@@ -3,36 +3,36 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cli/client/broadcast.h"
 #include "cli/client/client.h"
-#include "cli/client/survey.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
 
-static void print_names(const char *verb, const struct answer *answer, const char *key)
+static void print_names(const char *verb, const struct response *response, const char *key)
 {
-    if (field_count(answer->reply.body, key) == 0)
+    if (field_count(response->reply.body, key) == 0)
         return;
     fputs(verb, stdout);
-    print_joined(answer->reply.body, key, ", ");
-    printf(" (pid %d).\n", answer->peer.pid);
+    print_joined(response->reply.body, key, ", ");
+    printf(" (pid %d).\n", response->peer.pid);
 }
 
-static void print_answer(const struct answer *answer)
+static void print_response(const struct response *response)
 {
-    print_names("Killed ", answer, "killed");
-    print_names("Resumed ", answer, "resumed");
+    print_names("Killed ", response, "killed");
+    print_names("Resumed ", response, "resumed");
     (void)fflush(stdout);
 }
 
 /* Joins each of the report's arrays from those of the instances. */
-static void merge(json_t *report, const struct survey *survey)
+static void merge(json_t *report, const struct broadcast *broadcast)
 {
-    survey_each (answer, survey) {
+    broadcast_each (response, broadcast) {
         const char *key;
         json_t *value;
         json_object_foreach (report, key, value)
-            json_array_extend(value, json_object_get(answer->reply.body, key));
-        if (answer->error)
+            json_array_extend(value, json_object_get(response->reply.body, key));
+        if (response->error)
             json_object_set(report, "all", json_false());
     }
 }
@@ -54,29 +54,29 @@ static void print_outcome(const json_t *report, size_t instances, bool complete)
 /* Takes `report`, whose arrays are empty. Instances that fail are listed under `failures`. */
 static int ask_all(const struct options *options, const char *failures, json_t *report)
 {
-    struct survey survey = {.state_dir = options->state_dir,
-                            .request =
-                                client_make_request(options->command->name, options->sandbox),
-                            .timeout_ms = CLIENT_PATIENCE_MS,
-                            .on_answer = options->json ? NULL : print_answer};
-    survey_run(&survey);
-    bool complete = survey_check(&survey), acted = false;
-    merge(report, &survey);
-    survey_each (answer, &survey)
-        acted |= !answer->error;
+    struct broadcast broadcast = {.state_dir = options->state_dir,
+                                  .request =
+                                      client_make_request(options->command->name, options->sandbox),
+                                  .timeout_ms = CLIENT_PATIENCE_MS,
+                                  .on_response = options->json ? NULL : print_response};
+    broadcast_run(&broadcast);
+    bool complete = broadcast_check(&broadcast), acted = false;
+    merge(report, &broadcast);
+    broadcast_each (response, &broadcast)
+        acted |= !response->error;
     if (!options->json)
-        print_outcome(report, survey.count, complete);
+        print_outcome(report, broadcast.count, complete);
     size_t leaks = client_report_notes(report);
 
-    /* survey_check() has said these. */
-    survey_each (answer, &survey)
-        if (answer->error && answer->error != -ENOENT)
+    /* broadcast_check() has said these. */
+    broadcast_each (response, &broadcast)
+        if (response->error && response->error != -ENOENT)
             json_array_append_new(json_object_get(report, failures),
-                                  json_string(buf_text(&answer->trouble)));
+                                  json_string(buf_text(&response->trouble)));
     if (options->json && acted)
         print_json(report);
     json_decref(report);
-    survey_free(&survey);
+    broadcast_free(&broadcast);
     return complete && !leaks ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/client/broadcast.h"
 #include "cli/client/client.h"
-#include "cli/client/survey.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
 #include "nft/nft.h"
@@ -102,37 +102,38 @@ static void print_instance(const json_t *status)
     print_log(json_object_get(status, "log"));
 }
 
-static json_t *describe(struct answer *answer)
+static json_t *describe(struct response *response)
 {
-    if (!answer->error)
-        return json_incref(answer->reply.body);
-    return json_pack("{sb sb si so ss}", "running", true, "ready", false, "pid", answer->peer.pid,
-                     "state_dir", message_string(buf_text(&answer->dir)), "error",
-                     buf_text(&answer->trouble));
+    if (!response->error)
+        return json_incref(response->reply.body);
+    return json_pack("{sb sb si so ss}", "running", true, "ready", false, "pid", response->peer.pid,
+                     "state_dir", message_string(buf_text(&response->dir)), "error",
+                     buf_text(&response->trouble));
 }
 
 /* An instance that did not answer may have the sandbox, so it is shown unless another has it. */
 static json_t *list_instances(const struct options *options)
 {
-    struct survey survey = {.state_dir = options->state_dir,
-                            .request = json_pack("{ss}", "op", "status")};
-    survey_run(&survey);
+    struct broadcast broadcast = {.state_dir = options->state_dir,
+                                  .request = json_pack("{ss}", "op", "status")};
+    broadcast_run(&broadcast);
     json_t *found = json_array(), *silent = json_array();
-    survey_each (answer, &survey) {
-        if (answer->error == -ENOENT)
+    broadcast_each (response, &broadcast) {
+        if (response->error == -ENOENT)
             continue;
-        if (!options->sandbox || answer_has_sandbox(answer, options->sandbox))
-            json_array_append_new(found, describe(answer));
-        else if (answer->error)
-            json_array_append_new(silent, describe(answer));
+        if (!options->sandbox ||
+            field_find_named(response->reply.body, "sandboxes", options->sandbox))
+            json_array_append_new(found, describe(response));
+        else if (response->error)
+            json_array_append_new(silent, describe(response));
     }
     if (options->sandbox && json_array_size(found) == 0) {
         client_say_absent(NULL, options->sandbox);
         json_array_extend(found, silent);
     }
-    survey_say_foreign(&survey);
+    broadcast_warn_foreign(&broadcast);
     json_decref(silent);
-    survey_free(&survey);
+    broadcast_free(&broadcast);
     return found;
 }
 

@@ -1,13 +1,13 @@
 /* What `approvals`, `approve` and `reject` share with the prompt. */
 #pragma once
 
-#include "cli/client/survey.h"
+#include "cli/client/broadcast.h"
 
 /*
- * A new array of the requests in a survey's answers, the first to lapse first. Where there are
+ * A new array of the requests in a broadcast's responses, the first to lapse first. Where there are
  * several instances, each has the "state_dir" and "pid" of its own.
  */
-json_t *held_gather(const struct survey *survey);
+json_t *held_gather(const struct broadcast *broadcast);
 
 /* A NULL `state_dir` is any. Returns the request, as a new object; NULL after saying why not. */
 json_t *held_decide(const char *state_dir, const char *id, bool approve);

@@ -19,20 +19,21 @@ static void merge(json_t *all, json_t *requests)
     }
 }
 
-json_t *held_gather(const struct survey *survey)
+json_t *held_gather(const struct broadcast *broadcast)
 {
     json_t *all = json_array();
-    survey_each (answer, survey) {
-        json_t *requests = answer->error ? NULL : client_take_report(&answer->reply, JSON_ARRAY);
-        if (!requests && !answer->error) {
-            answer->error = -EPROTO;
-            buf_append_text(&answer->trouble, "its requests are left out");
+    broadcast_each (response, broadcast) {
+        json_t *requests =
+            response->error ? NULL : client_take_report(&response->reply, JSON_ARRAY);
+        if (!requests && !response->error) {
+            response->error = -EPROTO;
+            buf_append_text(&response->trouble, "its requests are left out");
         }
-        for (size_t i = 0; survey->count > 1 && i < json_array_size(requests); i++)
+        for (size_t i = 0; broadcast->count > 1 && i < json_array_size(requests); i++)
             json_object_update_new(json_array_get(requests, i),
                                    json_pack("{so si}", "state_dir",
-                                             message_string(buf_text(&answer->dir)), "pid",
-                                             answer->peer.pid));
+                                             message_string(buf_text(&response->dir)), "pid",
+                                             response->peer.pid));
         merge(all, requests);
         json_decref(requests);
     }
@@ -42,17 +43,17 @@ json_t *held_gather(const struct survey *survey)
 /* IDs are random, so at most one instance knows this one. */
 json_t *held_decide(const char *state_dir, const char *id, bool approve)
 {
-    struct survey survey = {
+    struct broadcast broadcast = {
         .state_dir = state_dir,
         .request = json_pack("{ss ss sb}", "op", "decide", "id", id, "approve", approve)};
-    survey_run(&survey);
+    broadcast_run(&broadcast);
     json_t *request = NULL;
-    survey_each (answer, &survey)
-        if (!request && !answer->error)
-            request = client_take_report(&answer->reply, JSON_OBJECT);
+    broadcast_each (response, &broadcast)
+        if (!request && !response->error)
+            request = client_take_report(&response->reply, JSON_OBJECT);
     if (!request)
-        (void)survey_check(&survey);
-    survey_free(&survey);
+        (void)broadcast_check(&broadcast);
+    broadcast_free(&broadcast);
     return request;
 }
 

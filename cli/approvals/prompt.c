@@ -17,7 +17,7 @@
 #include "cli/common/print.h"
 
 enum {
-    LOOK_AGAIN_MS = 250,
+    REFRESH_MS = 250,
     ANSWER_WITHIN_MS = 1000,
     NUMBER_MIN = 100,
     NUMBER_COUNT = 900,
@@ -26,9 +26,9 @@ enum {
 
 struct prompt {
     const char *state_dir, *sandbox;
-    struct survey *last; /* NULL before the first */
-    size_t silent;       /* instances that failed in it */
-    json_t *shown;       /* the request in question, if any */
+    struct broadcast last;
+    size_t silent; /* instances that failed in it */
+    json_t *shown; /* the request in question, if any */
     unsigned number;
     bool said_waiting;
 };
@@ -69,32 +69,31 @@ static bool still_waits(const json_t *request, const json_t *requests)
     return false;
 }
 
-static void say_silent(struct prompt *prompt, const struct survey *survey)
+static void report_new_failures(struct prompt *prompt, const struct broadcast *broadcast)
 {
     size_t silent = 0;
-    survey_each (answer, survey)
-        silent += answer->error && answer->error != -ENOENT;
+    broadcast_each (response, broadcast)
+        silent += response->error && response->error != -ENOENT;
     if (silent > prompt->silent) {
         putchar('\n');
         fflush(stdout);
-        (void)survey_check(survey);
+        (void)broadcast_check(broadcast);
     }
     prompt->silent = silent;
 }
 
 /* Returns whether any instance is left. */
-static bool follow(struct prompt *prompt, struct survey *survey)
+static bool refresh(struct prompt *prompt)
 {
-    *survey = (struct survey){.state_dir = prompt->state_dir,
-                              .request = client_make_request("approvals", prompt->sandbox),
-                              .timeout_ms = ANSWER_WITHIN_MS,
-                              .earlier = prompt->last};
-    survey_run(survey);
-    if (prompt->last)
-        survey_free(prompt->last);
-    prompt->last = survey;
-    json_t *requests = held_gather(survey);
-    say_silent(prompt, survey);
+    struct broadcast broadcast = {.state_dir = prompt->state_dir,
+                                  .request = client_make_request("approvals", prompt->sandbox),
+                                  .timeout_ms = ANSWER_WITHIN_MS,
+                                  .earlier = &prompt->last};
+    broadcast_run(&broadcast);
+    broadcast_free(&prompt->last);
+    prompt->last = broadcast;
+    json_t *requests = held_gather(&prompt->last);
+    report_new_failures(prompt, &prompt->last);
 
     if (prompt->shown && !still_waits(prompt->shown, requests)) {
         puts(prompt->silent ? "\nThat request is no longer listed."
@@ -108,11 +107,11 @@ static bool follow(struct prompt *prompt, struct survey *survey)
         prompt->said_waiting = true;
     }
     json_decref(requests);
-    return survey->count > 0;
+    return prompt->last.count > 0;
 }
 
 /* Letter case and spaces do not matter. */
-static void squeeze(char *line)
+static void normalise(char *line)
 {
     char *out = line;
     for (; *line; line++)
@@ -125,7 +124,7 @@ static void take_answer(struct prompt *prompt, char *line)
 {
     char number[16];
     snprintf(number, sizeof number, "%u", prompt->number);
-    squeeze(line);
+    normalise(line);
     bool approve = line[0] == 'y';
     const char *id = json_string_value(json_object_get(prompt->shown, "id"));
     if (!id || (!approve && line[0] != 'n') || strcmp(line + 1, number) != 0) {
@@ -146,7 +145,7 @@ static bool await_answer(struct prompt *prompt)
 {
     fflush(stdout);
     struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
-    if (poll(&input, 1, LOOK_AGAIN_MS) <= 0)
+    if (poll(&input, 1, REFRESH_MS) <= 0)
         return true;
     char line[LINE_SIZE + 1];
     ssize_t size = read(STDIN_FILENO, line, LINE_SIZE);
@@ -161,12 +160,10 @@ static bool await_answer(struct prompt *prompt)
 void prompt_run(const char *state_dir, const char *sandbox)
 {
     struct prompt prompt = {.state_dir = state_dir, .sandbox = sandbox};
-    struct survey surveys[2];
-    size_t round = 0;
-    bool live = follow(&prompt, &surveys[round]);
+    bool live = refresh(&prompt);
     while (live && await_answer(&prompt))
-        live = follow(&prompt, &surveys[++round % 2]);
-    survey_free(prompt.last);
+        live = refresh(&prompt);
+    broadcast_free(&prompt.last);
     forget(&prompt);
     puts(live ? "" : "\npostern has ended.");
 }

@@ -6,11 +6,80 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/client/survey.h"
+#include "cli/client/broadcast.h"
 #include "cli/common/print.h"
 #include "ipc/cap_check.h"
 #include "ipc/control_socket.h"
 #include "sys/log.h"
+#include "sys/state_dir.h"
+
+/* A command for one instance takes the highest. Another user may be a workload, so ranks lowest. */
+enum rank {
+    RANK_NONE,
+    RANK_OTHER_USER,
+    RANK_OTHER_DAEMON,
+    RANK_OWN,
+    RANK_DEFAULT_DAEMON
+};
+
+static enum rank rank_of(struct response *response, const char *sandbox)
+{
+    if (response->error == -ENOENT ||
+        (sandbox && !field_find_named(response->reply.body, "sandboxes", sandbox)))
+        return RANK_NONE;
+    if (strcmp(buf_text(&response->dir), STATE_DIR_DAEMON) == 0)
+        return RANK_DEFAULT_DAEMON;
+    if (response->peer.uid != geteuid())
+        return sandbox ? RANK_OTHER_USER : RANK_NONE;
+    bool daemon = strcmp(message_text(&response->reply, "command"), "daemon") == 0;
+    return daemon && !sandbox ? RANK_OTHER_DAEMON : RANK_OWN;
+}
+
+static int pick(const struct broadcast *broadcast, const char *sandbox, struct buf *dir)
+{
+    enum rank best = RANK_NONE;
+    broadcast_each (response, broadcast)
+        best = MAX(best, rank_of(response, sandbox));
+    struct buf choices = {0};
+    struct response *chosen = NULL;
+    size_t count = 0;
+    broadcast_each (response, broadcast) {
+        if (best == RANK_NONE && response->error)
+            log_msg("%s", buf_text(&response->trouble));
+        if (best == RANK_NONE || rank_of(response, sandbox) != best)
+            continue;
+        chosen = response;
+        count++;
+        buf_append_text(&choices, "\n  --state-dir ");
+        text_escape(&choices, buf_data(&response->dir), buf_size(&response->dir));
+    }
+    if (count > 1)
+        log_msg("several instances %s; choose one:%s",
+                sandbox ? "have a sandbox of that name" : "are live", buf_text(&choices));
+    buf_free(&choices);
+    if (count != 1)
+        return count ? -ENOTUNIQ : -ESRCH;
+    if (chosen->error)
+        log_msg("%s", buf_text(&chosen->trouble));
+    buf_append(dir, buf_data(&chosen->dir), buf_size(&chosen->dir));
+    return chosen->error;
+}
+
+static int choose_instance(const char *state_dir, const char *sandbox, struct buf *dir)
+{
+    int fd = state_dir || sandbox ? -ESRCH : control_connect(AT_FDCWD, STATE_DIR_DAEMON);
+    if (fd >= 0)
+        close(fd);
+    if (state_dir || fd >= 0) {
+        buf_append_text(dir, state_dir ? state_dir : STATE_DIR_DAEMON);
+        return 0;
+    }
+    struct broadcast broadcast = {.request = json_pack("{ss}", "op", "status")};
+    broadcast_run(&broadcast);
+    int error = pick(&broadcast, sandbox, dir);
+    broadcast_free(&broadcast);
+    return error;
+}
 
 int client_connect(const char *state_dir)
 {
@@ -23,7 +92,7 @@ int client_connect(const char *state_dir)
 int client_find(const char *state_dir, const char *sandbox)
 {
     struct buf dir = {0};
-    int error = survey_choose(state_dir, sandbox, &dir);
+    int error = choose_instance(state_dir, sandbox, &dir);
     int fd = error ? error : client_connect(buf_text(&dir));
     buf_free(&dir);
     return fd;
@@ -40,7 +109,7 @@ void client_say_absent(const char *state_dir, const char *sandbox)
                 geteuid() ? " as this user; for a daemon, use sudo" : "");
 }
 
-/* Whether it succeeds is for the instance to see, and to say. */
+/* The instance checks whether the proof succeeded, and says so in its next reply. */
 static int prove(int fd, struct message *reply, int timeout_ms)
 {
     (void)cap_check_answer(reply->fds[0]);
@@ -54,11 +123,9 @@ static int prove(int fd, struct message *reply, int timeout_ms)
 int client_converse(int fd, const struct message *request, struct message *reply, int timeout_ms)
 {
     int error = channel_send(fd, request, timeout_ms);
-    if (!error)
-        error = channel_receive(fd, reply, timeout_ms);
-    if (!error && reply->fd_count && json_is_true(json_object_get(reply->body, "prove")))
-        error = prove(fd, reply, timeout_ms);
-    return error;
+    if (error || (error = channel_receive(fd, reply, timeout_ms)))
+        return error;
+    return reply->fd_count && field_flag(reply->body, "prove") ? prove(fd, reply, timeout_ms) : 0;
 }
 
 int client_send(int fd, struct message *request, struct message *reply)

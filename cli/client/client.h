@@ -10,7 +10,7 @@ enum {
 
 /* These return a descriptor or a negative errno, and say why for all but -ESRCH: there is none. */
 int client_connect(const char *state_dir);
-int client_find(const char *state_dir, const char *sandbox); /* by survey_choose() */
+int client_find(const char *state_dir, const char *sandbox); /* either may be NULL */
 
 void client_say_absent(const char *state_dir, const char *sandbox); /* either may be NULL */
 

@@ -127,6 +127,14 @@ static int spawn(struct site *site, char *const *enter)
     return error;
 }
 
+static int start_probe(struct site *site, char *const *enter, struct buf *output)
+{
+    int error = spawn(site, enter);
+    if (error < 0 || (enter && (error = send_probe(site, output)) < 0))
+        return error;
+    return await_mark(site, PROBE_GREETING, output);
+}
+
 static void end_line(struct site *site)
 {
     if (site->mid_line)
@@ -150,11 +158,7 @@ int deliver_start(struct site *site, char *const *enter)
 {
     signal(SIGPIPE, SIG_IGN);
     struct buf output = {0};
-    int error = spawn(site, enter);
-    if (error == 0 && enter)
-        error = send_probe(site, &output);
-    if (error == 0)
-        error = await_mark(site, PROBE_GREETING, &output);
+    int error = start_probe(site, enter, &output);
     end_line(site);
     if (error < 0 && enter)
         explain(error, &output);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "wire/dns_upstream.h"
+#include "wire/reader.h"
 
 #define BLANKS " \t\r"
 
@@ -32,28 +33,26 @@ static int send_question(struct site *site, int socket, int type,
     return error;
 }
 
-static bool is_whole(const struct buf *framed)
-{
-    const uint8_t *data = buf_data(framed);
-    return buf_size(framed) >= 2 && buf_size(framed) - 2 >= (size_t)(data[0] << 8 | data[1]);
-}
-
+/* Over TCP, a message follows its length (RFC 1035, section 4.2.2). */
 static int receive_framed(struct site *site, int socket, struct buf *message)
 {
     uint64_t deadline_ms = site_now_ms() + site->timeout_ms;
-    struct buf piece = {0};
-    int error = 0;
-    while (error == 0 && !is_whole(message)) {
-        error = site_now_ms() > deadline_ms ? -ETIMEDOUT
-                                            : site_receive(site, socket, site->timeout_ms, &piece);
-        if (error == 0 && buf_size(&piece) == 0)
-            error = -ECONNRESET;
-        buf_append(message, buf_data(&piece), buf_size(&piece));
+    for (;;) {
+        struct reader framed = reader_make(buf_data(message), buf_size(message));
+        if (!reader_vector(&framed, 2).failed)
+            break;
+        if (site_now_ms() > deadline_ms)
+            return -ETIMEDOUT;
+        struct buf piece = {0};
+        int error = site_receive(site, socket, site->timeout_ms, &piece);
+        size_t size = buf_size(&piece);
+        buf_append(message, buf_data(&piece), size);
+        buf_free(&piece);
+        if (error < 0 || size == 0)
+            return error < 0 ? error : -ECONNRESET;
     }
-    if (error == 0)
-        buf_consume(message, 2);
-    buf_free(&piece);
-    return error;
+    buf_consume(message, 2);
+    return 0;
 }
 
 static struct resolution read_reply(const struct dns_question *question, const struct buf *message,

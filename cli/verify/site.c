@@ -123,14 +123,11 @@ static int call_for_struct(struct site *site, struct probe_request request, cons
 {
     struct buf out = {0};
     int error = call(site, request, data, &out);
-    if (error == 0 && buf_size(&out) != size) {
-        site->broken = true;
-        error = -ENOLINK;
-    }
-    if (error == 0)
+    site->broken |= error == 0 && buf_size(&out) != size;
+    if (error == 0 && !site->broken)
         memcpy(result, buf_data(&out), size);
     buf_free(&out);
-    return error;
+    return site->broken ? -ENOLINK : error;
 }
 
 int site_identity(struct site *site, struct probe_identity *identity)
