@@ -7,7 +7,7 @@
 
 enum {
     MLD2_LISTENER_REPORT = 143,
-    ANNOUNCEMENTS_PER_S = 100,
+    RELAY_REPORTS_PER_S = 100,
 };
 
 const struct cidr LOOPBACKS[2] = {
@@ -35,7 +35,7 @@ void filter_hook(struct batch *b, const char *name, uint32_t number, int32_t pri
 
 void nat_hook(struct batch *b, const char *name, uint32_t number)
 {
-    batch_hook(b, name, (struct hook){"nat", number, PRIORITY_DIVERT, NF_ACCEPT, NULL});
+    batch_hook(b, name, (struct hook){"nat", number, PRIORITY_NAT, NF_ACCEPT, NULL});
 }
 
 void in_range(struct batch *b, uint8_t protocol, const struct address_range *range)
@@ -45,7 +45,8 @@ void in_range(struct batch *b, uint8_t protocol, const struct address_range *ran
     dports(b, range->first_port, range->last_port);
 }
 
-static void report(struct batch *b, const struct nft_sandbox *sandbox, enum packet_verdict verdict)
+static void log_packet(struct batch *b, const struct nft_sandbox *sandbox,
+                       enum packet_verdict verdict)
 {
     char prefix[PACKET_PREFIX_SIZE];
     packet_prefix(prefix, sandbox->id, verdict);
@@ -64,14 +65,14 @@ void drop_invalid(struct batch *b)
     RULE(b, ct_state(b, CT_INVALID), then_drop(b));
 }
 
-void divert_dns(struct batch *b, const struct nft_sandbox *sandbox)
+void redirect_dns(struct batch *b, const struct nft_sandbox *sandbox)
 {
     RULE(b, l4proto(b, IPPROTO_UDP), dport(b, DNS_PORT), then_redirect(b, sandbox->dns_port));
     RULE(b, tcp_syn(b), dport(b, DNS_PORT), then_redirect(b, sandbox->tcp_port));
 }
 
 /* Only a SYN: a connection that conntrack meets in mid-stream is left to the filter. */
-void divert_tcp(struct batch *b, const struct nft_sandbox *sandbox)
+void redirect_tcp(struct batch *b, const struct nft_sandbox *sandbox)
 {
     RULE(b, tcp_syn(b), then_redirect(b, sandbox->tcp_port));
 }
@@ -86,7 +87,7 @@ void pass_listeners(struct batch *b, const struct nft_sandbox *sandbox)
     }
 }
 
-/* These never cross a router. RFC 4861 needs MLD on a snooping switch. */
+/* These never cross a router. Behind a snooping switch, neighbour discovery needs MLD. */
 void accept_neighbour_discovery(struct batch *b)
 {
     RULE(b, hoplimit(b, 255), icmpv6_type(b, ND_ROUTER_SOLICIT), then_accept(b));
@@ -99,14 +100,14 @@ void accept_neighbour_discovery(struct batch *b)
 /* Only where the sandbox cannot send from another's address, and so cannot fake a direction. */
 void accept_replies(struct batch *b)
 {
-    RULE(b, ct_state(b, CT_ESTABLISHED), ct_reply(b), ct_mark_lacks(b, MIDSTREAM_MARK),
-         then_accept(b));
+    RULE(b, ct_state(b, CT_ESTABLISHED), ct_direction(b, CT_REPLY),
+         ct_mark_lacks(b, MIDSTREAM_MARK), then_accept(b));
 }
 
 /* Every packet is judged, so a flow stops when its range is taken away. */
-void pass_udp(struct batch *b, const struct nft_sandbox *sandbox)
+void apply_udp_rules(struct batch *b, const struct nft_sandbox *sandbox)
 {
-    struct chain_name allow = chain_of(sandbox, "allow");
+    struct chain_name allow = chain_of(sandbox, "udp_allowed");
     if (sandbox->udp.count)
         RULE(b, l4proto(b, IPPROTO_UDP), dport(b, DNS_PORT), then_return(b));
     for (size_t i = 0; i < sandbox->udp.count; i++) {
@@ -116,19 +117,19 @@ void pass_udp(struct batch *b, const struct nft_sandbox *sandbox)
     }
 }
 
-void write_refuse(struct batch *b)
+void chains_write_reject(struct batch *b)
 {
-    batch_chain(b, "refuse");
+    batch_chain(b, "reject_packet");
     RULE(b, l4proto(b, IPPROTO_TCP), then_reset(b));
     RULE(b, then_prohibit(b));
 }
 
-void write_local(struct batch *b)
+void chains_write_loopback(struct batch *b)
 {
-    batch_chain(b, "local");
+    batch_chain(b, "exempt_on_loopback");
     RULE(b, ct_state(b, CT_RELATED), then_accept(b));
-    RULE(b, ct_reply(b), then_accept(b));
-    /* NAT may have turned it outwards, or to a port that a dead listener left for anyone. */
+    RULE(b, ct_direction(b, CT_REPLY), then_accept(b));
+    /* NAT may have sent it off the machine, or to a dead listener's port, which anyone may bind. */
     RULE(b, ct_dnat(b), then_return(b));
     RULE(b, l4proto(b, IPPROTO_UDP), dport(b, DNS_PORT), then_return(b));
     RULE(b, l4proto(b, IPPROTO_TCP), dport(b, DNS_PORT), then_return(b));
@@ -136,24 +137,24 @@ void write_local(struct batch *b)
     RULE(b, then_accept(b));
 }
 
-void write_doubt(struct batch *b)
+void chains_write_midstream(struct batch *b)
 {
-    batch_chain(b, "doubt");
+    batch_chain(b, "mark_midstream");
     RULE(b, tcp_syn(b), then_return(b));
     RULE(b, l4proto(b, IPPROTO_TCP), ct_unconfirmed(b), ct_mark_add(b, MIDSTREAM_MARK));
 }
 
-void write_report(struct batch *b, const struct nft_sandbox *sandbox, uint32_t per_s)
+void chains_write_log(struct batch *b, const struct nft_sandbox *sandbox, uint32_t per_s)
 {
-    batch_chain(b, chain_of(sandbox, "report").text);
-    RULE(b, limit_rate(b, per_s), report(b, sandbox, PACKET_DENIED));
+    batch_chain(b, chain_of(sandbox, "log_denied").text);
+    RULE(b, limit_rate(b, per_s), log_packet(b, sandbox, PACKET_DENIED));
 }
 
-/* Other firewalls have yet to see the packet, and must not take the number for their marks. */
-static void announce(struct batch *b, const struct nft_sandbox *sandbox)
+/* The mark is cleared again, or the firewalls that come later could take the ID for their marks. */
+static void log_relayed(struct batch *b, const struct nft_sandbox *sandbox)
 {
-    mark_set_flow(b, PASS_MARK);
-    report(b, sandbox, PACKET_RELAYED);
+    mark_set_ct_id(b, PASS_MARK);
+    log_packet(b, sandbox, PACKET_RELAYED);
     mark_clear(b, UINT32_MAX);
 }
 
@@ -161,48 +162,49 @@ static void is_relayed(struct batch *b, const struct nft_sandbox *sandbox)
 {
     l4proto(b, IPPROTO_UDP);
     ct_dnat(b);
-    ct_original(b);
+    ct_direction(b, CT_ORIGINAL);
     ct_reply_sport(b, sandbox->relay_port);
 }
 
-void write_udp(struct batch *b, const struct nft_sandbox *sandbox)
+void chains_write_udp(struct batch *b, const struct nft_sandbox *sandbox)
 {
-    batch_chain(b, chain_of(sandbox, "announce").text);
+    batch_chain(b, chain_of(sandbox, "log_relayed").text);
     if (sandbox->relay_port)
-        RULE(b, is_relayed(b, sandbox), limit_rate(b, ANNOUNCEMENTS_PER_S), announce(b, sandbox));
+        RULE(b, is_relayed(b, sandbox), limit_rate(b, RELAY_REPORTS_PER_S),
+             log_relayed(b, sandbox));
 
-    batch_chain(b, chain_of(sandbox, "allow").text);
+    batch_chain(b, chain_of(sandbox, "udp_allowed").text);
     if (sandbox->relay_port) {
-        RULE(b, announce(b, sandbox));
+        RULE(b, log_relayed(b, sandbox));
         RULE(b, l4proto(b, IPPROTO_UDP), then_redirect(b, sandbox->relay_port));
     } else {
-        RULE(b, ct_unconfirmed(b), report(b, sandbox, PACKET_ALLOWED));
+        RULE(b, ct_unconfirmed(b), log_packet(b, sandbox, PACKET_ALLOWED));
         RULE(b, then_pass(b));
     }
-    batch_chain(b, chain_of(sandbox, "udp").text);
-    pass_udp(b, sandbox);
+    batch_chain(b, chain_of(sandbox, "udp_rules").text);
+    apply_udp_rules(b, sandbox);
 }
 
-void divert_udp(struct batch *b, const struct nft_sandbox *sandbox)
+void redirect_udp(struct batch *b, const struct nft_sandbox *sandbox)
 {
     if (sandbox->relay_port)
-        RULE(b, l4proto(b, IPPROTO_UDP), then_jump(b, chain_of(sandbox, "udp").text));
+        RULE(b, l4proto(b, IPPROTO_UDP), then_jump(b, chain_of(sandbox, "udp_rules").text));
 }
 
 void filter_udp(struct batch *b, const struct nft_sandbox *sandbox)
 {
     if (!sandbox->relay_port)
-        RULE(b, l4proto(b, IPPROTO_UDP), then_jump(b, chain_of(sandbox, "udp").text));
+        RULE(b, l4proto(b, IPPROTO_UDP), then_jump(b, chain_of(sandbox, "udp_rules").text));
 }
 
-void number_relayed(struct batch *b, const struct nft_sandbox *sandbox)
+void mark_relayed(struct batch *b, const struct nft_sandbox *sandbox)
 {
     if (sandbox->relay_port)
-        RULE(b, is_relayed(b, sandbox), mark_set_flow(b, PASS_MARK));
+        RULE(b, is_relayed(b, sandbox), mark_set_ct_id(b, PASS_MARK));
 }
 
 void deny(struct batch *b, const struct nft_sandbox *sandbox)
 {
-    RULE(b, then_jump(b, chain_of(sandbox, "report").text));
-    RULE(b, then_goto(b, "refuse"));
+    RULE(b, then_jump(b, chain_of(sandbox, "log_denied").text));
+    RULE(b, then_goto(b, "reject_packet"));
 }

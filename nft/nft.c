@@ -1,5 +1,5 @@
 /*
- * The life of the tables.
+ * Installs, repairs and removes the tables.
  *
  * A table is changed by replacing the rules inside it. Its hooks stay registered, so a packet in
  * flight meets the old rules or the new, and conntrack and NAT keep their entries.
@@ -8,27 +8,41 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include <libmnl/libmnl.h>
-#include <linux/netfilter.h>
-#include <linux/netfilter/nf_tables.h>
-
-#include "nft/channel.h"
-#include "nft/guests.h"
-#include "nft/monitor.h"
+#include "nft/events.h"
 #include "nft/ruleset.h"
 
-struct nft {
-    struct mnl_socket *channel;
-    struct old_flows old;
-    uint32_t denials_per_s;
-    bool guarded; /* the guard has been in place during this handle's life */
-    bool applied; /* the rules table is this handle's */
+#include <libnftnl/common.h>
+#include <linux/netfilter/nf_tables.h>
+#include <linux/netfilter/nfnetlink.h>
+
+enum table_id {
+    RULES,
+    GUARD,
+    BRIDGE_GUARD,
+    NETDEV_RULES,
+    NETDEV_GUARD,
+    TABLE_COUNT
 };
 
-struct tables {
-    struct table_state rules, guard, bridge, shut, shut_guard;
+static const struct table TABLES[TABLE_COUNT] = {
+    [RULES] = {NFPROTO_INET, RULES_TABLE},          [GUARD] = {NFPROTO_INET, GUARD_TABLE},
+    [BRIDGE_GUARD] = {NFPROTO_BRIDGE, GUARD_TABLE}, [NETDEV_RULES] = {NFPROTO_NETDEV, RULES_TABLE},
+    [NETDEV_GUARD] = {NFPROTO_NETDEV, GUARD_TABLE},
+};
+
+struct table_state {
+    bool present, dormant, owned;
+    uint32_t owner_port; /* of the netlink socket that owns it */
+};
+
+struct nft {
+    struct mnl_socket *socket, *monitor;
+    struct table_state tables[TABLE_COUNT]; /* as read_tables() last found them */
+    struct old_flows old;
+    uint32_t denials_per_s;
+    bool guarded; /* this handle has installed the guard table */
+    bool applied; /* ... and the rules table */
 };
 
 static const char *cause_of(int result)
@@ -61,41 +75,63 @@ static int explain(int result, const char *action, struct buf *error)
     return result;
 }
 
-static int get_tables(struct nft *nft, struct tables *tables)
+static int on_table(const struct nlmsghdr *message, void *context)
 {
-    int result = channel_get_table(nft->channel, NFPROTO_INET, RULES_TABLE, &tables->rules);
-    if (result == 0)
-        result = channel_get_table(nft->channel, NFPROTO_INET, GUARD_TABLE, &tables->guard);
-    if (result == 0)
-        result = channel_get_table(nft->channel, NFPROTO_BRIDGE, GUARD_TABLE, &tables->bridge);
-    if (result == 0)
-        result = channel_get_table(nft->channel, NFPROTO_NETDEV, RULES_TABLE, &tables->shut);
-    if (result == 0)
-        result = channel_get_table(nft->channel, NFPROTO_NETDEV, GUARD_TABLE, &tables->shut_guard);
-    return result;
+    uint32_t flags = ntohl(netlink_get_u32(message, sizeof(struct nfgenmsg), NFTA_TABLE_FLAGS));
+    *(struct table_state *)context = (struct table_state){
+        .present = true,
+        .dormant = flags & NFT_TABLE_F_DORMANT,
+        .owned = flags & NFT_TABLE_F_OWNER,
+        .owner_port = ntohl(netlink_get_u32(message, sizeof(struct nfgenmsg), NFTA_TABLE_OWNER)),
+    };
+    return MNL_CB_OK;
 }
 
-static int get_tables_to_change(struct nft *nft, struct tables *tables)
+static int read_tables(struct nft *nft)
 {
-    int result = get_tables(nft, tables);
-    return result == 0 && tables->rules.foreign ? -EBUSY : result;
+    memset(nft->tables, 0, sizeof nft->tables);
+    for (enum table_id id = 0; id < TABLE_COUNT; id++) {
+        struct netlink_buffer buffer = {0};
+        struct nlmsghdr *request =
+            nftnl_nlmsg_build_hdr(buffer.bytes, NFT_MSG_GETTABLE, TABLES[id].family, 0, 0);
+        mnl_attr_put_strz(request, NFTA_TABLE_NAME, TABLES[id].name);
+        int result = netlink_request(nft->socket, request, on_table, &nft->tables[id]);
+        if (result < 0 && result != -ENOENT)
+            return result;
+    }
+    return 0;
+}
+
+static int read_tables_to_change(struct nft *nft)
+{
+    int result = read_tables(nft);
+    const struct table_state *rules = &nft->tables[RULES];
+    bool is_foreign = rules->owned && rules->owner_port != mnl_socket_get_portid(nft->socket);
+    return result == 0 && is_foreign ? -EBUSY : result;
+}
+
+static int open_socket(struct nft *nft)
+{
+    int result = netlink_open(&nft->socket, NETLINK_NETFILTER, 0);
+    if (result < 0)
+        return result;
+    /* Errors that quoted their requests would soon overflow the socket. */
+    if (mnl_socket_setsockopt(nft->socket, NETLINK_CAP_ACK, &(int){1}, sizeof(int)) < 0)
+        return -errno;
+    return read_tables(nft);
 }
 
 int nft_open(struct nft **nft, struct buf *error)
 {
-    struct nft *opened = calloc(1, sizeof(*opened));
-    int result = opened ? channel_open(&opened->channel) : -ENOMEM;
-    struct tables tables;
-    if (result == 0)
-        result = get_tables(opened, &tables);
+    *nft = calloc(1, sizeof **nft);
+    int result = *nft ? open_socket(*nft) : -ENOMEM;
     /* Without nf_tables, nfnetlink calls the request invalid; gVisor calls it unsupported. */
     if (result == -EINVAL || result == -EOPNOTSUPP || result == -EAFNOSUPPORT)
         result = -EPROTONOSUPPORT;
     if (result < 0) {
-        nft_close(opened);
-        opened = NULL;
+        nft_close(*nft);
+        *nft = NULL;
     }
-    *nft = opened;
     return explain(result, "use nftables", error);
 }
 
@@ -103,8 +139,8 @@ void nft_close(struct nft *nft)
 {
     if (!nft)
         return;
-    if (nft->channel)
-        mnl_socket_close(nft->channel);
+    netlink_close(nft->socket);
+    netlink_close(nft->monitor);
     old_flows_free(&nft->old);
     free(nft);
 }
@@ -112,65 +148,82 @@ void nft_close(struct nft *nft)
 /* Frees the batch. */
 static int commit(struct nft *nft, struct batch *batch)
 {
-    int result = channel_commit(nft->channel, batch);
+    int result = batch_commit(batch, nft->socket);
     batch_free(batch);
     return result;
 }
 
-/* Deleting a missing table is an error, so it is made first. */
-static void delete_table(struct batch *batch, const struct table_state *table)
+static void delete_if_present(const struct nft *nft, struct batch *batch, enum table_id id)
 {
-    if (!table->present)
-        batch_table(batch, 0);
-    batch_delete_table(batch);
+    if (nft->tables[id].present)
+        batch_delete_table(batch, &TABLES[id]);
 }
 
-static int commit_guard(struct nft *nft, const struct nft_ruleset *ruleset,
-                        const struct tables *tables, bool replace)
+/*
+ * Another version, or a daemon with other selectors, leaves chains and sets that this one does not
+ * write. They go in a transaction of their own, once the new chains are in force: otherwise a
+ * packet could pass a new hook just before the change, and the old one just after it.
+ */
+static int delete_leftovers(struct nft *nft, const struct batch *guard)
 {
     struct batch batch;
-    batch_begin(&batch, GUARD_TABLE);
-    if (replace)
-        delete_table(&batch, &tables->guard);
-    batch_table(&batch, 0);
-    batch_delete_rules(&batch);
-    ruleset_write_guard(&batch, ruleset, &nft->old);
-
-    batch.family = NFPROTO_BRIDGE;
-    if (tables->bridge.present && (replace || !ruleset->pattern_count))
-        batch_delete_table(&batch);
-    if (ruleset->pattern_count) {
-        batch_table(&batch, 0);
-        guests_write_bridge(&batch, ruleset);
-    }
-    return commit(nft, &batch);
+    batch_begin(&batch, &TABLES[GUARD]);
+    int result = 0;
+    for (enum table_id id = GUARD; id <= BRIDGE_GUARD && result == 0; id++)
+        if (nft->tables[id].present)
+            result = batch_delete_undeclared(&batch, guard, &TABLES[id], nft->socket);
+    if (result == 0)
+        result = batch_commit(&batch, nft->socket);
+    batch_free(&batch);
+    return result;
 }
 
-static int install_guard(struct nft *nft, const struct nft_ruleset *ruleset, bool replace,
+static int commit_guard(struct nft *nft, const struct nft_ruleset *ruleset, bool recreate)
+{
+    struct batch batch;
+    batch_begin(&batch, &TABLES[GUARD]);
+    if (recreate)
+        delete_if_present(nft, &batch, GUARD);
+    batch_table(&batch, &TABLES[GUARD], 0);
+    ruleset_write_guard(&batch, ruleset, &nft->old);
+
+    if (recreate || !ruleset->pattern_count)
+        delete_if_present(nft, &batch, BRIDGE_GUARD);
+    if (ruleset->pattern_count) {
+        batch_table(&batch, &TABLES[BRIDGE_GUARD], 0);
+        guests_write_bridge(&batch, ruleset);
+    }
+    int result = batch_commit(&batch, nft->socket);
+    if (result == 0 && !recreate && !nft->guarded)
+        result = delete_leftovers(nft, &batch);
+    batch_free(&batch);
+    return result;
+}
+
+static int install_guard(struct nft *nft, const struct nft_ruleset *ruleset, bool recreate,
                          struct buf *error)
 {
-    struct tables tables;
-    int result = get_tables_to_change(nft, &tables);
+    int result = read_tables_to_change(nft);
     if (result < 0)
         return explain(result, "install the rules", error);
 
     /*
-     * Sockets are believed only from before the first guard, whose sets outlive a restart. Later, a
-     * workload could listen on the local port of a connection to pass it off as inbound.
+     * The socket tables are trusted only before the first guard table, whose sets outlive a
+     * restart. Later, a workload could listen on the local port of a connection to pass it off as
+     * inbound.
      */
-    if (!tables.guard.present && !nft->guarded) {
+    if (!nft->tables[GUARD].present && !nft->guarded) {
         result = old_flows_read(&nft->old);
         if (result < 0) {
             buf_printf(error, "cannot list open connections in /proc: %s", strerror(-result));
             return result;
         }
     }
-    result = commit_guard(nft, ruleset, &tables, replace);
+    result = commit_guard(nft, ruleset, recreate);
     /* Someone may have left a chain or set of the same name and another kind, or deleted one. */
-    if (result < 0 && get_tables(nft, &tables) == 0)
-        result = commit_guard(nft, ruleset, &tables, true);
-    if (result == 0)
-        nft->guarded = true;
+    if (result < 0 && read_tables(nft) == 0)
+        result = commit_guard(nft, ruleset, true);
+    nft->guarded |= result == 0;
     return explain(result, "install the guard table", error);
 }
 
@@ -184,19 +237,19 @@ int nft_repair(struct nft *nft, const struct nft_ruleset *ruleset, struct buf *e
     return install_guard(nft, ruleset, true, error);
 }
 
-static int commit_rules(struct nft *nft, const struct nft_ruleset *ruleset,
-                        const struct table_state *table)
+static int commit_rules(struct nft *nft, const struct nft_ruleset *ruleset)
 {
-    bool shared = ruleset->flavour == NFT_SHARED;
     struct batch batch;
-    batch_begin(&batch, RULES_TABLE);
-    if (table->present && !nft->applied) /* a copy, restored from a saved ruleset */
-        batch_delete_table(&batch);
-    batch_table(&batch, shared ? NFT_TABLE_F_OWNER : 0);
-    if (shared)
-        ruleset_write_rules(&batch, ruleset);
-    else
-        private_write_rules(&batch, ruleset);
+    batch_begin(&batch, &TABLES[RULES]);
+    if (!nft->applied) /* it can only be a copy, restored from a saved ruleset */
+        delete_if_present(nft, &batch, RULES);
+    if (ruleset->flavour == NFT_SHARED) {
+        batch_table(&batch, &TABLES[RULES], NFT_TABLE_F_OWNER);
+        ruleset_write_daemon(&batch, ruleset);
+    } else {
+        batch_table(&batch, &TABLES[RULES], 0);
+        ruleset_write_run(&batch, ruleset);
+    }
     return commit(nft, &batch);
 }
 
@@ -205,20 +258,19 @@ int nft_apply(struct nft *nft, const struct nft_ruleset *ruleset, struct buf *er
     int result = ruleset->flavour == NFT_SHARED ? nft_guard(nft, ruleset, error) : 0;
     if (result < 0)
         return result;
-    struct tables tables;
-    result = get_tables_to_change(nft, &tables);
+    result = read_tables_to_change(nft);
     if (result == 0)
-        result = commit_rules(nft, ruleset, &tables.rules);
+        result = commit_rules(nft, ruleset);
     nft->applied |= result == 0;
     nft->denials_per_s = ruleset->denials_per_s;
-    /* To a socket that has the capability, the kernel says this of another's table. */
+    /* This socket has the capability, so EPERM means that another socket owns the table. */
     return explain(result == -EPERM ? -EBUSY : result, "install the rules", error);
 }
 
 int nft_put_guest(struct nft *nft, const struct nft_sandbox *guest, struct buf *error)
 {
     struct batch batch;
-    batch_begin(&batch, RULES_TABLE);
+    batch_begin(&batch, &TABLES[RULES]);
     guests_add(&batch, guest, nft->denials_per_s);
     return explain(commit(nft, &batch), "install a guest's rules", error);
 }
@@ -226,76 +278,86 @@ int nft_put_guest(struct nft *nft, const struct nft_sandbox *guest, struct buf *
 int nft_drop_guest(struct nft *nft, const struct nft_sandbox *guest, struct buf *error)
 {
     struct batch batch;
-    batch_begin(&batch, RULES_TABLE);
+    batch_begin(&batch, &TABLES[RULES]);
     guests_delete(&batch, guest);
     return explain(commit(nft, &batch), "remove a guest's rules", error);
 }
 
-/* Leaves the batch in the netdev family. */
-static void delete_netdev_tables(struct batch *batch, const struct tables *tables)
+/* As in the inet family, one table outlives the daemon, and no flush can remove the other. */
+int nft_block_links(struct nft *nft, const struct nft_link *links, size_t count, struct buf *error)
 {
-    batch->family = NFPROTO_NETDEV;
-    batch->table = RULES_TABLE;
-    if (tables->shut.present)
-        batch_delete_table(batch);
-    batch->table = GUARD_TABLE;
-    if (tables->shut_guard.present)
-        batch_delete_table(batch);
-}
-
-/* In two tables, like the other rules: one that outlives the daemon, and one that no flush takes.
- */
-int nft_shut(struct nft *nft, const struct nft_link *links, size_t count, struct buf *error)
-{
-    struct tables tables;
-    int result = get_tables_to_change(nft, &tables);
-    if (result < 0 || (!count && !tables.shut.present && !tables.shut_guard.present))
+    int result = read_tables_to_change(nft);
+    if (result < 0)
         return explain(result, "close an interface", error);
     struct batch batch;
-    batch_begin(&batch, GUARD_TABLE);
-    delete_netdev_tables(&batch, &tables);
-    for (int owned = 0; count && owned <= 1; owned++) {
-        batch.table = owned ? RULES_TABLE : GUARD_TABLE;
-        batch_table(&batch, owned ? NFT_TABLE_F_OWNER : 0);
-        guests_write_shut(&batch, links, count);
+    batch_begin(&batch, &TABLES[NETDEV_GUARD]);
+    delete_if_present(nft, &batch, NETDEV_RULES);
+    delete_if_present(nft, &batch, NETDEV_GUARD);
+    if (count) {
+        batch_table(&batch, &TABLES[NETDEV_GUARD], 0);
+        guests_write_netdev(&batch, links, count);
+        batch_table(&batch, &TABLES[NETDEV_RULES], NFT_TABLE_F_OWNER);
+        guests_write_netdev(&batch, links, count);
     }
     return explain(commit(nft, &batch), "close an interface", error);
 }
 
 int nft_remove(struct nft *nft, struct buf *error)
 {
-    struct tables tables;
-    int result = get_tables_to_change(nft, &tables);
-    if (result == 0) {
-        struct batch batch;
-        batch_begin(&batch, RULES_TABLE);
-        delete_table(&batch, &tables.rules);
-        batch.table = GUARD_TABLE;
-        delete_table(&batch, &tables.guard);
-        batch.family = NFPROTO_BRIDGE;
-        if (tables.bridge.present)
-            batch_delete_table(&batch);
-        delete_netdev_tables(&batch, &tables);
-        result = commit(nft, &batch);
-    }
+    int result = read_tables_to_change(nft);
+    if (result < 0)
+        return explain(result, "remove the rules", error);
+    struct batch batch;
+    batch_begin(&batch, &TABLES[RULES]);
+    for (enum table_id id = 0; id < TABLE_COUNT; id++)
+        delete_if_present(nft, &batch, id);
+    result = commit(nft, &batch);
     if (result == 0)
         nft->guarded = nft->applied = false;
     return explain(result, "remove the rules", error);
 }
 
-int nft_monitor_open(struct nft *nft, struct buf *error)
-{
-    return explain(monitor_open(mnl_socket_get_portid(nft->channel)), "watch the rules", error);
-}
-
 int nft_inspect(struct nft *nft, struct nft_state *state, struct buf *error)
 {
-    struct tables tables = {0};
-    int result = get_tables(nft, &tables);
+    int result = read_tables(nft);
     *state = (struct nft_state){
-        .rules = tables.rules.present && !tables.rules.dormant,
-        .owned = tables.rules.owned,
-        .guard = tables.guard.present && !tables.guard.dormant,
+        .rules = nft->tables[RULES].present && !nft->tables[RULES].dormant,
+        .owned = nft->tables[RULES].owned,
+        .guard = nft->tables[GUARD].present && !nft->tables[GUARD].dormant,
     };
     return explain(result, "read the rules", error);
+}
+
+int nft_monitor_open(struct nft *nft, struct buf *error)
+{
+    int result = events_open_changes(&nft->monitor, mnl_socket_get_portid(nft->socket));
+    return result < 0 ? explain(result, "watch the rules", error) : mnl_socket_get_fd(nft->monitor);
+}
+
+struct nft_change nft_monitor_read(struct nft *nft)
+{
+    return events_read_changes(nft->monitor);
+}
+
+int nft_log_open(struct buf *error)
+{
+    /* A taken group and a missing capability are both EPERM, so rule out the second first. */
+    struct nft *nft;
+    int result = nft_open(&nft, error);
+    if (result < 0)
+        return result;
+    nft_close(nft);
+
+    result = events_open_packets();
+    if (result == -EPERM) {
+        buf_printf(
+            error,
+            "another postern daemon runs in this network namespace (NFLOG group %d is taken)",
+            LOG_GROUP);
+        return -EBUSY;
+    }
+    if (result < 0)
+        buf_printf(error, "cannot receive the kernel's packet log: %s",
+                   result == -EINVAL ? "the kernel lacks nfnetlink_log" : strerror(-result));
+    return result;
 }

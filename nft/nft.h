@@ -1,24 +1,22 @@
 /*
  * The kernel's side of postern: the nftables rules, described in docs/ruleset.md.
  *
+ * The rules table redirects, passes and logs. Under `daemon` it dies with its handle, and the guard
+ * table, which outlives it, rejects whatever the rules table did not pass.
+ *
  * The caller says what the whole ruleset should be, as often as it likes. Each table changes in one
  * transaction, or not at all. Every call blocks briefly and needs CAP_NET_ADMIN over the network
  * namespace. On failure it appends the cause to `error`, as a clause for a person.
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <sys/types.h>
-
 #include "base/buf.h"
 #include "policy/policy.h"
+#include "sys/users.h"
 #include "wire/mark.h"
 
 enum nft_flavour {
-    /* `daemon`: a table that dies with the handle, and a guard that only nft_remove() takes away.
-     */
+    /* `daemon`: the rules table, and a guard table that only nft_remove() takes away. */
     NFT_SHARED,
     /* `run`: a namespace with only lo. Nothing is exempt, and the rules outlive the handle. */
     NFT_PRIVATE,
@@ -29,10 +27,6 @@ enum nft_selector {
     NFT_SELECT_USER,
     NFT_SELECT_CGROUP,
     NFT_SELECT_INTERFACE, /* a guest */
-};
-
-struct uid_range {
-    uint32_t first, last;
 };
 
 struct nft_uids {
@@ -84,15 +78,15 @@ struct nft_ruleset {
 };
 
 struct nft_state {
-    bool rules; /* the table that redirects */
+    bool rules; /* the rules table is in force */
     bool owned; /* ... and a live handle holds it, so a daemon is running */
-    bool guard;
+    bool guard; /* the guard table is in force */
 };
 
 struct nft;
 
 /*
- * A handle on the caller's present network namespace. Its one descriptor is close-on-exec; a child
+ * A handle on the caller's present network namespace. Its descriptors are close-on-exec; a child
  * that does not exec must call nft_close(), or it keeps the rules alive and can change them.
  * Fails with -EPERM without NET_ADMIN, and with -EPROTONOSUPPORT where there is no nftables.
  */
@@ -102,13 +96,13 @@ int nft_open(struct nft **nft, struct buf *error);
 void nft_close(struct nft *nft);
 
 /*
- * Installs or restores the guard alone: egress is closed until nft_apply(), and again after
+ * Installs or restores the guard table alone: egress is closed until nft_apply(), and again after
  * nft_close(). Only the selectors are read. Fails with -EBUSY, and changes nothing, if another
  * daemon holds the rules.
  */
 int nft_guard(struct nft *nft, const struct nft_ruleset *ruleset, struct buf *error);
 
-/* Makes the guard anew, so that nothing that someone added to it stays. */
+/* Makes the guard table anew, so that nothing that someone added to it stays. */
 int nft_repair(struct nft *nft, const struct nft_ruleset *ruleset, struct buf *error);
 
 /*
@@ -128,10 +122,9 @@ struct nft_link {
 };
 
 /* Closes just these interfaces, before a switch or a bond can take a frame, until nft_remove(). */
-int nft_shut(struct nft *nft, const struct nft_link *links, size_t count, struct buf *error);
+int nft_block_links(struct nft *nft, const struct nft_link *links, size_t count, struct buf *error);
 
-/* Removes the tables, if they are there. Fails with -EBUSY while another daemon holds the rules.
- */
+/* Removes the tables that are there. Fails with -EBUSY while another daemon holds the rules. */
 int nft_remove(struct nft *nft, struct buf *error);
 
 int nft_inspect(struct nft *nft, struct nft_state *state, struct buf *error);
@@ -144,14 +137,17 @@ int nft_inspect(struct nft *nft, struct nft_state *state, struct buf *error);
 int nft_log_open(struct buf *error);
 
 struct nft_change {
-    bool guard; /* another process changed it */
-    bool lost;  /* there were too many notices to tell */
+    bool guard; /* another process changed the guard table */
+    bool lost;  /* notices were lost, so it may have changed too */
     uint32_t pid;
     char program[16]; /* as that process names itself; may be empty */
 };
 
-/* Returns a non-blocking socket that becomes readable when another process changes any table. */
+/*
+ * Returns a descriptor that becomes readable when another process changes any table. The handle
+ * owns it.
+ */
 int nft_monitor_open(struct nft *nft, struct buf *error);
 
-/* Empties the socket. */
-struct nft_change nft_monitor_read(int fd);
+/* Reads every notice that waits on that descriptor. */
+struct nft_change nft_monitor_read(struct nft *nft);

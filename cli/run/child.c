@@ -12,7 +12,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/netlink.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -24,6 +23,7 @@
 #include "cli/run/userns.h"
 #include "sys/fdpass.h"
 #include "sys/log.h"
+#include "sys/netlink.h"
 
 struct child {
     pid_t init, command;
@@ -93,8 +93,7 @@ static int start_init(struct child *child)
         .identity = {.uid = geteuid(), .gid = getegid()},
         .fds = {[INIT_FD_REPORTS] = reports[1],
                 [INIT_FD_ORDERS] = orders[1],
-                [INIT_FD_UNIX_DIAG] =
-                    socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG)},
+                [INIT_FD_UNIX_DIAG] = netlink_open_fd(NETLINK_SOCK_DIAG)},
         .fd_count = INIT_FD_COUNT,
         .namespaces = CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC,
     };

@@ -3,14 +3,11 @@
 #include <errno.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
 #include "nft/nft.h"
 #include "sys/files.h"
 #include "sys/log.h"
+#include "sys/netlink.h"
 
 enum {
     LOOPBACK_INDEX = 1, /* in every namespace */
@@ -24,78 +21,61 @@ enum {
 static const struct addr own_v4 = {AF_INET, {192, 0, 0, 8}};
 static const struct addr own_v6 = {AF_INET6, {0x01, 0x00, [15] = 8}};
 
-/* `body` has a size that needs no padding. Sets errno on failure. */
-static int request(int fd, uint16_t type, const void *body, size_t size)
+/* Changes the network with one request, which has at most one attribute. */
+static int change(struct mnl_socket *socket, uint16_t type, const void *header, size_t header_size,
+                  uint16_t attribute, const void *value, size_t value_size)
 {
-    struct nlmsghdr header = {
-        .nlmsg_len = NLMSG_LENGTH(size),
-        .nlmsg_type = type,
-        .nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE,
-    };
-    struct iovec parts[] = {{&header, sizeof(header)}, {(void *)body, size}};
-    struct {
-        struct nlmsghdr header;
-        struct nlmsgerr result;
-    } reply;
-    if (writev(fd, parts, COUNT_OF(parts)) < 0 || recv(fd, &reply, sizeof(reply), 0) < 0)
-        return -errno;
-    errno = reply.header.nlmsg_type == NLMSG_ERROR ? -reply.result.error : EPROTO;
-    return -errno;
+    struct netlink_buffer buffer;
+    struct nlmsghdr *request =
+        netlink_begin(&buffer, type, NLM_F_ACK | NLM_F_CREATE, header, header_size);
+    if (value)
+        mnl_attr_put(request, attribute, value_size, value);
+    return netlink_request(socket, request, NULL, NULL);
 }
 
-static int add_address(int fd, const struct addr *addr)
+/* Gives lo the address, and makes it the default route of that family. */
+static int add_family(struct mnl_socket *socket, const struct addr *own)
 {
-    size_t size = addr_size(addr);
-    struct {
-        struct ifaddrmsg message;
-        struct rtattr local;
-        uint8_t bytes[sizeof(addr->bytes)];
-    } body = {
-        .message = {.ifa_family = addr->family,
-                    .ifa_prefixlen = size * 8,
-                    .ifa_flags = IFA_F_NODAD,
-                    .ifa_index = LOOPBACK_INDEX},
-        .local = {RTA_LENGTH(size), IFA_LOCAL},
-    };
-    memcpy(body.bytes, addr->bytes, size);
-    return request(fd, RTM_NEWADDR, &body, sizeof(body.message) + RTA_LENGTH(size));
+    struct ifaddrmsg address = {.ifa_family = own->family,
+                                .ifa_prefixlen = addr_size(own) * 8,
+                                .ifa_flags = IFA_F_NODAD,
+                                .ifa_index = LOOPBACK_INDEX};
+    int error = change(socket, RTM_NEWADDR, &address, sizeof address, IFA_LOCAL, own->bytes,
+                       addr_size(own));
+    if (error)
+        return error;
+    /* Relayed UDP must come back in over lo. For IPv6, only a local route does that. */
+    struct rtmsg route = {.rtm_family = own->family,
+                          .rtm_table = RT_TABLE_MAIN,
+                          .rtm_protocol = RTPROT_STATIC,
+                          .rtm_scope = RT_SCOPE_UNIVERSE,
+                          .rtm_type = own->family == AF_INET ? RTN_UNICAST : RTN_LOCAL};
+    uint32_t device = LOOPBACK_INDEX;
+    return change(socket, RTM_NEWROUTE, &route, sizeof route, RTA_OIF, &device, sizeof device);
 }
 
-/* Relayed UDP must come back in over lo. For IPv6, only a local route does that. */
-static int add_default_route(int fd, int family)
+/* Logs `error`, if it is one, and returns it. */
+static int report(int error, const char *action)
 {
-    struct {
-        struct rtmsg message;
-        struct rtattr device;
-        uint32_t index;
-    } body = {
-        .message = {.rtm_family = family,
-                    .rtm_table = RT_TABLE_MAIN,
-                    .rtm_protocol = RTPROT_STATIC,
-                    .rtm_scope = RT_SCOPE_UNIVERSE,
-                    .rtm_type = family == AF_INET ? RTN_UNICAST : RTN_LOCAL},
-        .device = {RTA_LENGTH(sizeof(uint32_t)), RTA_OIF},
-        .index = LOOPBACK_INDEX,
-    };
-    return request(fd, RTM_NEWROUTE, &body, sizeof(body));
+    if (error)
+        log_msg("cannot %s: %s", action, strerror(-error));
+    return error;
 }
 
-static int configure(int fd, struct listeners *listeners)
+static int configure(struct mnl_socket *socket, struct listeners *listeners)
 {
     struct ifinfomsg up = {.ifi_index = LOOPBACK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
-    if (request(fd, RTM_SETLINK, &up, sizeof(up)))
-        return cannot("bring up the sandbox's loopback");
-    if (add_address(fd, &own_v4) || add_default_route(fd, AF_INET))
-        return cannot("set up IPv4 in the sandbox");
-    int error = listeners_open(listeners);
-    if (error) {
-        errno = -error;
-        return cannot("listen in the sandbox");
-    }
+    int error = change(socket, RTM_SETLINK, &up, sizeof up, 0, NULL, 0);
+    if (error)
+        return report(error, "bring up the sandbox's loopback");
+    error = add_family(socket, &own_v4);
+    if (error)
+        return report(error, "set up IPv4 in the sandbox");
+    error = listeners_open(listeners);
+    if (error)
+        return report(error, "listen in the sandbox");
     bool has_ipv6 = listeners->count > 1;
-    if (has_ipv6 && (add_address(fd, &own_v6) || add_default_route(fd, AF_INET6)))
-        return cannot("set up IPv6 in the sandbox");
-    return 0;
+    return has_ipv6 ? report(add_family(socket, &own_v6), "set up IPv6 in the sandbox") : 0;
 }
 
 static struct nft_ranges ranges_of(const struct buf *ranges)
@@ -137,8 +117,8 @@ static int install_rules(const struct init_network *network, const struct listen
     return error;
 }
 
-/* Outside, a file's capability lets a program ping or take a low port. Here none is needed. */
-static void lift_privileges(void)
+/* Outside, programs do these through file capabilities, which have no effect in the sandbox. */
+static void allow_ping_and_low_ports(void)
 {
     char groups[32];
     (void)snprintf(groups, sizeof groups, "%u %u", getegid(), getegid());
@@ -148,15 +128,14 @@ static void lift_privileges(void)
 
 int network_build(const struct init_network *network, struct listeners *listeners, int *nflog_fd)
 {
-    int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-    if (fd < 0)
-        return cannot("open a routing socket");
-    lift_privileges();
-    int error = configure(fd, listeners);
-    close(fd);
-    if (!error && buf_size(&network->udp)) {
-        errno = -listeners_open_relay(listeners);
-        error = errno ? cannot("open the sockets that relay UDP") : 0;
-    }
+    struct mnl_socket *socket;
+    int error = netlink_open(&socket, NETLINK_ROUTE, 0);
+    if (error)
+        return report(error, "open a routing socket");
+    allow_ping_and_low_ports();
+    error = configure(socket, listeners);
+    netlink_close(socket);
+    if (!error && buf_size(&network->udp))
+        error = report(listeners_open_relay(listeners), "open the sockets that relay UDP");
     return error ? error : install_rules(network, listeners, nflog_fd);
 }

@@ -1,11 +1,9 @@
 #include "cli/run/socket_masks.h"
 
 #include <errno.h>
-#include <libmnl/libmnl.h>
 #include <linux/sock_diag.h>
 #include <linux/unix_diag.h>
 #include <netinet/tcp.h>
-#include <stdalign.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/sysmacros.h>
@@ -13,6 +11,7 @@
 
 #include "cli/run/mount.h"
 #include "sys/log.h"
+#include "sys/netlink.h"
 #include "sys/state_dir.h"
 
 enum {
@@ -48,7 +47,7 @@ static bool needs_masks(const struct update *update, const char *directory)
            place->kind != PLACE_RUNTIME && place->kind != PLACE_PRIVATE;
 }
 
-/* It goes by the inode, since a socket is often renamed after bind(), as ssh's are. */
+/* Finds the socket by its inode, since a socket is often renamed after bind(), as ssh's are. */
 static bool mask_in(struct update *update, const char *directory, uint32_t inode, int depth)
 {
     bool found = false;
@@ -69,7 +68,8 @@ static bool mask_in(struct update *update, const char *directory, uint32_t inode
     return found;
 }
 
-/* The kernel does not say what such a name was relative to. */
+/* For a relative name. The kernel does not say to what it was relative, so the places are searched.
+ */
 static void search_for(struct update *update, const struct host_socket *socket)
 {
     dev_t device = makedev(socket->file.udiag_vfs_dev >> 20, socket->file.udiag_vfs_dev & 0xfffff);
@@ -140,24 +140,14 @@ static int on_socket(const struct nlmsghdr *header, void *context)
 int socket_masks_update(struct socket_masks *masks, const struct layout *layout,
                         const struct buf *overlays)
 {
-    alignas(struct nlmsghdr) char datagram[32 * KIB];
-    struct nlmsghdr *header = mnl_nlmsg_put_header(datagram);
-    header->nlmsg_type = SOCK_DIAG_BY_FAMILY;
-    header->nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP;
-    struct unix_diag_req *request = mnl_nlmsg_put_extra_header(header, sizeof *request);
-    request->sdiag_family = AF_UNIX;
-    request->udiag_states = UINT32_MAX;
-    request->udiag_show = UDIAG_SHOW_NAME | UDIAG_SHOW_VFS | UDIAG_SHOW_UID;
-
+    struct unix_diag_req all = {.sdiag_family = AF_UNIX,
+                                .udiag_states = UINT32_MAX,
+                                .udiag_show = UDIAG_SHOW_NAME | UDIAG_SHOW_VFS | UDIAG_SHOW_UID};
+    struct netlink_buffer buffer;
+    struct nlmsghdr *request =
+        netlink_begin(&buffer, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &all, sizeof all);
     struct update update = {.masks = masks, .layout = layout, .overlays = overlays};
-    int step = masks->diag && mnl_socket_sendto(masks->diag, header, header->nlmsg_len) > 0
-                   ? MNL_CB_OK
-                   : -1;
-    while (step == MNL_CB_OK) {
-        ssize_t size = mnl_socket_recvfrom(masks->diag, datagram, sizeof datagram);
-        step = size < 0 ? -1 : mnl_cb_run(datagram, (size_t)size, 0, 0, on_socket, &update);
-    }
-    if (step < 0)
+    if (!masks->diag || netlink_request(masks->diag, request, on_socket, &update) < 0)
         log_msg(
             "warning: without the kernel's unix_diag, a socket that the host makes in the project "
             "later, or has deep within it, is not masked");

@@ -10,7 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "nft/nft.h"
 #include "sys/files.h"
 #include "sys/log.h"
 #include "sys/users.h"
@@ -112,18 +111,6 @@ static int fix_upstreams(struct host *host, const struct supervisor_config *conf
     return 0;
 }
 
-static int subscribe(struct host *host)
-{
-    int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
-    if (fd < 0)
-        return -errno;
-    host->netlink = fd;
-    struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
-                                 .nl_groups =
-                                     RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
-    return bind(fd, (const struct sockaddr *)&groups, sizeof groups) < 0 ? -errno : 0;
-}
-
 int host_open(struct host *host, const struct supervisor_config *config)
 {
     if (config->resolver_count && fix_upstreams(host, config))
@@ -133,7 +120,8 @@ int host_open(struct host *host, const struct supervisor_config *config)
     host->upstreams_fixed |= !config->daemon && (geteuid() == 0 || access(RESOLV_CONF, W_OK) == 0);
     /* Subscribing before reading leaves no change unseen. */
     if (result >= 0)
-        result = subscribe(host);
+        result = netlink_open(&host->netlink, NETLINK_ROUTE,
+                              RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR);
     if (result >= 0)
         result = read_addresses(host);
     if (result >= 0)
@@ -230,9 +218,7 @@ static void on_notice(uv_poll_t *poll, int status, int events)
 {
     (void)events;
     struct host *host = CONTAINER_OF(poll, struct host, netlink_poll);
-    char unread;
-    while (recv(host->netlink, &unread, sizeof unread, 0) >= 0 || errno == ENOBUFS)
-        continue;
+    netlink_read(host->netlink, NULL, NULL);
     if (status < 0) /* libuv stops a poll at an error, and an overrun is one */
         uv_poll_start(poll, UV_READABLE, on_notice);
     refresh_addresses(host);
@@ -254,14 +240,13 @@ int host_follow(struct host *host, uv_loop_t *loop)
 {
     uv_timer_init(loop, &host->tick);
     uv_timer_start(&host->tick, on_tick, TICK_MS, TICK_MS);
-    int error = uv_poll_init(loop, &host->netlink_poll, host->netlink);
+    int error = uv_poll_init(loop, &host->netlink_poll, mnl_socket_get_fd(host->netlink));
     return error ? error : uv_poll_start(&host->netlink_poll, UV_READABLE, on_notice);
 }
 
 void host_close(struct host *host)
 {
-    if (host->netlink)
-        close(host->netlink);
+    netlink_close(host->netlink);
     buf_free(&host->addresses);
     buf_free(&host->upstreams);
 }

@@ -5,13 +5,14 @@
 
 #include "base/buf.h"
 #include "supervisor/supervisor.h"
+#include "sys/netlink.h"
 #include "sys/state_dir.h"
 
 struct host {
     struct buf addresses; /* an array of struct addr */
     struct buf upstreams; /* an array of struct endpoint */
     bool upstreams_fixed; /* by --resolver, or since a workload might change them */
-    int netlink;          /* zero until opened */
+    struct mnl_socket *netlink;
     uv_poll_t netlink_poll;
     uv_timer_t tick;
     bool addresses_stale;

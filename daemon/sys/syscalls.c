@@ -54,7 +54,8 @@ static const int for_worker[] = {
 };
 
 static const int for_finder[] = {
-    SCMP_SYS(send), SCMP_SYS(sendto), SCMP_SYS(read), SCMP_SYS(readlinkat), SCMP_SYS(getdents64),
+    SCMP_SYS(send), SCMP_SYS(sendto), SCMP_SYS(recvmsg), SCMP_SYS(getsockname), SCMP_SYS(read),
+    SCMP_SYS(readlinkat), SCMP_SYS(getdents64),
     SCMP_SYS(fstat), SCMP_SYS(fstat64), SCMP_SYS(newfstatat), SCMP_SYS(statx),
     SCMP_SYS(clock_gettime), SCMP_SYS(clock_gettime64),
 };

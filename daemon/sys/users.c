@@ -8,7 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "nft/nft.h"
 #include "sys/files.h"
 #include "sys/log.h"
 

@@ -4,6 +4,10 @@
 #include "base/buf.h"
 #include "sys/privilege.h"
 
+struct uid_range {
+    uint32_t first, last;
+};
+
 /*
  * `run_as` is a name, UID or UID:GID, or NULL for the default. Says why it failed; -EINVAL means
  * that there is no such user.

@@ -1,13 +1,16 @@
 #include "wire/packet.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include <libmnl/libmnl.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter/nfnetlink_log.h>
-#include <linux/netlink.h>
+
+#include "wire/reader.h"
 
 static const struct {
     uint8_t number;
@@ -124,7 +127,7 @@ void packet_prefix(char prefix[PACKET_PREFIX_SIZE], uint32_t sandbox_id,
     (void)snprintf(prefix, PACKET_PREFIX_SIZE, "postern %s %u", words[verdict], sandbox_id);
 }
 
-/* Believes only what packet_prefix() would have written, NUL included. */
+/* Accepts only what packet_prefix() would have written, NUL included. */
 static bool read_prefix(struct packet_report *report, struct reader value)
 {
     char text[PACKET_PREFIX_SIZE] = {0}, expected[PACKET_PREFIX_SIZE];
@@ -143,62 +146,53 @@ static bool read_prefix(struct packet_report *report, struct reader value)
     return false;
 }
 
-/* Netlink's own headers are in host order. */
-static bool read_native(struct reader *reader, void *header, size_t size)
-{
-    struct reader bytes = reader_take(reader, size);
-    if (!bytes.failed)
-        memcpy(header, bytes.data, size);
-    return !bytes.failed;
-}
+/* A report counts once both its prefix and its packet have been read. */
+struct partial_report {
+    struct packet_report report;
+    bool has_prefix, has_packet;
+};
 
-/* Takes what follows a header whose `length` counts itself, and any padding after that. */
-static struct reader take_body(struct reader *reader, size_t length, size_t header_size)
+static int on_attribute(const struct nlattr *attribute, void *context)
 {
-    struct reader body =
-        reader_take(reader, length < header_size ? SIZE_MAX : length - header_size);
-    size_t padding = -length % NLMSG_ALIGNTO;
-    reader_take(reader, padding < reader->size ? padding : reader->size);
-    return body;
-}
-
-static bool read_report(struct packet_report *report, struct reader message)
-{
-    *report = (struct packet_report){0};
-    bool has_prefix = false, has_packet = false;
-    reader_take(&message, sizeof(struct nfgenmsg));
-    struct nlattr attribute;
-    while (message.size && read_native(&message, &attribute, sizeof(attribute))) {
-        struct reader value = take_body(&message, attribute.nla_len, sizeof(attribute));
-        switch (attribute.nla_type & NLA_TYPE_MASK) {
-        case NFULA_PREFIX:
-            has_prefix = read_prefix(report, value);
-            break;
-        case NFULA_MARK:
-            report->mark = reader_uint(&value, 4);
-            break;
-        case NFULA_UID:
-            report->uid = reader_uint(&value, 4);
-            report->has_uid = reader_finished(&value);
-            break;
-        case NFULA_PAYLOAD:
-            has_packet = packet_parse(&report->packet, value.data, value.size) == 0;
-            break;
-        default:
-            break;
-        }
+    struct partial_report *partial = context;
+    struct packet_report *report = &partial->report;
+    struct reader value =
+        reader_make(mnl_attr_get_payload(attribute), mnl_attr_get_payload_len(attribute));
+    switch (mnl_attr_get_type(attribute)) {
+    case NFULA_PREFIX:
+        partial->has_prefix = read_prefix(report, value);
+        break;
+    case NFULA_MARK:
+        report->mark = reader_uint(&value, 4);
+        break;
+    case NFULA_UID:
+        report->uid = reader_uint(&value, 4);
+        report->has_uid = reader_finished(&value);
+        break;
+    case NFULA_PAYLOAD:
+        partial->has_packet = packet_parse(&report->packet, value.data, value.size) == 0;
+        break;
+    default:
+        break;
     }
-    return has_prefix && has_packet && !message.failed;
+    return MNL_CB_OK;
 }
 
-bool packet_next_report(struct reader *datagram, struct packet_report *report)
+void packet_read_reports(const void *datagram, int size,
+                         void (*on_report)(struct packet_report *report))
 {
-    struct nlmsghdr header;
-    while (read_native(datagram, &header, sizeof(header))) {
-        struct reader message = take_body(datagram, header.nlmsg_len, sizeof(header));
-        if (header.nlmsg_type == (NFNL_SUBSYS_ULOG << 8 | NFULNL_MSG_PACKET) &&
-            read_report(report, message))
-            return true;
+    const size_t header_size = mnl_nlmsg_size(sizeof(struct nfgenmsg));
+    /* mnl_nlmsg_ok() takes a length of 2 GiB or more for a negative one, which fits. */
+    for (const struct nlmsghdr *message = datagram;
+         mnl_nlmsg_ok(message, size) && message->nlmsg_len <= INT_MAX;
+         message = mnl_nlmsg_next(message, &size)) {
+        if (message->nlmsg_type != (NFNL_SUBSYS_ULOG << 8 | NFULNL_MSG_PACKET) ||
+            message->nlmsg_len < header_size)
+            continue;
+        struct partial_report partial = {0};
+        mnl_attr_parse_payload(mnl_nlmsg_get_payload_offset(message, sizeof(struct nfgenmsg)),
+                               message->nlmsg_len - header_size, on_attribute, &partial);
+        if (partial.has_prefix && partial.has_packet)
+            on_report(&partial.report);
     }
-    return false;
 }

@@ -6,7 +6,6 @@
 #include <stdint.h>
 
 #include "wire/addr.h"
-#include "wire/reader.h"
 
 enum {
     PACKET_PREFIX_SIZE = 32,
@@ -40,9 +39,10 @@ int packet_parse(struct packet *packet, const void *data, size_t size);
 /* "udp", "icmpv6" and so on; "ip-N" for a protocol without a well-known name. */
 const char *packet_protocol_name(uint8_t protocol, char text[PACKET_PROTOCOL_SIZE]);
 
-/* The log prefix by which a rule tells packet_next_report() its sandbox and verdict. */
+/* The log prefix by which a rule tells packet_read_reports() its sandbox and verdict. */
 void packet_prefix(char prefix[PACKET_PREFIX_SIZE], uint32_t sandbox_id,
                    enum packet_verdict verdict);
 
-/* Takes messages from a netlink datagram up to its next report; false when there is none left. */
-bool packet_next_report(struct reader *datagram, struct packet_report *report);
+/* Calls `on_report` for each report of postern's rules in a netlink datagram, which is aligned. */
+void packet_read_reports(const void *datagram, int size,
+                         void (*on_report)(struct packet_report *report));

@@ -1,6 +1,7 @@
 #include "worker/packets.h"
 
 #include <errno.h>
+#include <stdalign.h>
 #include <sys/socket.h>
 
 #include "sys/loop.h"
@@ -10,7 +11,7 @@
 
 enum {
     READS_PER_TURN = 64,
-    READS_AT_CLOSE = 16384, /* more than the socket holds, yet an end to a flood */
+    READS_AT_CLOSE = 16384, /* more than the socket holds, but a flood cannot prolong it */
 };
 
 static struct {
@@ -53,7 +54,7 @@ static void log_report(struct owner *owner, void *context)
 }
 
 /* The report has the uid. Only the finder can add to that, and only if there was a socket. */
-static void take_report(struct packet_report *report)
+static void on_report(struct packet_report *report)
 {
     const struct packet *packet = &report->packet;
     struct flow flow = {packet->protocol, packet->source, packet->destination};
@@ -76,18 +77,14 @@ static void log_overflow(void)
 static bool read_reports(unsigned reads)
 {
     while (reads--) {
-        uint8_t datagram[8 * KIB];
+        alignas(uint32_t) uint8_t datagram[8 * KIB];
         ssize_t size = recv(packets.watch.fd, datagram, sizeof(datagram), MSG_DONTWAIT);
         if (size < 0 && errno != ENOBUFS)
             return true;
-        if (size < 0) {
+        if (size < 0)
             log_overflow();
-            continue;
-        }
-        struct reader reader = reader_make(datagram, (size_t)size);
-        struct packet_report report;
-        while (packet_next_report(&reader, &report))
-            take_report(&report);
+        else
+            packet_read_reports(datagram, (int)size, on_report);
     }
     return false;
 }

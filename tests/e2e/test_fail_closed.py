@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -12,12 +13,13 @@ import pytest
 from guests import Guest
 from probes import WITHOUT_NETLINK, sockets_owned_by
 
-from lab import EVIL4, EVIL6, POSTERN, USER, wait_for
+from lab import EVIL4, EVIL6, POSTERN, REPOSITORY, USER, wait_for
 from lab.netns import family
 from lab.topology import UIDS
 
 ALLOW = "--allow", "example.com"
 MAX_ROUNDS = 1_000_000
+EARLIER_GUARD = REPOSITORY / "tests/fixtures/4862b04/guard.nft"
 
 
 class Hammer:
@@ -97,6 +99,52 @@ def test_nothing_leaves_through_crashes_flushes_and_restarts(box, setting):
     assert tables(box) == ""
 
 
+def guard_tables(box):
+    """The chains and sets, in no order."""
+    both = "nft list table inet postern_guard; nft list table bridge postern_guard"
+    return sorted(re.findall(r"(?ms)^\t\w.*?^\t}", box.run(both, check=True).stdout))
+
+
+def test_the_guard_tables_of_an_earlier_release_are_taken_over_with_no_moment_open(box):
+    selectors = "--all", "--match-user", USER, "--interface", "tap*"
+    old_flow = "add element inet postern_guard old_inbound4 { 10.0.0.1 . 22 . 10.0.0.2 . 1 }"
+    guest = Guest(box, 1)
+    box.postern("guard", *selectors, check=True)
+    box.run(["nft", old_flow], check=True)
+    fresh = guard_tables(box)
+    box.postern("down", check=True)
+
+    box.run("nft -f -", input=EARLIER_GUARD.read_text() + old_flow, check=True)
+    assert guard_tables(box) != fresh
+    with contextlib.closing(Hammer(box)) as local, contextlib.closing(Hammer(guest)) as remote:
+        local.go_on()
+        remote.go_on()
+        daemon = box.daemon(*selectors, *ALLOW)
+        local.go_on()
+        remote.go_on()
+    assert guard_tables(box) == fresh
+    assert works(box) and works(guest)
+    assert not box.witness.packets(EVIL4) + box.witness.packets(EVIL6)
+    assert not daemon.audit.records(event="tamper")
+
+
+def test_down_removes_the_guard_tables_of_an_earlier_release(box):
+    box.run("nft -f -", input=EARLIER_GUARD.read_text(), check=True)
+    assert not works(box)
+    box.postern("down", check=True)
+    assert tables(box) == ""
+    assert works(box)
+
+
+def test_a_saved_ruleset_can_be_loaded_again(box):
+    daemon = box.daemon("--all", "--match-user", USER, "--interface", "tap*", *ALLOW)
+    before = guard_tables(box)
+    saved = box.run("nft list table inet postern_guard", check=True).stdout
+    daemon.stop()
+    box.run("nft -f -", input="delete table inet postern_guard\n" + saved, check=True)
+    assert guard_tables(box) == before
+
+
 def test_the_guard_command_closes_without_a_policy_or_a_daemon(box, setting):
     selector, inside = setting
     assert works(inside)
@@ -123,16 +171,12 @@ def test_the_guard_command_closes_without_a_policy_or_a_daemon(box, setting):
     ],
 )
 def test_a_change_to_the_guard_is_undone_and_logged(box, change):
-    def guard():
-        both = "nft list table inet postern_guard; nft list table bridge postern_guard"
-        return box.run(both, check=True).stdout
-
     daemon = box.daemon("--all", "--interface", "tap*", *ALLOW)
-    before = guard()
+    before = guard_tables(box)
     box.run(["nft", change], check=True)
     record = daemon.audit.wait(event="tamper")
     assert (record["action"], record["program"]) == ("repaired", "nft")
-    assert guard() == before
+    assert guard_tables(box) == before
     assert works(box)
     assert len(daemon.audit.records(event="tamper")) == 1
 

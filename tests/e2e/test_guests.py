@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import resource
 import socket
 import struct
@@ -79,7 +80,7 @@ def test_guests_come_and_go_and_a_reused_name_inherits_nothing(box):
 
     box.ip("link delete tap1", "link delete tap2")
     wait_for(lambda: not sandboxes(box, daemon), "no sandbox")
-    assert "filter_" not in box.run("nft list table inet postern", check=True).stdout
+    assert not re.search(r"filter_\d", box.run("nft list table inet postern", check=True).stdout)
     marked_spares = 4 * 64
     assert len(daemon.descriptors()) <= idle + marked_spares
 

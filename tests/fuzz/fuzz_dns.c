@@ -6,6 +6,7 @@
 #include "wire/dns_query.h"
 #include "wire/dns_upstream.h"
 #include "wire/packet.h"
+#include "wire/reader.h"
 
 static struct dns_reply reply;
 
@@ -92,15 +93,14 @@ static void check_packet(const uint8_t *data, size_t size)
     assert(packet_protocol_name(whole.protocol, text)[0]);
 }
 
-static void check_reports(const uint8_t *data, size_t size)
+static struct reader input;
+
+static void on_report(struct packet_report *report)
 {
-    struct packet_report report;
-    for (struct reader datagram = reader_make(data, size);
-         packet_next_report(&datagram, &report);) {
-        char prefix[PACKET_PREFIX_SIZE];
-        packet_prefix(prefix, report.sandbox_id, report.verdict);
-        assert(memmem(data, size, prefix, strlen(prefix)) && report.packet.destination.addr.family);
-    }
+    char prefix[PACKET_PREFIX_SIZE];
+    packet_prefix(prefix, report->sandbox_id, report->verdict);
+    assert(memmem(input.data, input.size, prefix, strlen(prefix)));
+    assert(report->packet.destination.addr.family);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -109,6 +109,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_reply(data, size, AF_INET);
     check_reply(data, size, AF_INET6);
     check_packet(data, size);
-    check_reports(data, size);
+    input = reader_make(data, size);
+    packet_read_reports(data, (int)size, on_report);
     return 0;
 }

@@ -1,14 +1,12 @@
 #include <netinet/in.h>
 #include <setjmp.h>
-#include <stdalign.h>
 #include <stdarg.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "nft/nft.h"
+#include "nft/events.h"
 
 #include <cmocka.h>
-#include <libmnl/libmnl.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
 
@@ -19,10 +17,9 @@ enum {
 /* `text` is the table that is deleted, or for NFT_MSG_NEWGEN the program. */
 static bool send_notice(int fd, uint16_t type, const char *text)
 {
-    alignas(struct nlmsghdr) char memory[256] = {0};
-    struct nlmsghdr *notice = mnl_nlmsg_put_header(memory);
-    notice->nlmsg_type = NFNL_SUBSYS_NFTABLES << 8 | type;
-    mnl_nlmsg_put_extra_header(notice, sizeof(struct nfgenmsg));
+    struct netlink_buffer buffer;
+    struct nlmsghdr *notice = netlink_begin(&buffer, NFNL_SUBSYS_NFTABLES << 8 | type, 0,
+                                            &(struct nfgenmsg){0}, sizeof(struct nfgenmsg));
     if (type == NFT_MSG_NEWGEN)
         mnl_attr_put_u32(notice, NFTA_GEN_PROC_PID, htonl(CULPRIT));
     mnl_attr_put_strz(notice, type == NFT_MSG_NEWGEN ? NFTA_GEN_PROC_NAME : NFTA_TABLE_NAME, text);
@@ -32,20 +29,24 @@ static bool send_notice(int fd, uint16_t type, const char *text)
 /* The transaction's last notice comes late, or with no `program` never. */
 static struct nft_change change_of(const char *table, const char *program)
 {
-    int ends[2];
-    assert_int_equal(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, ends), 0);
-    assert_true(send_notice(ends[0], NFT_MSG_DELTABLE, table));
+    struct mnl_socket *monitor;
+    assert_int_equal(netlink_open(&monitor, NETLINK_USERSOCK, 0), 0);
+    struct sockaddr_nl address = {.nl_family = AF_NETLINK,
+                                  .nl_pid = mnl_socket_get_portid(monitor)};
+    int fd = netlink_open_fd(NETLINK_USERSOCK);
+    assert_int_equal(connect(fd, (struct sockaddr *)&address, sizeof address), 0);
+    assert_true(send_notice(fd, NFT_MSG_DELTABLE, table));
     pid_t kernel = fork();
     if (kernel == 0) {
         usleep(2000);
-        _exit(program && !send_notice(ends[0], NFT_MSG_NEWGEN, program));
+        _exit(program && !send_notice(fd, NFT_MSG_NEWGEN, program));
     }
-    struct nft_change change = nft_monitor_read(ends[1]);
+    struct nft_change change = events_read_changes(monitor);
     int status = -1;
     assert_int_equal(waitpid(kernel, &status, 0), kernel);
     assert_int_equal(status, 0);
-    close(ends[0]);
-    close(ends[1]);
+    close(fd);
+    netlink_close(monitor);
     return change;
 }
 

@@ -109,6 +109,22 @@ static void put_report(struct buf *out, const char *prefix, bool with_uid)
     buf_free(&body);
 }
 
+static struct packet_report reports[4];
+static size_t report_count;
+
+static void on_report(struct packet_report *report)
+{
+    assert_true(report_count < COUNT_OF(reports));
+    reports[report_count++] = *report;
+}
+
+static size_t count_reports(const uint8_t *bytes, size_t size)
+{
+    report_count = 0;
+    packet_read_reports(bytes, (int)size, on_report);
+    return report_count;
+}
+
 static void a_datagram_gives_our_reports_and_no_others(void **state)
 {
     (void)state;
@@ -121,27 +137,13 @@ static void a_datagram_gives_our_reports_and_no_others(void **state)
     put_report(&datagram, "postern deny 4294967303", true);
     put_report(&datagram, allowed, false);
 
-    struct reader reader = reader_make(buf_data(&datagram), buf_size(&datagram));
-    struct packet_report report;
-    assert_true(packet_next_report(&reader, &report));
-    assert_true(report.sandbox_id == 7 && report.verdict == PACKET_DENIED && report.has_uid);
-    assert_int_equal(report.uid, 1000);
-    assert_int_equal(report.packet.destination.port, 443);
-    assert_true(packet_next_report(&reader, &report));
-    assert_true(report.sandbox_id == UINT32_MAX && report.verdict == PACKET_ALLOWED &&
-                !report.has_uid);
-    assert_false(packet_next_report(&reader, &report));
+    assert_int_equal(count_reports(buf_data(&datagram), buf_size(&datagram)), 2);
+    assert_true(reports[0].sandbox_id == 7 && reports[0].verdict == PACKET_DENIED);
+    assert_true(reports[0].has_uid && reports[0].uid == 1000);
+    assert_int_equal(reports[0].packet.destination.port, 443);
+    assert_true(reports[1].sandbox_id == UINT32_MAX && reports[1].verdict == PACKET_ALLOWED);
+    assert_false(reports[1].has_uid);
     buf_free(&datagram);
-}
-
-static size_t count_reports(const uint8_t *bytes, size_t size)
-{
-    struct reader reader = reader_make(bytes, size);
-    struct packet_report report;
-    size_t count = 0;
-    while (packet_next_report(&reader, &report))
-        count++;
-    return count;
 }
 
 static void a_damaged_datagram_is_read_within_its_bounds(void **state)

@@ -4,82 +4,49 @@
 #include <ifaddrs.h>
 #include <linux/rtnetlink.h>
 #include <netinet/in.h>
-#include <stdalign.h>
-#include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
-static const struct rtattr *find(const struct rtattr *attribute, long left, unsigned type)
-{
-    for (; RTA_OK(attribute, left); attribute = RTA_NEXT(attribute, left))
-        if ((attribute->rta_type & NLA_TYPE_MASK) == type)
-            return attribute;
-    return NULL;
-}
+#include "sys/netlink.h"
 
-static bool is_direct(const struct rtattr *kind)
+static bool is_direct(const struct nlattr *link_info)
 {
     static const char *const kinds[] = {"macvlan", "macvtap", "ipvlan", "ipvtap"};
-    for (size_t i = 0; kind && i < COUNT_OF(kinds); i++)
-        if (strcmp(RTA_DATA(kind), kinds[i]) == 0)
-            return true;
+    const struct nlattr *attribute;
+    mnl_attr_for_each_nested (attribute, link_info)
+        for (size_t i = 0; mnl_attr_get_type(attribute) == IFLA_INFO_KIND && i < COUNT_OF(kinds);
+             i++)
+            if (strcmp(mnl_attr_get_str(attribute), kinds[i]) == 0)
+                return true;
     return false;
 }
 
-static void add_link(struct buf *links, const struct nlmsghdr *message)
+static int on_link(const struct nlmsghdr *message, void *links)
 {
-    const struct ifinfomsg *info = NLMSG_DATA(message);
-    const struct rtattr *first = IFLA_RTA(info);
-    long size = (long)IFLA_PAYLOAD(message);
-    const struct rtattr *name = find(first, size, IFLA_IFNAME);
-    const struct rtattr *more = find(first, size, IFLA_LINKINFO);
-    const struct rtattr *kind =
-        more ? find(RTA_DATA(more), (long)RTA_PAYLOAD(more), IFLA_INFO_KIND) : NULL;
-    const struct rtattr *parent = find(first, size, IFLA_LINK);
-    struct link link = {.index = (uint32_t)info->ifi_index};
-    if (is_direct(kind))
+    const struct ifinfomsg *header = mnl_nlmsg_get_payload(message);
+    const struct nlattr *link_info = netlink_find(message, sizeof *header, IFLA_LINKINFO);
+    struct link link = {.index = (uint32_t)header->ifi_index};
+    if (link_info && is_direct(link_info))
         link.fault = LINK_DIRECT;
-    else if (find(first, size, IFLA_MASTER))
+    else if (netlink_find(message, sizeof *header, IFLA_MASTER))
         link.fault = LINK_ENSLAVED;
-    if (link.fault == LINK_DIRECT && parent && !find(first, size, IFLA_LINK_NETNSID))
-        memcpy(&link.parent, RTA_DATA(parent), sizeof link.parent);
-    (void)snprintf(link.name, sizeof link.name, "%s", name ? (const char *)RTA_DATA(name) : "");
+    if (link.fault == LINK_DIRECT && !netlink_find(message, sizeof *header, IFLA_LINK_NETNSID))
+        link.parent = netlink_get_u32(message, sizeof *header, IFLA_LINK);
+    (void)snprintf(link.name, sizeof link.name, "%s",
+                   netlink_get_text(message, sizeof *header, IFLA_IFNAME));
     buf_append(links, &link, sizeof link);
+    return MNL_CB_OK;
 }
 
-static int read_dump(int fd, struct buf *links)
-{
-    for (;;) {
-        alignas(struct nlmsghdr) char part[32 * KIB];
-        ssize_t left = TEMP_FAILURE_RETRY(recv(fd, part, sizeof part, 0));
-        if (left < 0)
-            return -errno;
-        for (const struct nlmsghdr *message = (void *)part; NLMSG_OK(message, left);
-             message = NLMSG_NEXT(message, left)) {
-            if (message->nlmsg_flags & NLM_F_DUMP_INTR)
-                return -EAGAIN;
-            if (message->nlmsg_type == NLMSG_DONE)
-                return links->failed ? -ENOMEM : 0;
-            if (message->nlmsg_type != RTM_NEWLINK)
-                return -EPROTO;
-            add_link(links, message);
-        }
-    }
-}
-
-/* -EAGAIN means that they changed meanwhile. */
 static int read_all(struct buf *links)
 {
-    buf_clear(links);
-    int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-    if (fd < 0)
-        return -errno;
-    struct {
-        struct nlmsghdr header;
-        struct ifinfomsg body;
-    } request = {.header = {sizeof request, RTM_GETLINK, NLM_F_REQUEST | NLM_F_DUMP, 0, 0}};
-    int error = send(fd, &request, sizeof request, 0) < 0 ? -errno : read_dump(fd, links);
-    close(fd);
+    struct mnl_socket *socket;
+    int error = netlink_open(&socket, NETLINK_ROUTE, 0);
+    if (error)
+        return error;
+    struct netlink_buffer buffer;
+    struct ifinfomsg any = {0};
+    error = netlink_dump(socket, netlink_begin(&buffer, RTM_GETLINK, NLM_F_DUMP, &any, sizeof any),
+                         on_link, links);
+    netlink_close(socket);
     return error;
 }
 
@@ -94,9 +61,7 @@ static bool is_selected(const struct link *link, struct text_list patterns)
 int links_read(struct buf *links, struct text_list patterns)
 {
     struct buf all = {0};
-    int error;
-    while ((error = read_all(&all)) == -EAGAIN)
-        continue;
+    int error = read_all(&all);
     struct link *items = (void *)all.memory;
     size_t count = buf_size(&all) / sizeof *items;
     for (size_t i = 0; i < count; i++)
@@ -121,8 +86,8 @@ int links_shut(struct nft *nft, struct text_list patterns, struct buf *cause)
                        sizeof(struct nft_link));
     if (!error)
         error = shut.failed ? -ENOMEM
-                            : nft_shut(nft, (const void *)shut.memory,
-                                       buf_size(&shut) / sizeof(struct nft_link), cause);
+                            : nft_block_links(nft, (const void *)shut.memory,
+                                              buf_size(&shut) / sizeof(struct nft_link), cause);
     buf_free(&shut);
     buf_free(&links);
     return error;

@@ -215,7 +215,7 @@ static bool guard_is_gone(struct supervisor *supervisor)
 
 void rules_check_guard(struct supervisor *supervisor)
 {
-    struct nft_change change = nft_monitor_read(supervisor->rules.monitor);
+    struct nft_change change = nft_monitor_read(supervisor->rules.nft);
     if (!change.guard && !change.lost)
         return;
     bool certain = change.guard || guard_is_gone(supervisor);
@@ -273,8 +273,6 @@ int rules_start(struct supervisor *supervisor)
 void rules_close(struct rules *rules)
 {
     nft_close(rules->nft);
-    if (rules->monitor >= 0)
-        close(rules->monitor);
     if (rules->inotify >= 0)
         close(rules->inotify);
 }

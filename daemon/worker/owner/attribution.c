@@ -170,7 +170,7 @@ bool attribution_close(void)
     bool any = finder.waiter_count > 0;
     stop_asking();
     if (local.is_open)
-        close(local.diag.fd);
+        netlink_close(local.diag.socket);
     local.is_open = false;
     return any;
 }

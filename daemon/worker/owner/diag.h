@@ -4,9 +4,7 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
+#include "sys/netlink.h"
 #include "wire/addr.h"
 
 /* Traffic as its client addressed it. For UDP, the destination may be a port alone. */
@@ -17,7 +15,7 @@ struct flow {
 
 /* Zeroed, it finds nothing. */
 struct diag {
-    int fd;
+    struct mnl_socket *socket;
     bool has_tcp, has_udp;
 };
 
@@ -29,7 +27,7 @@ struct diag_socket {
 /* Returns a descriptor for the current network namespace, or warns. */
 int diag_open(void);
 
-/* Borrows `fd`. Warns if the kernel cannot look up TCP or UDP. */
+/* Takes `fd`, as `diag->socket`. Warns if the kernel cannot look up TCP or UDP. */
 void diag_start(struct diag *diag, int fd);
 
 /*

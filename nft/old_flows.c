@@ -1,17 +1,31 @@
 /* Reads /proc, which unlike sock_diag needs no kernel module. */
-#include "nft/flows.h"
+#include "nft/old_flows.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+
+#include "wire/addr.h"
 
 #define PROC_NET "/proc/thread-self/net/"
 
-struct sockets {
-    struct buf connected, listening; /* of struct flow */
+struct old_flow {
+    struct endpoint from, to;
 };
+
+struct sockets {
+    struct buf connected, listening; /* of struct old_flow */
+};
+
+static size_t flows_count(const struct buf *flows)
+{
+    return buf_size(flows) / sizeof(struct old_flow);
+}
+
+static const struct old_flow *flows_at(const struct buf *flows, size_t index)
+{
+    return (const struct old_flow *)(const void *)buf_data(flows) + index;
+}
 
 /* The kernel prints an address as 32-bit words in host order. */
 static struct endpoint parse_endpoint(const char *address, const char *port)
@@ -37,7 +51,7 @@ static void parse_line(struct sockets *sockets, const char *line)
     if (sscanf(line, " %*[0-9]: %32[0-9A-F]:%4s %32[0-9A-F]:%4s %2s", local, local_port, remote,
                remote_port, state_text) != 5)
         return;
-    struct flow flow = {parse_endpoint(local, local_port), parse_endpoint(remote, remote_port)};
+    struct old_flow flow = {parse_endpoint(local, local_port), parse_endpoint(remote, remote_port)};
     unsigned long state = strtoul(state_text, NULL, 16);
     if (state == TCP_LISTEN)
         buf_append(&sockets->listening, &flow, sizeof(flow));
@@ -90,11 +104,11 @@ int old_flows_read(struct old_flows *flows)
         result = read_tables(&udp, PROC_NET "udp", PROC_NET "udp6");
 
     for (size_t i = 0; i < flows_count(&tcp.connected); i++) {
-        const struct flow *flow = flows_at(&tcp.connected, i);
+        const struct old_flow *flow = flows_at(&tcp.connected, i);
         if (has_listener(&tcp.listening, &flow->from))
             buf_append(&flows->inbound_tcp, flow, sizeof(*flow));
         else if (!addr_is_loopback(&flow->to.addr))
-            buf_append(&flows->opened_tcp, &(struct flow){flow->to, flow->from}, sizeof(*flow));
+            buf_append(&flows->opened_tcp, &(struct old_flow){flow->to, flow->from}, sizeof(*flow));
     }
     flows->outbound_udp = udp.connected;
     buf_free(&udp.listening);
@@ -109,4 +123,37 @@ void old_flows_free(struct old_flows *flows)
     buf_free(&flows->opened_tcp);
     buf_free(&flows->outbound_udp);
     *flows = (struct old_flows){0};
+}
+
+/* Returns the size written. In a key, a port is padded to a whole register. */
+static uint32_t write_key(uint8_t *key, const struct endpoint *endpoint)
+{
+    uint32_t size = addr_size(&endpoint->addr);
+    memcpy(key, endpoint->addr.bytes, size);
+    memcpy(key + size, (uint16_t[]){htons(endpoint->port), 0}, sizeof(uint32_t));
+    return size + sizeof(uint32_t);
+}
+
+static void write_set(struct batch *b, const char *name, const struct buf *flows, int family)
+{
+    char set[CHAIN_NAME_SIZE];
+    (void)snprintf(set, sizeof set, "%s%c", name, family == AF_INET ? '4' : '6');
+    uint32_t address_type = family == AF_INET ? TYPE_IPV4_ADDR : TYPE_IPV6_ADDR;
+    uint32_t endpoint_type = address_type << TYPE_BITS | TYPE_INET_SERVICE;
+    uint32_t key_size = 2 * (addr_size(&(struct addr){.family = family}) + sizeof(uint32_t));
+    batch_set(b, set, endpoint_type << 2 * TYPE_BITS | endpoint_type, key_size);
+    for (size_t i = 0; i < flows_count(flows); i++) {
+        const struct old_flow *flow = flows_at(flows, i);
+        if (flow->from.addr.family != family)
+            continue;
+        uint8_t key[2 * (sizeof(struct in6_addr) + sizeof(uint32_t))] = {0};
+        write_key(key + write_key(key, &flow->from), &flow->to);
+        batch_element(b, set, key, key_size, NULL);
+    }
+}
+
+void old_flows_write_sets(struct batch *b, const char *name, const struct buf *flows)
+{
+    write_set(b, name, flows, AF_INET);
+    write_set(b, name, flows, AF_INET6);
 }
