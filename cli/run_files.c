@@ -9,7 +9,7 @@
 #include "cli/run/project_review.h"
 #include "cli/run/temp_dirs.h"
 #include "cli/run/trust.h"
-#include "policy/access.h"
+#include "policy/policy.h"
 #include "supervisor/acceptance.h"
 #include "sys/log.h"
 #include "sys/state_dir.h"

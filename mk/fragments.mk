@@ -10,4 +10,4 @@ $(BUILD)/fragments.inc: $(FRAGMENTS) policies mk/fragments.mk
 		echo '},'; \
 	done >$@
 
-$(BUILD)/daemon/policy/fragments.o: $(BUILD)/fragments.inc
+$(BUILD)/daemon/policy/file.o: $(BUILD)/fragments.inc

@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-#include "policy/reach.h"
+#include "policy/report.h"
 
 struct bypasses {
     struct buf ways;         /* of struct way */

@@ -7,8 +7,7 @@
 #include "cli/surface/bypass.h"
 #include "cli/surface/surface.h"
 #include "policy/localhost.h"
-#include "policy/reach.h"
-#include "policy/wide.h"
+#include "policy/report.h"
 #include "sys/files.h"
 #include "sys/log.h"
 

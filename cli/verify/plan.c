@@ -9,7 +9,6 @@
 #include "policy/quantity.h"
 #include "policy/rule.h"
 #include "policy/spelling.h"
-#include "policy/store.h"
 
 #define AT(member) offsetof(struct verify_plan, member)
 

@@ -6,7 +6,6 @@
 #include "policy/policy.h"
 #include "policy/rule.h"
 #include "policy/spelling.h"
-#include "policy/store.h"
 
 static uint16_t default_port(const struct plan_url *url)
 {

@@ -120,14 +120,14 @@ int policy_source_parse(struct policy **policy, const struct buf *source, struct
     size_t count = 1;
     for (struct reader reader = items_of(source); next_item(&reader, &item);)
         count++;
-    const char **allow = calloc(2 * count, sizeof *allow);
+    const char **allow = calloc(count, sizeof *allow);
     if (!allow)
         return -ENOMEM;
 
-    const char **grants = allow + count;
+    struct buf grants = {0};
+    bool closed = false;
     struct reader files = items_of(source);
-    struct policy_input input = {
-        .allow = allow, .grants = grants, .read = read_kept, .context = &files};
+    struct policy_input input = {.allow = allow, .read = read_kept, .context = &files};
     for (struct reader reader = items_of(source); next_item(&reader, &item);) {
         if (item.kind == ITEM_MAIN_PATH)
             input.path = item.text;
@@ -136,11 +136,19 @@ int policy_source_parse(struct policy **policy, const struct buf *source, struct
         else if (item.kind == ITEM_OBSERVE)
             input.observe = true;
         else if (item.kind == ITEM_GRANT)
-            grants[input.grant_count++] = item.text;
+            buf_append(&grants, item.text, item.size + 1);
         else if (item.kind == ITEM_CLOSED)
-            input.closed = true;
+            closed = true;
     }
     int result = policy_parse(policy, &input, error);
+    if (result == 0 && (buf_size(&grants) || grants.failed)) {
+        struct policy *base = *policy;
+        result = policy_grant(policy, base, &grants, error);
+        policy_unref(base);
+    }
+    if (result == 0 && closed)
+        *policy = policy_closed(*policy);
+    buf_free(&grants);
     free(allow);
     return result;
 }

@@ -1,12 +1,9 @@
-#include "policy/access.h"
-
+/* The `files` and `env` keys. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/schema.h"
-#include "policy/spelling.h"
-#include "policy/store.h"
+#include "policy/model.h"
 
 enum {
     ACCESS_MAX_ENTRIES = 256
@@ -20,7 +17,7 @@ static const char *const keys[] = {
 };
 
 struct access_reader {
-    struct policy *policy;
+    struct settings *settings;
     enum access_kind first, last, kind; /* the keys of this mapping, and the current one */
     const char *expected;
     unsigned seen_keys;
@@ -33,7 +30,7 @@ const char *access_key(enum access_kind kind)
 
 const struct access *policy_access(const struct policy *policy, size_t index)
 {
-    return index < policy->access_count ? &policy->access[index] : NULL;
+    return index < policy->settings->access_count ? &policy->settings->access[index] : NULL;
 }
 
 /* To YAML a bare `~` is null, and to whoever wrote it among paths it is the home directory. */
@@ -59,20 +56,20 @@ static const char *find_fault(enum access_kind kind, const char *text)
 static int on_entry(struct document *document, void *context)
 {
     const struct access_reader *reader = context;
-    struct policy *policy = reader->policy;
+    struct settings *settings = reader->settings;
     size_t line = document_line(document);
     const char *text = is_bare_tilde(document) ? "~" : document_scalar(document);
     const char *fault = find_fault(reader->kind, text);
     if (fault)
         return document_fail(document, line, "`%s` %s", keys[reader->kind], fault);
-    if (policy->access_count == ACCESS_MAX_ENTRIES)
+    if (settings->access_count == ACCESS_MAX_ENTRIES)
         return document_fail(document, line, "`files` and `env` have more than %d entries",
                              ACCESS_MAX_ENTRIES);
-    struct access *entries = grow(policy->access, policy->access_count, sizeof *entries);
+    struct access *entries = grow(settings->access, settings->access_count, sizeof *entries);
     if (!entries)
         return -ENOMEM;
-    policy->access = entries;
-    struct access *entry = &entries[policy->access_count++];
+    settings->access = entries;
+    struct access *entry = &entries[settings->access_count++];
     *entry = (struct access){.kind = reader->kind, .written = strdup(text)};
 
     struct buf value = {0};
@@ -112,32 +109,32 @@ static int read_mapping(struct document *document, struct access_reader reader)
     return document_fail(document, document_line(document), "%s", reader.expected);
 }
 
-int access_read_files(struct policy *policy, struct document *document)
+int access_read_files(struct settings *settings, struct document *document)
 {
     return read_mapping(document, (struct access_reader){
-                                      .policy = policy,
+                                      .settings = settings,
                                       .first = ACCESS_WRITE,
                                       .last = ACCESS_HIDE,
                                       .expected = "`files` takes the keys write, read and hide",
                                   });
 }
 
-int access_read_env(struct policy *policy, struct document *document)
+int access_read_env(struct settings *settings, struct document *document)
 {
     return read_mapping(document, (struct access_reader){
-                                      .policy = policy,
+                                      .settings = settings,
                                       .first = ACCESS_KEEP_ENV,
                                       .last = ACCESS_KEEP_ENV,
                                       .expected = "`env` takes the key keep",
                                   });
 }
 
-void access_free(struct policy *policy)
+void access_free(struct settings *settings)
 {
-    for (size_t i = 0; i < policy->access_count; i++) {
-        free(policy->access[i].source);
-        free(policy->access[i].written);
-        free(policy->access[i].value);
+    for (size_t i = 0; i < settings->access_count; i++) {
+        free(settings->access[i].source);
+        free(settings->access[i].written);
+        free(settings->access[i].value);
     }
-    free(policy->access);
+    free(settings->access);
 }

@@ -1,31 +1,24 @@
-#include "policy/changes.h"
-
+/* What differs between two policies. */
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "policy/model.h"
+#include "policy/report.h"
 
 enum {
     LINE_MAX_BYTES = 256
 };
 
-struct entry {
-    struct map_node node;
-    char digest[SHA256_HEX_SIZE];
-};
-
 struct comparison {
-    struct map seen;
-    struct buf line, unshown; /* of the current item; both count for its identity */
-    change_visitor *visit;    /* NULL while the other policy is read */
+    const struct policy *policy, *other;
+    struct buf line; /* of the current change */
+    change_visitor *visit;
     void *context;
-    int result;
 };
 
 static void show(struct comparison *comparison, const char *source)
 {
-    const struct buf *line = &comparison->line;
+    struct buf *line = &comparison->line;
     bool cut = buf_size(line) > LINE_MAX_BYTES;
     struct buf shown = {0};
     text_escape(&shown, buf_data(line), cut ? LINE_MAX_BYTES : buf_size(line));
@@ -36,26 +29,9 @@ static void show(struct comparison *comparison, const char *source)
         buf_append_text(&shown, ")");
     }
     comparison->visit(comparison->context, buf_text(&shown));
+    line->end = 0;
+    line->failed |= shown.failed;
     buf_free(&shown);
-}
-
-static void end_item(struct comparison *comparison, const char *source)
-{
-    struct buf *all = &comparison->unshown;
-    buf_append(all, buf_data(&comparison->line), buf_size(&comparison->line));
-    struct entry *entry = all->failed || comparison->line.failed ? NULL : calloc(1, sizeof *entry);
-    int result = entry ? text_sha256(entry->digest, buf_data(all), buf_size(all)) : -ENOMEM;
-    bool fresh = result == 0 && !map_find(&comparison->seen, entry->digest, SHA256_HEX_SIZE);
-    if (fresh)
-        result = map_insert(&comparison->seen, &entry->node, entry->digest, SHA256_HEX_SIZE);
-    if (!fresh || result < 0)
-        free(entry);
-    else if (comparison->visit)
-        show(comparison, source);
-    if (result < 0)
-        comparison->result = result;
-    buf_clear(&comparison->line);
-    buf_clear(all);
 }
 
 static void describe_match(struct buf *line, const struct rule *rule)
@@ -77,9 +53,8 @@ static void describe_match(struct buf *line, const struct rule *rule)
     }
 }
 
-static void describe_rule(struct comparison *comparison, const struct rule *rule)
+static void describe_rule(struct buf *line, const struct rule *rule)
 {
-    struct buf *line = &comparison->line;
     char range[CIDR_TEXT_SIZE];
     describe_match(line, rule);
     if (request_terms_restrict(&rule->requests)) {
@@ -99,52 +74,102 @@ static void describe_rule(struct comparison *comparison, const struct rule *rule
     }
     for (size_t i = 0; i < rule->address_count; i++)
         buf_printf(line, "%s%s", i ? "," : " at ", cidr_format(&rule->addresses[i], range));
-    buf_append_text(&comparison->unshown, rule->requests.digest ? rule->requests.digest : "");
-    end_item(comparison, rule->source);
 }
 
-static void describe_policy(struct comparison *comparison, const struct policy *policy)
+static void compare_settings(struct comparison *comparison)
 {
-    struct buf *line = &comparison->line;
-    buf_printf(line, "mode %s", policy_mode_name(policy->mode));
-    end_item(comparison, NULL);
-    buf_printf(line, "on_mismatch %s", policy->reroutes ? "reroute" : "deny");
-    end_item(comparison, NULL);
-    if (policy_limits(policy)) {
-        buf_append_text(line, "limits ");
-        limits_describe(line, policy_limits(policy));
-        end_item(comparison, NULL);
+    const struct policy *policy = comparison->policy, *other = comparison->other;
+    const struct limits *limits = policy_limits(policy);
+    if (policy->mode != other->mode) {
+        buf_printf(&comparison->line, "mode %s", policy_mode_name(policy->mode));
+        show(comparison, NULL);
     }
-    for (const struct rule *rule = policy->rules; rule; rule = rule->next)
-        if (rule->in_force)
-            describe_rule(comparison, rule);
-    size_t cursor = 0;
-    for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
-        buf_printf(line, "credential %s %s from %s", each->host, each->header,
+    if (policy_reroutes(policy) != policy_reroutes(other)) {
+        buf_printf(&comparison->line, "on_mismatch %s",
+                   policy_reroutes(policy) ? "reroute" : "deny");
+        show(comparison, NULL);
+    }
+    if (limits && memcmp(limits, &other->settings->limits, sizeof *limits) != 0) {
+        buf_append_text(&comparison->line, "limits ");
+        limits_describe(&comparison->line, limits);
+        show(comparison, NULL);
+    }
+}
+
+static void compare_rules(struct comparison *comparison)
+{
+    const struct policy *policy = comparison->policy;
+    struct rule_walk walk = {0};
+    for (const struct rule *rule; (rule = policy_next_rule(policy, &walk));) {
+        if (!index_holds_equal(&comparison->other->indexes, rule) &&
+            index_holds(&policy->indexes, rule)) {
+            describe_rule(&comparison->line, rule);
+            show(comparison, rule->source);
+        }
+    }
+}
+
+static bool has_credential(const struct policy *policy, const struct credential *wanted)
+{
+    const struct credential *each;
+    for (size_t at = 0; (each = policy_next_credential(policy, wanted->host, &at));) {
+        bool same =
+            same_text(each->header, wanted->header) && same_text(each->file, wanted->file) &&
+            same_text(each->env, wanted->env) && same_text(each->prefix, wanted->prefix) &&
+            same_text(each->username, wanted->username) && each->keep_count == wanted->keep_count;
+        for (size_t i = 0; same && i < each->keep_count; i++)
+            same = same_text(each->keep[i], wanted->keep[i]);
+        if (same)
+            return true;
+    }
+    return false;
+}
+
+static void compare_credentials(struct comparison *comparison)
+{
+    const struct credential *each;
+    for (size_t at = 0; (each = policy_next_credential(comparison->policy, NULL, &at));) {
+        if (has_credential(comparison->other, each))
+            continue;
+        buf_printf(&comparison->line, "credential %s %s from %s", each->host, each->header,
                    each->file ? each->file : each->env);
         for (size_t i = 0; i < each->keep_count; i++)
-            buf_printf(line, "%s%s", i == 0 ? " keep " : ",", each->keep[i]);
-        buf_printf(&comparison->unshown, "%s\n%s", each->prefix,
-                   each->username ? each->username : "");
-        end_item(comparison, each->source);
+            buf_printf(&comparison->line, "%s%s", i == 0 ? " keep " : ",", each->keep[i]);
+        show(comparison, each->source);
     }
-    for (size_t i = 0; i < policy->access_count; i++) {
-        buf_printf(line, "%s %s", access_key(policy->access[i].kind), policy->access[i].written);
-        end_item(comparison, policy->access[i].source);
+}
+
+/* The policy's first entry that is written like this one, or NULL. */
+static const struct access *find_access(const struct policy *policy, const struct access *wanted)
+{
+    const struct access *each;
+    for (size_t i = 0; (each = policy_access(policy, i)); i++) {
+        if (each->kind == wanted->kind && strcmp(each->written, wanted->written) == 0)
+            break;
+    }
+    return each;
+}
+
+static void compare_access(struct comparison *comparison)
+{
+    const struct access *each;
+    for (size_t i = 0; (each = policy_access(comparison->policy, i)); i++) {
+        if (find_access(comparison->other, each) || find_access(comparison->policy, each) != each)
+            continue;
+        buf_printf(&comparison->line, "%s %s", access_key(each->kind), each->written);
+        show(comparison, each->source);
     }
 }
 
 int policy_list_changes(const struct policy *policy, const struct policy *other,
                         change_visitor *visit, void *context)
 {
-    struct comparison comparison = {.context = context};
-    describe_policy(&comparison, other);
-    comparison.visit = visit;
-    describe_policy(&comparison, policy);
-    map_each (node, &comparison.seen)
-        free(CONTAINER_OF(node, struct entry, node));
-    map_free(&comparison.seen);
+    struct comparison comparison = {policy, other, .visit = visit, .context = context};
+    compare_settings(&comparison);
+    compare_rules(&comparison);
+    compare_credentials(&comparison);
+    compare_access(&comparison);
+    int result = comparison.line.failed ? -ENOMEM : 0;
     buf_free(&comparison.line);
-    buf_free(&comparison.unshown);
-    return comparison.result;
+    return result;
 }

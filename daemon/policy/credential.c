@@ -1,9 +1,9 @@
-#include "policy/credential.h"
-
+/* Which hosts get a credential, and what of the client's own authentication may reach them. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "policy/model.h"
+#include "wire/secret_detect.h"
 
 static int compare_entries(const void *left, const void *right)
 {
@@ -14,29 +14,7 @@ static int compare_entries(const void *left, const void *right)
     return order != 0 ? order : (a->number > b->number) - (a->number < b->number);
 }
 
-static int mark_target(struct target *target, const struct credential *credential,
-                       struct buf *error)
-{
-    if (target && target->has_credentials)
-        return 0;
-    for (size_t i = 0; target && i < target->span_count; i++) {
-        if (!span_takes_credentials(&target->spans[i]))
-            continue;
-        const struct rule *rule = span_rule(&target->spans[i], PROTOCOL_TLS);
-        if (rule->requests.inspect == CHOICE_NO)
-            return refuse(error, "%s: a credential needs inspection, but %s has `inspect: false`",
-                          credential->source, rule->source);
-        target->has_credentials = true;
-    }
-    if (target && target->has_credentials)
-        return 0;
-    return refuse(error,
-                  "%s: a credential is sent only over TLS that postern reads, and no rule allows "
-                  "that: add https://%s to `allow`, with no `protocol: tcp` rule for its port",
-                  credential->source, credential->host);
-}
-
-int credentials_index(struct credentials *set, struct index *allow, struct buf *error)
+int credentials_index(struct credentials *set, struct buf *error)
 {
     if (set->count > 0)
         qsort(set->entries, set->count, sizeof *set->entries, compare_entries);
@@ -45,16 +23,43 @@ int credentials_index(struct credentials *set, struct index *allow, struct buf *
         const struct credential *credential = &set->entries[i].credential;
         const struct credential *before = i > 0 ? &set->entries[i - 1].credential : NULL;
         const char *host = credential->host;
-        size_t cursor = 0;
-        if (!before || strcmp(before->host, host) != 0) {
-            result = mark_target(index_next_name(allow, host, &cursor), credential, error);
-            if (result == 0)
-                result = map_insert(&set->by_host, &set->entries[i].node, host, strlen(host));
-        } else if (strcasecmp(before->header, credential->header) == 0) {
+        if (!before || strcmp(before->host, host) != 0)
+            result = map_insert(&set->by_host, &set->entries[i].node, host, strlen(host));
+        else if (strcasecmp(before->header, credential->header) == 0)
             result = refuse(error, "%s: this credential and %s both set %.80s for %s: keep one",
                             credential->source, before->source, credential->header, host);
-        }
     }
+    return result;
+}
+
+static int check_credential(const struct policy *policy, const struct credential *credential,
+                            struct buf *error)
+{
+    const struct target *target = index_allowed_name(&policy->indexes, credential->host);
+    bool is_sent = false;
+    for (size_t i = 0; target && i < target->span_count; i++) {
+        if (!span_takes_credentials(&target->spans[i]))
+            continue;
+        const struct rule *rule = span_rule(&target->spans[i], PROTOCOL_TLS);
+        if (rule_opts_out(rule))
+            return refuse(error, "%s: a credential needs inspection, but %s has `inspect: false`",
+                          credential->source, rule->source);
+        is_sent = true;
+    }
+    if (is_sent)
+        return 0;
+    return refuse(error,
+                  "%s: a credential is sent only over TLS that postern reads, and no rule allows "
+                  "that: add https://%s to `allow`, with no `protocol: tcp` rule for its port",
+                  credential->source, credential->host);
+}
+
+int policy_check_credentials(const struct policy *policy, struct buf *error)
+{
+    const struct credentials *set = &policy->settings->credentials;
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < set->count; i++)
+        result = check_credential(policy, &set->entries[i].credential, error);
     return result;
 }
 
@@ -81,7 +86,7 @@ void credentials_free(struct credentials *set)
 const struct credential *policy_next_credential(const struct policy *policy, const char *host,
                                                 size_t *cursor)
 {
-    const struct credentials *set = &policy->credentials;
+    const struct credentials *set = &policy->settings->credentials;
     if (host && *cursor == 0) {
         struct map_node *node = map_find(&set->by_host, host, strlen(host));
         if (!node)
@@ -91,4 +96,81 @@ const struct credential *policy_next_credential(const struct policy *policy, con
     if (*cursor >= set->count || (host && strcmp(set->entries[*cursor].credential.host, host) != 0))
         return NULL;
     return &set->entries[(*cursor)++].credential;
+}
+
+struct site {
+    const struct policy *policy;
+    const char *host;
+};
+
+static bool is_kept(const char *name, const void *context)
+{
+    const struct site *site = context;
+    size_t cursor = 0;
+    for (const struct credential *each;
+         (each = policy_next_credential(site->policy, site->host, &cursor));) {
+        for (size_t i = 0; i < each->keep_count; i++) {
+            if (http_names_alike(each->keep[i], name))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool is_brokered(const char *name, const struct site *site)
+{
+    size_t cursor = 0;
+    for (const struct credential *each;
+         (each = policy_next_credential(site->policy, site->host, &cursor));) {
+        if (http_names_alike(each->header, name))
+            return true;
+    }
+    return false;
+}
+
+bool policy_has_credential(const struct policy *policy, const char *host)
+{
+    return policy_next_credential(policy, host, &(size_t){0}) != NULL;
+}
+
+bool policy_find_client_key(const struct policy *policy, const char *host,
+                            const struct http_head *request, struct buf *name)
+{
+    return policy_has_credential(policy, host) &&
+           secret_in_target(&request->target, is_kept, &(struct site){policy, host}, name);
+}
+
+/* Returns whether all of them passed. */
+static bool pass_subprotocols(struct buf *fields, struct http_field field)
+{
+    struct buf list = {0};
+    bool all = secret_filter_subprotocols(&list, field.value);
+    if (buf_size(&list) > 0)
+        http_fields_add(fields, field.name, buf_text(&list));
+    fields->failed |= list.failed;
+    buf_free(&list);
+    return all;
+}
+
+void policy_strip_client_auth(const struct policy *policy, const char *host, struct buf *fields,
+                              struct buf *removed)
+{
+    if (!policy_has_credential(policy, host))
+        return;
+    const struct site site = {policy, host};
+    struct buf passed = {.failed = fields->failed};
+    for (struct http_field field = {0}; http_fields_next(fields, &field);) {
+        if (is_brokered(field.name, &site))
+            continue;
+        bool kept = is_kept(field.name, &site), passes = kept || !secret_in_header(field.name);
+        if (!kept && http_names_alike(field.name, "sec-websocket-protocol"))
+            passes = pass_subprotocols(&passed, field);
+        else if (passes)
+            http_fields_add(&passed, field.name, field.value);
+        if (!passes && removed)
+            buf_printf(removed, "%s%s", buf_size(removed) ? ", " : "removed the client's ",
+                       field.name);
+    }
+    buf_free(fields);
+    *fields = passed;
 }

@@ -1,11 +1,13 @@
-/* The keys of one entry of `credentials`. */
+/*
+ * The keys of one entry of `credentials`. A secret may have been pasted anywhere in one, so no
+ * message repeats a key or a value that is not valid.
+ */
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/credential.h"
-#include "policy/spelling.h"
+#include "policy/model.h"
 
 #define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 #define KEYS_HINT                                                                             \

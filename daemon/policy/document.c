@@ -7,7 +7,6 @@
 
 #include "base/text.h"
 #include "policy/spelling.h"
-#include "policy/store.h"
 
 #define NO_BREAK_HINT "a no-break space: use plain spaces"
 #define CURLY_HINT "curly quotes: use straight ones"

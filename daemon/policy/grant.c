@@ -1,5 +1,7 @@
-#include "policy/grant.h"
-
+/*
+ * A grant may only add. But a rule for a host takes the place of a wildcard's rules and of an
+ * include's, so each grant is checked before it is laid over a policy.
+ */
 #include <string.h>
 
 #include "policy/model.h"
@@ -30,7 +32,7 @@ static int check_rule(const struct rule *grant, const struct span *span, const s
     if (!grant->host)
         return 0;
     bool same_host = strcmp(grant->host, rule->host) == 0;
-    bool replaced = !same_host || (shared && rule->file->number > 0);
+    bool replaced = !same_host || (shared && rule->included);
     bool repeated = (same_host || covers(grant, span)) && !(rule->protocols & ~grant->protocols);
     if (replaced && !repeated)
         return refuse(cause,
@@ -54,27 +56,31 @@ static int check(const struct policy *policy, const struct rule *grant, struct b
     size_t cursor = 0;
     if (grant->host) {
         const char *key = grant->host + (grant->host[0] == '*');
-        return check_target(grant, index_next_name(&policy->allow, key, &cursor), cause);
+        return check_target(grant, index_allowed_name(&policy->indexes, key), cause);
     }
     int result = 0;
     const struct target *target;
-    while (result == 0 && (target = index_next_range(&policy->allow, &grant->cidr.addr, &cursor)))
-        if (target->rules->cidr.bits <= grant->cidr.bits)
+    while (result == 0 &&
+           (target = index_next_range(&policy->indexes, SIDE_ALLOW, &grant->cidr.addr, &cursor)))
+        if (target->entries[0].rule->cidr.bits <= grant->cidr.bits)
             result = check_target(grant, target, cause);
     return result;
 }
 
-int policy_admit_grant(const struct policy *policy, const char *grant, struct buf *error)
+int policy_parse_grant(struct policy **grant, const char *rule, struct buf *error)
 {
-    struct policy *alone;
-    int result =
-        policy_parse(&alone, &(struct policy_input){.grants = &grant, .grant_count = 1}, error);
-    if (result < 0)
-        return result;
+    struct buf rules = {0};
+    buf_append(&rules, rule, strlen(rule) + 1);
+    int result = policy_grant(grant, NULL, &rules, error);
+    buf_free(&rules);
+    return result;
+}
+
+int policy_admit_grant(const struct policy *policy, const struct policy *grant, struct buf *error)
+{
     struct buf cause = {0};
-    result = check(policy, alone->rules, &cause);
+    int result = check(policy, policy_next_rule(grant, &(struct rule_walk){0}), &cause);
     text_escape(error, buf_data(&cause), buf_size(&cause));
     buf_free(&cause);
-    policy_unref(alone);
     return result;
 }

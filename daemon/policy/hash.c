@@ -2,13 +2,19 @@
  * The hash is taken over the index, not the text: for each target and protocol, the longest runs of
  * ports with the same terms. Order, repeats, spelling, includes and replaced rules leave no trace,
  * except that rules about requests count in their order, since the first that matches decides.
+ *
+ * Each target, credential and entry of `files` and `env` is a line, and the lines are sorted. The
+ * line with the mode sorts last, so the hash of the closed policy costs only one more line.
  */
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/limits_schema.h"
+/* The one-shot digest loads OpenSSL's providers first, which costs `run` milliseconds to start. */
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/sha.h>
+
 #include "policy/model.h"
 
 static void describe_terms(struct buf *out, const struct span *span, enum protocol protocol)
@@ -63,15 +69,19 @@ static void describe_runs(struct buf *out, const struct target *target, enum pro
     }
 }
 
-static void describe_target(struct buf *out, const struct target *target)
+int target_describe(struct target *target)
 {
-    const struct rule *rule = target->rules;
+    const struct rule *rule = target->entries[0].rule;
     char range[CIDR_TEXT_SIZE];
-    buf_append_text(out, rule->deny ? "deny " : "allow ");
-    buf_append_text(out, rule_target(rule, range));
+    struct buf line = {0};
+    buf_append_text(&line, rule->deny ? "deny " : "allow ");
+    buf_append_text(&line, rule_target(rule, range));
+    target->key_size = (unsigned)buf_size(&line);
     for (enum protocol protocol = PROTOCOL_TCP; protocol <= PROTOCOL_UDP; protocol++)
-        describe_runs(out, target, protocol);
-    buf_append(out, "", 1);
+        describe_runs(&line, target, protocol);
+    buf_append_text(&line, "\n");
+    target->line_size = (unsigned)buf_size(&line);
+    return take_text(&target->line, &line);
 }
 
 /* The file counts as it was written, so that the hash does not depend on where the policy is. */
@@ -89,7 +99,7 @@ static void describe_credential(struct buf *out, const struct credential_entry *
     }
     for (size_t i = 0; i < credential->keep_count; i++)
         buf_printf(out, " keep:%s", credential->keep[i]);
-    buf_append(out, "", 1);
+    buf_append(out, "\n", 2);
 }
 
 static int compare_lines(const void *a, const void *b)
@@ -97,54 +107,64 @@ static int compare_lines(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* `lines` holds `count` C strings, end to end. */
-static int hash_sorted(char hash[SHA256_HEX_SIZE], const struct buf *lines, size_t count)
+/* Returns the settings' lines, sorted and followed by NULL, or NULL. They are kept in `text`. */
+static const char **describe_settings(struct buf *text, const struct settings *settings)
 {
-    const char **sorted = lines->failed ? NULL : calloc(count, sizeof *sorted);
-    if (!sorted)
-        return -ENOMEM;
-    const char *line = (const char *)lines->memory + lines->start;
-    for (size_t i = 0; i < count; i++, line += strlen(line) + 1)
-        sorted[i] = line;
-    qsort(sorted, count, sizeof *sorted, compare_lines);
-
-    struct buf text = {0};
-    for (size_t i = 0; i < count; i++) {
-        buf_append_text(&text, sorted[i]);
-        buf_append_text(&text, "\n");
+    for (size_t i = 0; i < settings->credentials.count; i++)
+        describe_credential(text, &settings->credentials.entries[i]);
+    for (size_t i = 0; i < settings->access_count; i++) {
+        const struct access *entry = &settings->access[i];
+        buf_printf(text, "%s %zu:%s\n%c", access_key(entry->kind), strlen(entry->written),
+                   entry->written, '\0');
     }
-    int result = text.failed ? -ENOMEM : text_sha256(hash, buf_data(&text), buf_size(&text));
-    buf_free(&text);
-    free(sorted);
+    size_t count = settings->credentials.count + settings->access_count;
+    const char **lines = text->failed ? NULL : calloc(count + 1, sizeof *lines);
+    if (!lines)
+        return NULL;
+    const char *line = (const char *)buf_data(text);
+    for (size_t i = 0; i < count; i++, line += strlen(line) + 1)
+        lines[i] = line;
+    qsort(lines, count, sizeof *lines, compare_lines);
+    return lines;
+}
+
+static int hash_last_line(char hash[SHA256_HEX_SIZE], SHA256_CTX context,
+                          const struct policy *policy, enum policy_mode mode)
+{
+    struct buf line = {0};
+    buf_printf(&line, "version 1 mode %s on_mismatch %s", policy_mode_name(mode),
+               policy_reroutes(policy) ? "reroute" : "deny");
+    if (policy_limits(policy)) {
+        buf_append_text(&line, " ");
+        limits_serialise(&line, policy_limits(policy));
+    }
+    buf_append_text(&line, "\n");
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    SHA256_Update(&context, buf_data(&line), buf_size(&line));
+    SHA256_Final(digest, &context);
+    text_hex(hash, digest, sizeof digest);
+    int result = line.failed ? -ENOMEM : 0;
+    buf_free(&line);
     return result;
 }
 
-int policy_compute_hash(struct policy *policy)
+int policy_compute_hashes(struct policy *policy, char closed_hash[SHA256_HEX_SIZE])
 {
-    const struct map *maps[] = {&policy->allow.names, &policy->allow.ranges, &policy->deny.names,
-                                &policy->deny.ranges};
-    struct buf lines = {0};
-    buf_printf(&lines, "version 1 mode %s on_mismatch %s", policy_mode_name(policy->mode),
-               policy->reroutes ? "reroute" : "deny");
-    if (policy_limits(policy)) {
-        buf_append_text(&lines, " ");
-        limits_serialise(&lines, &policy->limits);
+    struct buf text = {0};
+    const char **lines = describe_settings(&text, policy->settings);
+    SHA256_CTX context;
+    SHA256_Init(&context);
+    size_t cursor[INDEX_MAX_LAYERS] = {0};
+    for (const char **line = lines; line;) {
+        const struct target *target = index_next_target(&policy->indexes, cursor);
+        for (; *line && (!target || strcmp(*line, target->line) < 0); line++)
+            SHA256_Update(&context, *line, strlen(*line));
+        if (!target)
+            break;
+        SHA256_Update(&context, target->line, target->line_size);
     }
-    buf_append(&lines, "", 1);
-    size_t count = 1;
-    for (size_t i = 0; i < COUNT_OF(maps); i++) {
-        map_each (node, maps[i])
-            describe_target(&lines, CONTAINER_OF(node, struct target, node));
-        count += maps[i]->count;
-    }
-    for (size_t i = 0; i < policy->credentials.count; i++, count++)
-        describe_credential(&lines, &policy->credentials.entries[i]);
-    for (size_t i = 0; i < policy->access_count; i++, count++) {
-        const struct access *entry = &policy->access[i];
-        buf_printf(&lines, "%s %zu:%s%c", access_key(entry->kind), strlen(entry->written),
-                   entry->written, '\0');
-    }
-    int result = hash_sorted(policy->hash, &lines, count);
-    buf_free(&lines);
-    return result;
+    int result = lines ? hash_last_line(policy->hash, context, policy, policy->mode) : -ENOMEM;
+    free(lines);
+    buf_free(&text);
+    return result < 0 ? result : hash_last_line(closed_hash, context, policy, POLICY_CLOSED);
 }

@@ -4,41 +4,75 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/limits_schema.h"
-#include "policy/spelling.h"
+#include "policy/sibling.h"
 
-static struct target *find(const struct map *map, const void *key, size_t size)
+/* How a target is looked up. */
+struct key {
+    enum side side;
+    bool is_range;
+    const void *bytes;
+    size_t size;
+};
+
+static struct key key_of(const struct rule *rule)
 {
-    struct map_node *node = map_find(map, key, size);
+    if (!rule->host)
+        return (struct key){rule->deny, true, &rule->cidr, sizeof rule->cidr};
+    const char *name = rule->host + (rule->host[0] == '*');
+    return (struct key){rule->deny, false, name, strlen(name)};
+}
+
+static struct target *find(const struct index *index, struct key key)
+{
+    const struct map *maps = key.is_range ? index->ranges : index->names;
+    struct map_node *node = map_find(&maps[key.side], key.bytes, key.size);
     return node ? CONTAINER_OF(node, struct target, node) : NULL;
 }
 
-static int add_to(struct map *map, const void *key, size_t size, struct rule *rule)
+static const struct target *find_topmost(const struct index_stack *stack, struct key key)
 {
-    struct target *target = find(map, key, size);
-    if (target) {
-        target->last_rule->next_of_target = rule;
-        target->last_rule = rule;
-        return 0;
-    }
-    target = calloc(1, sizeof *target);
-    if (!target)
-        return -ENOMEM;
-    target->rules = target->last_rule = rule;
-    int result = map_insert(map, &target->node, key, size);
-    if (result < 0)
-        free(target);
-    return result;
+    const struct target *target = NULL;
+    for (size_t i = stack->count; !target && i > 0; i--)
+        target = find(stack->layers[i - 1], key);
+    return target;
 }
 
-int index_add(struct index *index, struct rule *rule)
+struct target *index_find(const struct index *index, const struct rule *rule)
 {
-    if (rule->host) {
-        const char *key = rule->host + (rule->host[0] == '*');
-        return add_to(&index->names, key, strlen(key), rule);
-    }
-    index->lengths[rule->cidr.addr.family == AF_INET6][rule->cidr.bits] = true;
-    return add_to(&index->ranges, &rule->cidr, sizeof rule->cidr, rule);
+    return find(index, key_of(rule));
+}
+
+int index_claim(struct index *index, const struct rule *rule)
+{
+    struct key key = key_of(rule);
+    if (find(index, key))
+        return 0;
+    struct target **sorted = grow(index->sorted, index->count, sizeof(void *));
+    if (!sorted)
+        return -ENOMEM;
+    index->sorted = sorted;
+    struct target *target = calloc(1, sizeof *target);
+    if (!target)
+        return -ENOMEM;
+    sorted[index->count++] = target;
+    struct map *maps = key.is_range ? index->ranges : index->names;
+    return map_insert(&maps[key.side], &target->node, key.bytes, key.size);
+}
+
+int index_add(struct index *index, const struct rule *rule, struct policy_place place)
+{
+    struct target *target = index_find(index, rule);
+    if (!target)
+        return 0;
+    struct target_entry *entries = grow(target->entries, target->entry_count, sizeof *entries);
+    if (!entries)
+        return -ENOMEM;
+    entries[target->entry_count++] = (struct target_entry){rule, place};
+    target->entries = entries;
+    target->marks_ports |=
+        rule->host && (rule->deny || rule->deny_ech || rule->limits || rule->requests.digest ||
+                       rule->widened || (rule->protocols & PROTOCOL_BIT(PROTOCOL_TCP)));
+    return 0;
 }
 
 static int compare_edges(const void *a, const void *b)
@@ -49,7 +83,8 @@ static int compare_edges(const void *a, const void *b)
 static int cut_spans(struct target *target)
 {
     struct buf list = {0};
-    for (const struct rule *rule = target->rules; rule; rule = rule->next_of_target) {
+    for (unsigned at = 0; at < target->entry_count; at++) {
+        const struct rule *rule = target->entries[at].rule;
         for (size_t i = 0; i < rule->port_count; i++) {
             int pair[] = {rule->ports[i].first, rule->ports[i].last + 1};
             buf_append(&list, pair, sizeof pair);
@@ -85,27 +120,7 @@ static size_t span_position(const struct target *target, uint16_t port)
     return low;
 }
 
-static bool includes(const struct rule_file *file, const struct rule *rule)
-{
-    return file && rule->file->number > file->number && rule->file->number <= file->last_included;
-}
-
-/* Denials add up. For an address, TCP and UDP are replaced each on its own. */
-static bool is_replaced(const struct span *span, const struct rule *rule)
-{
-    if (rule->deny)
-        return false;
-    if (rule->host)
-        return includes(span->claimant, rule);
-    for (unsigned i = 0; i < span->rule_count; i++) {
-        if (span->rules[i]->protocols == rule->protocols && includes(span->rules[i]->file, rule))
-            return true;
-    }
-    return false;
-}
-
-/* Whether `narrow` is worth putting before `wide`. A tcp rule would let its requests pass unread.
- */
+/* Whether `narrow` has a use before `wide`. Not before a tcp rule, which lets it pass unread. */
 static bool refines(const struct rule *narrow, const struct rule *wide)
 {
     if ((wide->protocols & PROTOCOL_BIT(PROTOCOL_TCP)) ||
@@ -119,7 +134,7 @@ static bool refines(const struct rule *narrow, const struct rule *wide)
 static int check_pair(const struct rule *earlier, const struct rule *rule, uint16_t port,
                       struct buf *error)
 {
-    if (!same_digest(earlier->terms, rule->terms))
+    if (!same_text(earlier->terms, rule->terms))
         return refuse(
             error,
             "%s: this rule and %s both cover %s port %u, with different `addresses` "
@@ -127,12 +142,12 @@ static int check_pair(const struct rule *earlier, const struct rule *rule, uint1
             rule->source, earlier->source, rule->host, port);
     const struct request_terms *first = &earlier->requests, *second = &rule->requests;
     char range[CIDR_TEXT_SIZE];
-    if (same_digest(first->digest, second->digest) && !rule_same_limits(earlier, rule))
+    if (same_text(first->digest, second->digest) && !rule_same_limits(earlier, rule))
         return refuse(error,
                       "%s: this rule and %s both cover %s port %u, with different `limits`, which "
                       "makes one of them pointless: keep one",
                       rule->source, earlier->source, rule_target(rule, range), port);
-    if (same_digest(first->digest, second->digest))
+    if (same_text(first->digest, second->digest))
         return 0;
     if (request_terms_cover(first, second))
         return refuse(error,
@@ -149,7 +164,7 @@ static int check_pair(const struct rule *earlier, const struct rule *rule, uint1
 }
 
 /* What the rule adds to the cost of judging a request. */
-static size_t weight(const struct rule *rule)
+static size_t path_cost(const struct rule *rule)
 {
     if (!rule->requests.digest)
         return 0;
@@ -157,35 +172,45 @@ static size_t weight(const struct rule *rule)
 }
 
 /* Wide ranges over many narrow ones take quadratic time to place, which `budget` cuts short. */
-static int spend(size_t *budget, size_t cost, const struct rule *rule, struct buf *error)
+static int spend(int64_t *budget, size_t cost, const struct rule *rule, struct buf *error)
 {
-    if (*budget <= cost)
+    if (*budget <= (int64_t)cost)
         return refuse(error, "%s: too many port ranges%s overlap: merge them", rule->source,
-                      weight(rule) > 0 ? " and paths" : "");
-    *budget -= cost;
+                      path_cost(rule) > 0 ? " and paths" : "");
+    *budget -= (int64_t)cost;
     return 0;
 }
 
-static int span_add(struct span *span, struct rule *rule, size_t *budget, struct buf *error)
+/*
+ * A file's allow rules replace those of its includes, while denials add up. For an address, TCP
+ * and UDP are replaced each on its own, and a rule that only repeats another replaces nothing.
+ */
+static int span_add(struct span *span, struct target_entry entry, int64_t *budget,
+                    struct buf *error)
 {
-    if (is_replaced(span, rule))
+    const struct rule *rule = entry.rule;
+    struct policy_place *replacing =
+        &span->replacing[rule->protocols == PROTOCOL_BIT(PROTOCOL_UDP)];
+    if (!rule->deny && entry.place.number > replacing->number &&
+        entry.place.number <= replacing->last_included)
         return 0;
-    span->claimant = rule->file;
+    if (rule->host)
+        *replacing = entry.place;
 
     unsigned unmatched = rule->protocols;
-    size_t total = weight(rule);
+    size_t total = path_cost(rule);
     for (unsigned i = 0; i < span->rule_count; i++) {
         const struct rule *earlier = span->rules[i];
         if (!(earlier->protocols & rule->protocols))
             continue;
-        int result = spend(budget, weight(earlier) * weight(rule), rule, error);
+        int result = spend(budget, path_cost(earlier) * path_cost(rule), rule, error);
         if (result == 0)
             result = check_pair(earlier, rule, span->first, error);
         if (result < 0)
             return result;
-        if (same_digest(earlier->requests.digest, rule->requests.digest))
+        if (same_text(earlier->requests.digest, rule->requests.digest))
             unmatched &= ~earlier->protocols;
-        total += weight(earlier);
+        total += path_cost(earlier);
     }
     if (!unmatched)
         return 0;
@@ -198,95 +223,228 @@ static int span_add(struct span *span, struct rule *rule, size_t *budget, struct
         return -ENOMEM;
     rules[span->rule_count++] = rule;
     span->rules = rules;
-    rule->in_force = true;
+    *replacing = entry.place;
     return 0;
 }
 
-static int place_rule(struct target *target, struct rule *rule, size_t *budget, struct buf *error)
+static bool span_has(const struct span *span, const struct rule *rule, bool or_equal)
 {
+    for (unsigned i = 0; i < span->rule_count; i++) {
+        if (span->rules[i] == rule || (or_equal && rule_equal(span->rules[i], rule)))
+            return true;
+    }
+    return false;
+}
+
+static bool target_holds(const struct target *target, const struct rule *rule, bool or_equal)
+{
+    for (size_t i = 0; target && i < rule->port_count; i++) {
+        for (size_t at = span_position(target, rule->ports[i].first);
+             at < target->span_count && target->spans[at].first <= rule->ports[i].last; at++) {
+            if (span_has(&target->spans[at], rule, or_equal))
+                return true;
+        }
+    }
+    return false;
+}
+
+static int place_rule(struct target *target, struct target_entry entry, int64_t *budget,
+                      struct buf *error)
+{
+    const struct rule *rule = entry.rule;
     for (size_t i = 0; i < rule->port_count; i++) {
         for (size_t at = span_position(target, rule->ports[i].first);
              at < target->span_count && target->spans[at].first <= rule->ports[i].last; at++) {
             int result = spend(budget, 1, rule, error);
             if (result == 0)
-                result = span_add(&target->spans[at], rule, budget, error);
+                result = span_add(&target->spans[at], entry, budget, error);
             if (result < 0)
                 return result;
         }
     }
+    if (!target->restriction && rule_restricts(rule) && target_holds(target, rule, false))
+        target->restriction = rule;
     return 0;
 }
 
-static int build_targets(struct map *map, size_t *budget, struct buf *error)
+static int build_target(struct target *target, int64_t *budget, struct buf *error)
 {
-    map_each (node, map) {
-        struct target *target = CONTAINER_OF(node, struct target, node);
-        int result = cut_spans(target);
-        for (struct rule *rule = target->rules; rule && result == 0; rule = rule->next_of_target)
-            result = place_rule(target, rule, budget, error);
+    int64_t before = *budget;
+    int result = cut_spans(target);
+    for (unsigned i = 0; result == 0 && i < target->entry_count; i++)
+        result = place_rule(target, target->entries[i], budget, error);
+    target->overlaps = (unsigned)(before - *budget);
+    return result < 0 ? result : target_describe(target);
+}
+
+/* What the layers leave of INDEX_MAX_OVERLAPS. The targets that `top` hides, if any, cost nothing.
+ */
+static int64_t overlaps_left(const struct index_stack *stack, const struct index *top,
+                             enum side side)
+{
+    int64_t left = INDEX_MAX_OVERLAPS;
+    for (size_t layer = 0; layer < stack->count; layer++) {
+        left -= stack->layers[layer]->overlaps[side];
+        for (size_t i = 0; top && i < top->count; i++) {
+            const struct rule *rule = top->sorted[i]->entries[0].rule;
+            const struct target *hidden = index_find(stack->layers[layer], rule);
+            left += hidden && rule->deny == side ? hidden->overlaps : 0;
+        }
+    }
+    return left;
+}
+
+/* The space after the key sorts before any character of a longer key. */
+static int compare_targets(const struct target *a, const struct target *b)
+{
+    return strncmp(a->line, b->line, a->key_size + 1);
+}
+
+static int compare_sorted(const void *a, const void *b)
+{
+    return compare_targets(*(struct target *const *)a, *(struct target *const *)b);
+}
+
+int index_build(struct index *index, const struct index_stack *below, struct buf *error)
+{
+    int64_t budgets[] = {overlaps_left(below, index, SIDE_ALLOW),
+                         overlaps_left(below, index, SIDE_DENY)};
+    for (size_t i = 0; i < index->count; i++) {
+        struct target *target = index->sorted[i];
+        enum side side = target->entries[0].rule->deny;
+        int result = build_target(target, &budgets[side], error);
         if (result < 0)
             return result;
+        index->overlaps[side] += target->overlaps;
     }
+    if (index->count > 0)
+        qsort(index->sorted, index->count, sizeof(void *), compare_sorted);
     return 0;
-}
-
-int index_build(struct index *index, struct buf *error)
-{
-    size_t budget = INDEX_MAX_OVERLAPS;
-    int result = build_targets(&index->names, &budget, error);
-    return result < 0 ? result : build_targets(&index->ranges, &budget, error);
-}
-
-static void free_targets(struct map *map)
-{
-    map_each (node, map) {
-        struct target *target = CONTAINER_OF(node, struct target, node);
-        for (size_t i = 0; i < target->span_count; i++)
-            free(target->spans[i].rules);
-        free(target->spans);
-        free(target);
-    }
-    map_free(map);
 }
 
 void index_free(struct index *index)
 {
-    free_targets(&index->names);
-    free_targets(&index->ranges);
+    for (size_t at = 0; at < index->count; at++) {
+        struct target *target = index->sorted[at];
+        for (size_t i = 0; i < target->span_count; i++)
+            free(target->spans[i].rules);
+        free(target->spans);
+        free(target->entries);
+        free(target->line);
+        free(target);
+    }
+    free(index->sorted);
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        map_free(&index->names[side]);
+        map_free(&index->ranges[side]);
+    }
 }
 
-struct target *index_find_name(const struct index *index, const char *pattern)
+bool index_stack_push(struct index_stack *stack, const struct index *index)
 {
-    const char *key = pattern + (pattern[0] == '*');
-    return find(&index->names, key, strlen(key));
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        if (overlaps_left(stack, NULL, side) <= index->overlaps[side])
+            return false;
+    }
+    stack->layers[stack->count++] = index;
+    return true;
 }
 
-struct target *index_next_name(const struct index *index, const char *host, size_t *cursor)
+void index_stack_note(struct index_stack *stack, const struct rule *rule)
+{
+    if (!rule->host)
+        stack->lengths[rule->deny][rule->cidr.addr.family == AF_INET6][rule->cidr.bits] = true;
+}
+
+bool index_stack_has(const struct index_stack *stack, const struct index *index)
+{
+    for (size_t i = 0; i < stack->count; i++) {
+        if (stack->layers[i] == index)
+            return true;
+    }
+    return false;
+}
+
+bool index_stack_has_other(const struct index_stack *stack, const struct index *index,
+                           const struct rule *rule)
+{
+    for (size_t i = 0; i < stack->count; i++) {
+        if (stack->layers[i] != index && index_find(stack->layers[i], rule))
+            return true;
+    }
+    return false;
+}
+
+const struct target *index_target(const struct index_stack *stack, const struct rule *rule)
+{
+    return find_topmost(stack, key_of(rule));
+}
+
+bool index_holds(const struct index_stack *stack, const struct rule *rule)
+{
+    return target_holds(index_target(stack, rule), rule, false);
+}
+
+bool index_holds_equal(const struct index_stack *stack, const struct rule *rule)
+{
+    return target_holds(index_target(stack, rule), rule, true);
+}
+
+const struct target *index_next_name(const struct index_stack *stack, enum side side,
+                                     const char *host, size_t *cursor)
 {
     for (size_t size = strlen(host); *cursor <= size;) {
         size_t at = (*cursor)++;
         if (at > 0 && at < size && host[at] != '.')
             continue;
-        struct target *target = find(&index->names, host + at, size - at);
+        const struct target *target =
+            find_topmost(stack, (struct key){side, false, host + at, size - at});
         if (target)
             return target;
     }
     return NULL;
 }
 
-const struct target *index_next_range(const struct index *index, const struct addr *address,
-                                      size_t *cursor)
+const struct target *index_allowed_name(const struct index_stack *stack, const char *host)
+{
+    return index_next_name(stack, SIDE_ALLOW, host, &(size_t){0});
+}
+
+const struct target *index_next_range(const struct index_stack *stack, enum side side,
+                                      const struct addr *address, size_t *cursor)
 {
     for (size_t width = addr_size(address) * 8; *cursor <= width;) {
         size_t bits = width - (*cursor)++;
-        if (!index->lengths[address->family == AF_INET6][bits])
+        if (!stack->lengths[side][address->family == AF_INET6][bits])
             continue;
-        struct cidr key = cidr_make(address, (unsigned)bits);
-        const struct target *target = find(&index->ranges, &key, sizeof key);
+        struct cidr range = cidr_make(address, (unsigned)bits);
+        const struct target *target =
+            find_topmost(stack, (struct key){side, true, &range, sizeof range});
         if (target)
             return target;
     }
     return NULL;
+}
+
+const struct target *index_next_target(const struct index_stack *stack,
+                                       size_t cursor[INDEX_MAX_LAYERS])
+{
+    const struct target *first = NULL;
+    size_t first_layer = 0;
+    for (size_t i = 0; i < stack->count; i++) {
+        if (cursor[i] == stack->layers[i]->count)
+            continue;
+        const struct target *target = stack->layers[i]->sorted[cursor[i]];
+        int order = first ? compare_targets(target, first) : -1;
+        if (order == 0)
+            cursor[first_layer]++; /* hidden */
+        if (order <= 0) {
+            first = target;
+            first_layer = i;
+        }
+    }
+    cursor[first_layer] += first != NULL;
+    return first;
 }
 
 const struct span *target_span(const struct target *target, uint16_t port)
@@ -313,7 +471,7 @@ const struct rule *span_rule(const struct span *span, enum protocol protocol)
     return span_next_rule(span, protocol, &cursor);
 }
 
-/* A first rule without them would have made all others pointless. */
+/* The first rule tells: one without request terms would have made the others pointless. */
 bool span_has_request_terms(const struct span *span, enum protocol protocol)
 {
     const struct rule *rule = span_rule(span, protocol);

@@ -32,7 +32,8 @@ static struct denial name_denial(const struct policy *policy, const char *host, 
 {
     struct denial denial = {0};
     const struct target *target;
-    for (size_t at = 0; !denial.rule && (target = index_next_name(&policy->deny, host, &at));)
+    for (size_t at = 0;
+         !denial.rule && (target = index_next_name(&policy->indexes, SIDE_DENY, host, &at));)
         denial = denial_in(target, port, protocol);
     return denial;
 }
@@ -41,17 +42,19 @@ static struct denial name_denial(const struct policy *policy, const char *host, 
 static struct denial address_denial(const struct policy *policy, const struct addr *address,
                                     uint16_t port, enum protocol protocol)
 {
+    static const struct rule localhost = {.deny = true, .host = LOCALHOST};
     struct addr forms[2] = {*address};
     size_t count = guard_embedded(address, &forms[1]) ? 2 : 1;
     struct denial denial = {0};
     for (size_t i = 0; i < count; i++) {
         const struct target *target;
         size_t at = 0;
-        while (!denial.rule && (target = index_next_range(&policy->deny, &forms[i], &at)))
+        while (!denial.rule &&
+               (target = index_next_range(&policy->indexes, SIDE_DENY, &forms[i], &at)))
             denial = denial_in(target, port, protocol);
     }
     if (!denial.rule && addr_list_has(localhost_addresses, address))
-        denial = denial_in(index_find_name(&policy->deny, LOCALHOST), port, protocol);
+        denial = denial_in(index_target(&policy->indexes, &localhost), port, protocol);
     return denial;
 }
 
@@ -69,13 +72,6 @@ static const struct rule *span_denial(const struct policy *policy, const char *h
             break;
     }
     return denial.rule;
-}
-
-/* Only the most specific pattern applies, whatever its ports. */
-static const struct target *allow_target(const struct policy *policy, const char *host)
-{
-    size_t cursor = 0;
-    return index_next_name(&policy->allow, host, &cursor);
 }
 
 static bool rule_permits(const struct rule *rule, const struct addr *address,
@@ -131,8 +127,8 @@ struct verdict policy_judge_lookup(const struct policy *policy, const char *host
     if (denial)
         return denied(REASON_DENIED, denial);
     /* A question carries data out, so it leaves only for a name that can be connected to. */
-    struct verdict verdict =
-        judge_any_port(policy, allow_target(policy, host), host, NULL, ADDRESS_PUBLIC);
+    struct verdict verdict = judge_any_port(policy, index_allowed_name(&policy->indexes, host),
+                                            host, NULL, ADDRESS_PUBLIC);
     return !verdict.allow && policy->mode == POLICY_OBSERVE ? allowed(NULL) : verdict;
 }
 
@@ -142,7 +138,8 @@ bool policy_permits_answer(const struct policy *policy, const char *host,
     if (policy->mode == POLICY_CLOSED)
         return false;
     enum address_class class = guard_classify(address, own);
-    if (judge_any_port(policy, allow_target(policy, host), host, address, class).allow)
+    if (judge_any_port(policy, index_allowed_name(&policy->indexes, host), host, address, class)
+            .allow)
         return true;
     return policy->mode == POLICY_OBSERVE && class == ADDRESS_PUBLIC &&
            !total_denial(policy, host, address);
@@ -160,7 +157,7 @@ struct verdict policy_judge_address(const struct policy *policy, enum protocol p
 
     enum address_class class = guard_classify(address, own);
     const struct target *target;
-    for (size_t at = 0; (target = index_next_range(&policy->allow, address, &at));) {
+    for (size_t at = 0; (target = index_next_range(&policy->indexes, SIDE_ALLOW, address, &at));) {
         const struct rule *rule = span_rule(target_span(target, destination->port), protocol);
         /* If the guard refuses this range, it refuses the wider ones that follow. */
         if (rule)
@@ -181,7 +178,8 @@ struct verdict policy_judge_name(const struct policy *policy, const char *host, 
     if (denial)
         return denied(REASON_DENIED, denial);
 
-    const struct rule *rule = span_rule(target_span(allow_target(policy, host), port), protocol);
+    const struct rule *rule =
+        span_rule(target_span(index_allowed_name(&policy->indexes, host), port), protocol);
     if (rule)
         return ech && rule->deny_ech ? denied(REASON_ECH_NOT_ALLOWED, rule) : allowed(rule);
     return policy->mode == POLICY_OBSERVE ? allowed(NULL) : denied(REASON_NOT_ALLOWED, NULL);

@@ -2,12 +2,9 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "policy/limits_schema.h"
 #include "policy/model.h"
-#include "policy/quantity.h"
 
 #define KEYS_HINT "connections, requests, concurrent, upload, url and duration"
 
@@ -77,12 +74,6 @@ int limits_read(struct limits *limits, struct document *document)
     return result;
 }
 
-bool limits_any(const struct limits *limits)
-{
-    static const struct limits none;
-    return memcmp(limits, &none, sizeof none) != 0;
-}
-
 bool limits_need_requests(const struct limits *limits)
 {
     return limits && (limits->requests.count || limits->url_bytes);
@@ -115,22 +106,12 @@ void limits_describe(struct buf *out, const struct limits *limits)
     }
 }
 
-static int compare_ports(const void *left, const void *right)
-{
-    const struct port_range *a = left, *b = right;
-    return a->first - b->first;
-}
-
 /* As sorted runs, so that the way they were written leaves no trace. */
 static void describe_ports(struct buf *out, struct rule *rule)
 {
-    qsort(rule->ports, rule->port_count, sizeof *rule->ports, compare_ports);
-    for (size_t at = 0; at < rule->port_count;) {
-        struct port_range run = rule->ports[at];
-        for (; at < rule->port_count && rule->ports[at].first <= run.last + 1; at++)
-            run.last = rule->ports[at].last > run.last ? rule->ports[at].last : run.last;
-        buf_printf(out, " %u-%u", run.first, run.last);
-    }
+    rule->port_count = port_ranges_merge(rule->ports, rule->port_count);
+    for (size_t i = 0; i < rule->port_count; i++)
+        buf_printf(out, " %u-%u", rule->ports[i].first, rule->ports[i].last);
 }
 
 int rule_finish_limits(struct rule *rule, struct buf *cause)
@@ -165,7 +146,9 @@ bool rule_same_limits(const struct rule *a, const struct rule *b)
 
 const struct limits *policy_limits(const struct policy *policy)
 {
-    return limits_any(&policy->limits) ? &policy->limits : NULL;
+    static const struct limits none;
+    const struct limits *limits = &policy->settings->limits;
+    return memcmp(limits, &none, sizeof none) != 0 ? limits : NULL;
 }
 
 const struct limits *rule_limits(const struct rule *rule)
@@ -173,20 +156,18 @@ const struct limits *rule_limits(const struct rule *rule)
     return rule ? rule->limits : NULL;
 }
 
-const struct rule *policy_next_limited_rule(const struct policy *policy, const struct rule *rule)
+const struct rule *policy_limited_rule(const struct policy *policy, size_t index)
 {
-    rule = rule ? rule->next : policy->rules;
-    while (rule && !(rule->limits && rule->in_force))
-        rule = rule->next;
-    return rule;
+    return rule_list_at(&policy->limited, index);
 }
 
 bool policy_limits_udp(const struct policy *policy)
 {
-    for (const struct rule *rule = NULL; (rule = policy_next_limited_rule(policy, rule));)
+    const struct rule *rule;
+    for (size_t i = 0; (rule = policy_limited_rule(policy, i)); i++)
         if (rule->protocols & PROTOCOL_BIT(PROTOCOL_UDP))
             return true;
-    return policy->limits.upload_bytes || policy->limits.duration_ms;
+    return policy->settings->limits.upload_bytes || policy->settings->limits.duration_ms;
 }
 
 bool rule_names_one_host(const struct rule *rule)
@@ -197,7 +178,7 @@ bool rule_names_one_host(const struct rule *rule)
 const struct rule *policy_next_host_rule(const struct policy *policy, const char *host,
                                          struct rule_cursor *cursor)
 {
-    const struct target *target = index_next_name(&policy->allow, host, &(size_t){0});
+    const struct target *target = index_allowed_name(&policy->indexes, host);
     for (; target && cursor->span < target->span_count; cursor->span++, cursor->rule = 0) {
         const struct span *span = &target->spans[cursor->span];
         while (cursor->rule < span->rule_count) {

@@ -25,11 +25,8 @@ const struct limits *rule_limits(const struct rule *rule);
 /* Appends them as a policy would have them, such as "requests: 100/min, upload: 5MB". */
 void limits_describe(struct buf *out, const struct limits *limits);
 
-/*
- * The rule with limits that follows `rule`; the first if that is NULL, and NULL after the last.
- * Rules that were replaced, or that repeat another, are left out.
- */
-const struct rule *policy_next_limited_rule(const struct policy *policy, const struct rule *rule);
+/* The rules with limits, less those that were replaced or repeat another; NULL past the last. */
+const struct rule *policy_limited_rule(const struct policy *policy, size_t index);
 
 /* Whether the sandbox or a `udp` rule has an `upload` or a `duration`. */
 bool policy_limits_udp(const struct policy *policy);
@@ -41,8 +38,7 @@ struct rule_cursor {
     size_t span, rule;
 };
 
-/* The rules that let something reach `host`, one for each call and then NULL. `*cursor` is zeroed.
- */
+/* The rules that let something reach `host`: one for each call, then NULL. `*cursor` is zeroed. */
 const struct rule *policy_next_host_rule(const struct policy *policy, const char *host,
                                          struct rule_cursor *cursor);
 

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "policy/model.h"
-#include "policy/spelling.h"
 
 static const struct addr both[] = {{AF_INET, {127, 0, 0, 1}}, {AF_INET6, {[15] = 1}}};
 const struct addr_list localhost_addresses = {both, COUNT_OF(both)};
@@ -14,43 +13,46 @@ bool localhost_covers(const char *host)
     return strcmp(dot ? dot + 1 : host, LOCALHOST) == 0;
 }
 
+/* Makes localhost:PORT allow any TCP, as 127.0.0.1:PORT does, unless its requests must be read. */
 void policy_widen_localhost(struct policy *policy)
 {
-    const struct target *target = index_find_name(&policy->allow, LOCALHOST);
-    if (!target || target->has_credentials)
+    struct target *target = index_find(&policy->own, &(struct rule){.host = LOCALHOST});
+    if (!target || policy_has_credential(policy, LOCALHOST))
         return;
-    for (const struct rule *rule = target->rules; rule; rule = rule->next_of_target) {
-        if (rule->requests.digest || rule->deny_ech)
+    for (unsigned i = 0; i < target->entry_count; i++) {
+        if (target->entries[i].rule->requests.digest || target->entries[i].rule->deny_ech)
             return;
     }
-    for (struct rule *rule = target->rules; rule; rule = rule->next_of_target) {
-        if (rule->protocols == PROTOCOLS_WEB)
-            rule->protocols = PROTOCOLS_STREAM;
+    policy->widens_localhost = true;
+    for (struct span *span = target->spans; span < target->spans + target->span_count; span++) {
+        for (unsigned i = 0; i < span->rule_count; i++)
+            span->rules[i] = span->rules[i]->widened ? span->rules[i]->widened : span->rules[i];
     }
-}
-
-static bool is_loopback_range(const struct cidr *cidr)
-{
-    return addr_is_loopback(&cidr->addr);
 }
 
 bool rule_names_loopback(const struct rule *rule)
 {
     if (!rule->host)
-        return is_loopback_range(&rule->cidr);
+        return addr_is_loopback(&rule->cidr.addr);
     for (size_t i = 0; i < rule->address_count; i++) {
-        if (is_loopback_range(&rule->addresses[i]))
+        if (addr_is_loopback(&rule->addresses[i].addr))
             return true;
     }
     return rule->address_count == 0 && localhost_covers(rule->host);
 }
 
+static const struct rule *next_loopback_rule(const struct policy *policy, struct rule_walk *walk)
+{
+    for (const struct rule *rule; (rule = policy_next_rule(policy, walk));) {
+        if (!rule->deny && rule_names_loopback(rule) && index_holds(&policy->indexes, rule))
+            return rule;
+    }
+    return NULL;
+}
+
 const struct rule *policy_find_loopback_rule(const struct policy *policy)
 {
-    const struct rule *rule = policy->rules;
-    while (rule && (rule->deny || !rule->in_force || !rule_names_loopback(rule)))
-        rule = rule->next;
-    return rule;
+    return next_loopback_rule(policy, &(struct rule_walk){0});
 }
 
 static void add_ports(struct buf *ranges, const struct rule *rule, struct cidr cidr)
@@ -65,11 +67,12 @@ void policy_list_loopback_names(const struct policy *policy, struct buf *ranges)
 {
     if (policy->mode == POLICY_CLOSED)
         return;
-    for (const struct rule *rule = policy->rules; rule; rule = rule->next) {
-        if (rule->deny || !rule->in_force || !rule->host || !rule_names_loopback(rule))
+    struct rule_walk walk = {0};
+    for (const struct rule *rule; (rule = next_loopback_rule(policy, &walk));) {
+        if (!rule->host)
             continue;
         for (size_t i = 0; i < rule->address_count; i++) {
-            if (is_loopback_range(&rule->addresses[i]))
+            if (addr_is_loopback(&rule->addresses[i].addr))
                 add_ports(ranges, rule, rule->addresses[i]);
         }
         for (size_t i = 0; rule->address_count == 0 && i < COUNT_OF(both); i++)

@@ -1,5 +1,4 @@
-/* Rules that reach loopback by name: `localhost`, names under it, and names with `addresses` there.
- */
+/* Rules that reach loopback by name: `localhost`, its subdomains, and `addresses` in loopback. */
 #pragma once
 
 #include "policy/policy.h"

@@ -22,6 +22,7 @@
 #define POLICY_MAX_BYTES (8 * MIB)
 
 struct policy;
+struct policy_cache;
 
 enum policy_mode {
     POLICY_ENFORCE,
@@ -33,10 +34,11 @@ struct policy_input {
     const char *path;         /* the main file; NULL for none */
     const char *const *allow; /* --allow strings */
     size_t allow_count;
-    bool observe;              /* --observe */
-    const char *const *grants; /* like `allow`; see policy/grant.h */
-    size_t grant_count;
-    bool closed; /* the kill switch */
+    bool observe; /* --observe */
+
+    /* Either may be NULL. Policies that have the same cache share their files (policy/file.h). */
+    struct policy_cache *cache;
+    struct policy *previous; /* it is given again if it was made of the same files */
 
     /*
      * Appends the file's bytes to `text`, stopping soon after POLICY_MAX_BYTES, or returns a
@@ -49,7 +51,27 @@ struct policy_input {
 /* On failure, appends "FILE:LINE: cause" to `error`, safe for a terminal. */
 int policy_parse(struct policy **policy, const struct policy_input *input, struct buf *error);
 struct policy *policy_ref(struct policy *policy);
-void policy_unref(struct policy *policy);
+void policy_unref(struct policy *policy); /* takes NULL */
+
+/*
+ * The same policy with `mode: closed`, for the kill switch. It was made with `policy`, and a
+ * reference to either holds both.
+ */
+struct policy *policy_closed(struct policy *policy);
+
+/*
+ * Lays grants over `base`, which has none and is not from policy_closed(); its files are neither
+ * parsed nor indexed again. A grant is a rule in a string form, which counts as if it followed
+ * --allow. Each of `rules` ends in a NUL. It fails as policy_parse() does.
+ */
+int policy_grant(struct policy **policy, struct policy *base, const struct buf *rules,
+                 struct buf *error);
+
+/* Makes a policy of this one grant. */
+int policy_parse_grant(struct policy **grant, const char *rule, struct buf *error);
+
+/* -EINVAL if such a grant would undo a rule of `policy`. `error` is safe for a terminal. */
+int policy_admit_grant(const struct policy *policy, const struct policy *grant, struct buf *error);
 
 /* The SHA-256, in hex, of the expanded policy. */
 const char *policy_hash(const struct policy *policy);
@@ -143,8 +165,7 @@ struct credential {
     size_t keep_count;
 };
 
-/* Those for `host`, or all if it is NULL: one for each call, then NULL. `*cursor` starts at zero.
- */
+/* Those for `host`, or all if it is NULL: one for each call, then NULL. `*cursor` is zeroed. */
 const struct credential *policy_next_credential(const struct policy *policy, const char *host,
                                                 size_t *cursor);
 
@@ -160,6 +181,27 @@ bool policy_find_client_key(const struct policy *policy, const char *host,
  */
 void policy_strip_client_auth(const struct policy *policy, const char *host, struct buf *fields,
                               struct buf *removed);
+
+/* The `files` and `env` keys: what the command of `run` may touch besides the network. */
+enum access_kind {
+    ACCESS_WRITE,
+    ACCESS_READ,
+    ACCESS_HIDE,
+    ACCESS_KEEP_ENV,
+};
+
+struct access {
+    enum access_kind kind;
+    char *source;  /* "FILE:LINE" */
+    char *written; /* as it stands in the file */
+    char *value;   /* a variable's name, or a path: under `~`, or joined to the policy's folder */
+};
+
+/* Such as "files.write". */
+const char *access_key(enum access_kind kind);
+
+/* The entries in the order of the file; NULL past the last. */
+const struct access *policy_access(const struct policy *policy, size_t index);
 
 /* Whether a rule about a name on this port must be applied even where an address is allowed. */
 bool policy_port_needs_name(const struct policy *policy, uint16_t port);

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "policy/rule.h"
+#include "policy/spelling.h"
 
 #define KB UINT64_C(1000)
 #define KIB_BYTES UINT64_C(1024)

@@ -6,7 +6,6 @@
 #include "policy/guard.h"
 #include "policy/localhost.h"
 #include "policy/model.h"
-#include "policy/spelling.h"
 
 static const struct port_range every_port = {1, UINT16_MAX};
 
@@ -63,7 +62,8 @@ static void add_localhost_denial(struct listing *listing, struct port_range port
 
 static void add_rules(struct listing *listing, enum selection selection)
 {
-    for (const struct rule *rule = listing->policy->rules; rule; rule = rule->next) {
+    struct rule_walk walk = {0};
+    for (const struct rule *rule; (rule = policy_next_rule(listing->policy, &walk));) {
         for (size_t i = 0; i < rule->port_count && is_selected(listing, rule, selection); i++) {
             if (rule->host)
                 add_localhost_denial(listing, rule->ports[i]);
@@ -79,7 +79,8 @@ static void add_rules(struct listing *listing, enum selection selection)
 static void choose_families(struct listing *listing, bool narrow_too)
 {
     listing->families[0] = listing->families[1] = listing->policy->mode == POLICY_OBSERVE;
-    for (const struct rule *rule = listing->policy->rules; rule; rule = rule->next) {
+    struct rule_walk walk = {0};
+    for (const struct rule *rule; (rule = policy_next_rule(listing->policy, &walk));) {
         if (is_selected(listing, rule, SELECT_WIDE) ||
             (narrow_too && is_selected(listing, rule, SELECT_NARROW)))
             listing->families[rule->cidr.addr.family == AF_INET6] = true;

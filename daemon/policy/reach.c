@@ -1,9 +1,9 @@
-#include "policy/reach.h"
-
+/* What each rule reaches, and whether that is as good as everything. */
 #include <errno.h>
 #include <string.h>
 
 #include "policy/model.h"
+#include "policy/report.h"
 
 struct survey {
     const struct policy *policy;
@@ -13,15 +13,15 @@ struct survey {
     bool takes_credentials;
 };
 
-/* The targets that cover all of the rule's names or addresses, most specific first. */
-static const struct target *next_cover(const struct index *index, const struct rule *rule,
-                                       size_t *cursor)
+/* The denied targets that cover all of the rule's names or addresses, most specific first. */
+static const struct target *next_denial(const struct policy *policy, const struct rule *rule,
+                                        size_t *cursor)
 {
     if (rule->host)
-        return index_next_name(index, rule->host, cursor);
+        return index_next_name(&policy->indexes, SIDE_DENY, rule->host, cursor);
     if (*cursor == 0)
         *cursor = addr_size(&rule->cidr.addr) * 8 - rule->cidr.bits;
-    return index_next_range(index, &rule->cidr.addr, cursor);
+    return index_next_range(&policy->indexes, SIDE_DENY, &rule->cidr.addr, cursor);
 }
 
 /* The protocols that are denied at `ports->first`. Cuts `ports` short where that may change. */
@@ -30,7 +30,7 @@ static unsigned denied_protocols(const struct survey *survey, struct port_range 
     const struct rule *rule = survey->reach.rule;
     unsigned denied = 0;
     const struct target *target;
-    for (size_t at = 0; !rule->deny && (target = next_cover(&survey->policy->deny, rule, &at));) {
+    for (size_t at = 0; !rule->deny && (target = next_denial(survey->policy, rule, &at));) {
         const struct span *span = target_span(target, ports->first);
         if (!span && ports->first > target->spans[0].first)
             continue;
@@ -49,7 +49,7 @@ static unsigned held_protocols(const struct span *span, const struct rule *rule)
     for (unsigned i = 0; i < span->rule_count; i++) {
         if (span->rules[i] == rule)
             return protocols;
-        if (same_digest(span->rules[i]->requests.digest, rule->requests.digest))
+        if (same_text(span->rules[i]->requests.digest, rule->requests.digest))
             protocols &= ~span->rules[i]->protocols;
     }
     return 0;
@@ -87,12 +87,11 @@ static void add_protocols(struct survey *survey, const struct span *span, struct
         reach->inspected = false;
     } else if (stream) {
         reach->inspected &= ports.first == ports.last && is_sibling(survey, stream, ports.first);
-    } else if (protocols & PROTOCOL_BIT(PROTOCOL_TLS)) {
+    } else if ((protocols & PROTOCOL_BIT(PROTOCOL_TLS)) && !reach->rule->deny) {
         /* A credential under a wildcard has only its own host inspected. */
-        bool has_credentials = survey->target->has_credentials;
-        survey->takes_credentials |= has_credentials;
+        survey->takes_credentials = true;
         reach->inspected &= span_has_request_terms(span, PROTOCOL_TLS) ||
-                            (has_credentials && reach->rule->host[0] != '*') ||
+                            policy_has_credential(survey->policy, reach->rule->host) ||
                             is_sibling(survey, reach->rule, ports.first);
     }
 }
@@ -132,8 +131,7 @@ static void add_credentials(struct survey *survey)
     const struct credential *credential;
     for (size_t at = 0;
          (credential = policy_next_credential(policy, host[0] == '*' ? NULL : host, &at));) {
-        size_t cursor = 0;
-        if (index_next_name(&policy->allow, credential->host, &cursor) == survey->target &&
+        if (index_allowed_name(&policy->indexes, credential->host) == survey->target &&
             policy_judge_lookup(policy, credential->host).allow)
             buf_append(&survey->reach.credentials, (const void *)&credential, sizeof(void *));
     }
@@ -151,10 +149,9 @@ static bool takes_writes(const struct request_terms *terms)
 static int visit_rule(const struct policy *policy, const struct rule *rule, reach_visitor *visit,
                       void *context)
 {
-    size_t cursor = 0;
     struct survey survey = {
         .policy = policy,
-        .target = next_cover(rule->deny ? &policy->deny : &policy->allow, rule, &cursor),
+        .target = index_target(&policy->indexes, rule),
         .reach = {.rule = rule, .inspected = true},
     };
     struct reach *reach = &survey.reach;
@@ -174,9 +171,41 @@ static int visit_rule(const struct policy *policy, const struct rule *rule, reac
 int policy_each_reach(const struct policy *policy, reach_visitor *visit, void *context)
 {
     int result = 0;
-    for (const struct rule *rule = policy->rules; rule && result == 0; rule = rule->next) {
-        if (rule->in_force && policy->mode != POLICY_CLOSED)
+    struct rule_walk walk = {0};
+    for (const struct rule *rule; result == 0 && (rule = policy_next_rule(policy, &walk));) {
+        if (policy->mode != POLICY_CLOSED)
             result = visit_rule(policy, rule, visit, context);
     }
     return result;
+}
+
+/* Two halves make a /0, and 2000::/3 is all of public IPv6. */
+enum {
+    WIDE_MAX_BITS = 3
+};
+
+bool rule_is_wide(const struct rule *rule)
+{
+    return !rule->deny &&
+           (rule->host ? strcmp(rule->host, "*") == 0 : rule->cidr.bits <= WIDE_MAX_BITS);
+}
+
+bool policy_is_wide(const struct policy *policy, struct buf *why)
+{
+    if (policy->mode == POLICY_CLOSED)
+        return false;
+    if (policy->mode == POLICY_OBSERVE) {
+        buf_append_text(why, "observe mode allows whatever no rule covers");
+        return true;
+    }
+    struct rule_walk walk = {0};
+    for (const struct rule *rule; (rule = policy_next_rule(policy, &walk));) {
+        if (!rule_is_wide(rule))
+            continue;
+        text_escape(why, rule->source, strlen(rule->source));
+        const char *range = rule->cidr.bits ? "much of the internet" : "any address";
+        buf_printf(why, " allows %s", rule->host ? "any name" : range);
+        return true;
+    }
+    return false;
 }

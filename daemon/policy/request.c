@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "policy/limits_schema.h"
 #include "policy/model.h"
 
 enum {
@@ -68,7 +67,7 @@ static bool query_overrides(const char *query, size_t size)
 }
 
 /* What could make the origin do more than the method and the path say, or NULL. */
-static const char *find_disguise(const struct http_head *request, const char *query, size_t size)
+static const char *find_override(const struct http_head *request, const char *query, size_t size)
 {
     for (struct http_field field = {0}; http_fields_next(&request->fields, &field);) {
         if (policy_is_override(field.name))
@@ -87,7 +86,7 @@ bool policy_request_is_irregular(const struct http_head *request)
     const char *target = (const char *)buf_data(&request->target);
     const char *mark = memchr(target, '?', buf_size(&request->target));
     size_t query_size = mark ? buf_size(&request->target) - (size_t)(mark - target) : 0;
-    return request->upgrade[0] || find_disguise(request, mark ? mark : "", query_size);
+    return request->upgrade[0] || find_override(request, mark ? mark : "", query_size);
 }
 
 bool policy_path_is_irregular(const char *path)
@@ -101,8 +100,7 @@ bool policy_path_is_irregular(const char *path)
 
 static const struct span *allow_span(const struct policy *policy, const char *host, uint16_t port)
 {
-    size_t cursor = 0;
-    return target_span(index_next_name(&policy->allow, host, &cursor), port);
+    return target_span(index_allowed_name(&policy->indexes, host), port);
 }
 
 static bool span_restricts(const struct span *span, enum protocol protocol)
@@ -140,7 +138,7 @@ static struct verdict match(const struct span *span, enum protocol protocol, con
  * A rule that asks or has limits, which comes before `matched` and which the request escapes only
  * by the spelling of its path; or NULL. `matched` is NULL for a request that is only observed.
  */
-static const struct rule *find_dodged(const struct span *span, enum protocol protocol,
+static const struct rule *find_evaded(const struct span *span, enum protocol protocol,
                                       const struct rule *matched, const char *method,
                                       const struct path *path)
 {
@@ -167,19 +165,19 @@ static struct verdict judge_restricted(const struct span *span, enum protocol pr
                               span_rule(span, protocol)};
     if (result == 0)
         verdict = match(span, protocol, request->method, &path);
-    const struct rule *dodged = NULL;
+    const struct rule *evaded = NULL;
     if (result == 0 && (verdict.allow || observe))
-        dodged = find_dodged(span, protocol, verdict.allow ? verdict.rule : NULL, request->method,
+        evaded = find_evaded(span, protocol, verdict.allow ? verdict.rule : NULL, request->method,
                              &path);
     path_free(&path);
-    if (dodged) {
+    if (evaded) {
         *detail = "the path is another spelling of one that has `ask` or `limits`";
-        return (struct verdict){false, REASON_PATH_NOT_ALLOWED, dodged};
+        return (struct verdict){false, REASON_PATH_NOT_ALLOWED, evaded};
     }
     if (result < 0 || (!verdict.allow && !observe))
         return verdict;
 
-    *detail = find_disguise(request, target + size, buf_size(&request->target) - size);
+    *detail = find_override(request, target + size, buf_size(&request->target) - size);
     if (!*detail && request->upgrade[0] &&
         !(verdict.allow && verdict.rule->requests.upgrade == CHOICE_YES))
         *detail = "an upgrade needs a rule with `upgrade: true`";
@@ -263,16 +261,14 @@ bool policy_governs_requests(const struct policy *policy, const char *host, uint
                              enum protocol protocol)
 {
     const struct span *span = allow_span(policy, host, port);
-    size_t cursor = 0;
     return span_has_request_terms(span, protocol) ||
            (protocol == PROTOCOL_TLS && span_takes_credentials(span) &&
-            policy_next_credential(policy, host, &cursor));
+            policy_has_credential(policy, host));
 }
 
 bool policy_has_request_rules(const struct policy *policy, const char *host)
 {
-    size_t cursor = 0;
-    const struct target *target = index_next_name(&policy->allow, host, &cursor);
+    const struct target *target = index_allowed_name(&policy->indexes, host);
     for (size_t i = 0; target && i < target->span_count; i++) {
         if (span_has_request_terms(&target->spans[i], PROTOCOL_TLS) ||
             span_has_request_terms(&target->spans[i], PROTOCOL_HTTP))

@@ -7,7 +7,6 @@
 
 #include "policy/policy.h"
 #include "policy/rule.h"
-#include "policy/spelling.h"
 
 static int compare_methods(const void *a, const void *b)
 {

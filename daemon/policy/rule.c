@@ -1,14 +1,11 @@
 #include "policy/rule.h"
 
 #include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/limits_schema.h"
-#include "policy/policy.h"
-#include "policy/spelling.h"
+#include "policy/localhost.h"
+#include "policy/sibling.h"
 
 enum {
     PORT_DNS = 53,
@@ -27,17 +24,6 @@ static const struct scheme {
     {"https", PROTOCOL_BIT(PROTOCOL_TLS), PORT_HTTPS},
     {"http", PROTOCOL_BIT(PROTOCOL_HTTP), PORT_HTTP},
 };
-
-int refuse(struct buf *cause, const char *format, ...)
-{
-    char message[1024];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    buf_append_text(cause, message);
-    return -EINVAL;
-}
 
 static const struct scheme *find_scheme(const char *name)
 {
@@ -255,6 +241,20 @@ static int digest_terms(struct rule *rule)
     return text.failed || buf_size(&text) > 0 ? take_digest(&rule->terms, &text) : 0;
 }
 
+static int prepare_widening(struct rule *rule)
+{
+    if (rule->deny || !rule->host || strcmp(rule->host, LOCALHOST) != 0 ||
+        rule->protocols != PROTOCOLS_WEB)
+        return 0;
+    struct rule *widened = malloc(sizeof *widened);
+    if (!widened)
+        return -ENOMEM;
+    *widened = *rule;
+    widened->protocols = PROTOCOLS_STREAM;
+    rule->widened = widened;
+    return 0;
+}
+
 int rule_finish(struct rule *rule, struct buf *cause)
 {
     if (!has_target(rule))
@@ -275,7 +275,9 @@ int rule_finish(struct rule *rule, struct buf *cause)
         return refuse(cause,
                       "a `protocol: tcp` stream is not read, so `methods`, `paths`, `upgrade`, "
                       "`ask` and `inspect` cannot apply: remove them or `protocol`");
-    return result < 0 ? result : digest_terms(rule);
+    if (result == 0)
+        result = digest_terms(rule);
+    return result < 0 ? result : prepare_widening(rule);
 }
 
 const char *rule_target(const struct rule *rule, char range[CIDR_TEXT_SIZE])
@@ -292,6 +294,7 @@ void rule_release(struct rule *rule)
     free(rule->terms);
     free(rule->limits);
     free(rule->identity);
+    free(rule->widened);
     request_terms_release(&rule->requests);
 }
 
@@ -303,4 +306,23 @@ const char *rule_source(const struct rule *rule)
 bool rule_asks(const struct rule *rule)
 {
     return rule && rule->requests.ask == CHOICE_YES;
+}
+
+bool rule_equal(const struct rule *a, const struct rule *b)
+{
+    return a->protocols == b->protocols && a->port_count == b->port_count &&
+           memcmp(a->ports, b->ports, a->port_count * sizeof *a->ports) == 0 &&
+           same_text(a->terms, b->terms) && same_text(a->requests.digest, b->requests.digest) &&
+           rule_opts_out(a) == rule_opts_out(b) && rule_same_limits(a, b);
+}
+
+void rule_list_add(struct buf *list, const struct rule *rule)
+{
+    buf_append(list, (const void *)&rule, sizeof(void *));
+}
+
+const struct rule *rule_list_at(const struct buf *list, size_t index)
+{
+    const struct rule *const *rules = (const void *)buf_data(list);
+    return index < buf_size(list) / sizeof(void *) ? rules[index] : NULL;
 }

@@ -1,10 +1,10 @@
-/* One entry of `allow` or `deny`. Private to policy/, but for what reach.h shows of it. */
+/* One entry of `allow` or `deny`. Private to policy/, but for what report.h shows of it. */
 #pragma once
 
 #include "base/buf.h"
 #include "policy/limits.h"
 #include "policy/request_terms.h"
-#include "policy/store.h"
+#include "policy/spelling.h"
 #include "policy/verdict.h"
 #include "wire/addr.h"
 
@@ -21,18 +21,15 @@ struct port_range {
     uint16_t first, last;
 };
 
-/* Files are numbered in the order they are read, so a file's includes follow it without a gap. */
-struct rule_file {
-    unsigned number, last_included;
-};
-
+/* It never changes once its file is parsed, since several policies may share it. */
 struct rule {
-    struct rule *next;           /* in the policy, which owns it; in order of precedence */
-    struct rule *next_of_target; /* the same order, among the rules for one host or range */
+    struct rule *next; /* in its file, which owns it */
     char *source;
-    const struct rule_file *file;
     bool deny;
-    bool in_force; /* in some span of the index: neither replaced nor a repeat */
+    bool included; /* its file is an include */
+
+    /* For `localhost` with no protocol: a shallow copy that allows any TCP. See localhost.c. */
+    struct rule *widened;
 
     /* What it matches. */
     char *host; /* "example.com", "*.example.com" or "*"; NULL in a rule for `cidr` */
@@ -52,9 +49,6 @@ struct rule {
     struct limits *limits; /* NULL, like `identity`, where it has none */
     char *identity;
 };
-
-/* Appends the message to `cause` and returns -EINVAL. */
-int refuse(struct buf *cause, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /*
  * These fill a rule from what a person typed. They may change `text`, and they explain -EINVAL in
@@ -76,3 +70,18 @@ const char *rule_target(const struct rule *rule, char range[CIDR_TEXT_SIZE]);
 
 /* Frees what the rule holds, and not the rule. */
 void rule_release(struct rule *rule);
+
+/* Whether two rules for the same target mean the same. */
+bool rule_equal(const struct rule *a, const struct rule *b);
+bool rule_same_limits(const struct rule *a, const struct rule *b);
+
+/* Checks that the rule can have its limits, and gives it its identity. */
+int rule_finish_limits(struct rule *rule, struct buf *cause);
+
+/* Whether the limits, which may be NULL, can be counted for one rule only by reading its requests.
+ */
+bool limits_need_requests(const struct limits *limits);
+
+/* For a buf of const struct rule *. NULL is past the last. */
+void rule_list_add(struct buf *list, const struct rule *rule);
+const struct rule *rule_list_at(const struct buf *list, size_t index);

@@ -1,13 +1,9 @@
-#include "policy/schema.h"
-
+/* The keys of a policy file. */
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/document.h"
-#include "policy/limits_schema.h"
-#include "policy/spelling.h"
+#include "policy/model.h"
 
 #define QUOTE_HINT "put an IPv6 rule in quotes, as in \"[2001:db8::7]:443\""
 
@@ -34,8 +30,9 @@ static const struct rule_key {
 };
 
 struct file_reader {
-    struct policy *policy;
-    const struct rule_file *file;
+    struct file_content *content;
+    bool is_include;
+    struct rule **rules_end;
     struct include **includes_end;
     unsigned seen_keys;
 };
@@ -47,17 +44,17 @@ struct rule_reader {
     size_t value_count;
 };
 
-/* The policy owns the rule from the start, so that no failure has to free it. */
-static struct rule *add_rule(struct policy *policy, const struct rule_file *file, bool deny)
+/* The file owns the rule from the start, so that no failure has to free it. */
+static struct rule *add_rule(struct file_reader *reader, bool deny)
 {
     struct rule *rule = calloc(1, sizeof *rule);
     if (!rule)
         return NULL;
-    rule->file = file;
+    rule->included = reader->is_include;
     rule->deny = deny;
-    *policy->rules_end = rule;
-    policy->rules_end = &rule->next;
-    policy->rule_count++;
+    *reader->rules_end = rule;
+    reader->rules_end = &rule->next;
+    reader->content->rule_count++;
     return rule;
 }
 
@@ -117,7 +114,7 @@ static int on_rule_key(struct document *document, void *context)
     reader->value_count = 0;
     result = key->is_list ? document_each_item(document, on_rule_value, reader)
                           : on_rule_value(document, reader);
-    /* An address can be a sibling too. */
+    /* An address rule may say `inspect: false`, since an address can be a sibling too. */
     bool opts_out = key->set == rule_set_inspect && rule_opts_out(reader->rule);
     if (key->is_term && (!opts_out || reader->rule->deny))
         reader->term = key;
@@ -152,7 +149,7 @@ static int read_rule_string(struct document *document, struct rule *rule)
 static int read_rule(struct document *document, struct file_reader *reader, bool deny)
 {
     size_t line = document_line(document);
-    struct rule *rule = add_rule(reader->policy, reader->file, deny);
+    struct rule *rule = add_rule(reader, deny);
     if (!rule)
         return -ENOMEM;
     struct buf cause = {0};
@@ -163,7 +160,9 @@ static int read_rule(struct document *document, struct file_reader *reader, bool
         result = read_rule_mapping(document, rule);
     else
         result = read_rule_string(document, rule);
-    return result < 0 ? result : document_report(document, line, rule_finish(rule, &cause), &cause);
+    if (result == 0)
+        result = document_report(document, line, rule_finish(rule, &cause), &cause);
+    return result < 0 ? result : siblings_note_denial(&reader->content->denied_domains, rule);
 }
 
 static int on_allow(struct document *document, void *context)
@@ -179,25 +178,25 @@ static int on_deny(struct document *document, void *context)
 static int on_credential(struct document *document, void *context)
 {
     struct file_reader *reader = context;
-    return credentials_read(&reader->policy->credentials, document);
+    return credentials_read(&reader->content->settings.credentials, document);
 }
 
 static int on_limits(struct document *document, void *context)
 {
     struct file_reader *reader = context;
-    return limits_read(&reader->policy->limits, document);
+    return limits_read(&reader->content->settings.limits, document);
 }
 
 static int on_files(struct document *document, void *context)
 {
     struct file_reader *reader = context;
-    return access_read_files(reader->policy, document);
+    return access_read_files(&reader->content->settings, document);
 }
 
 static int on_env(struct document *document, void *context)
 {
     struct file_reader *reader = context;
-    return access_read_env(reader->policy, document);
+    return access_read_env(&reader->content->settings, document);
 }
 
 static int on_include(struct document *document, void *context)
@@ -237,7 +236,7 @@ static int on_mode(struct document *document, void *context)
     struct file_reader *reader = context;
     for (enum policy_mode mode = POLICY_ENFORCE; mode <= POLICY_CLOSED; mode++) {
         if (value_is(document, policy_mode_name(mode))) {
-            reader->policy->mode = mode;
+            reader->content->settings.mode = mode;
             return 0;
         }
     }
@@ -247,8 +246,8 @@ static int on_mode(struct document *document, void *context)
 static int on_mismatch(struct document *document, void *context)
 {
     struct file_reader *reader = context;
-    reader->policy->reroutes = value_is(document, "reroute");
-    if (reader->policy->reroutes || value_is(document, "deny"))
+    reader->content->settings.reroutes = value_is(document, "reroute");
+    if (reader->content->settings.reroutes || value_is(document, "deny"))
         return 0;
     return document_fail(document, document_line(document), "`on_mismatch` is deny or reroute");
 }
@@ -286,7 +285,7 @@ static int on_file_key(struct document *document, void *context)
                              name ? name : "");
 
     const struct file_key *key = &file_keys[i];
-    if (key->main_only && reader->file->number > 0)
+    if (key->main_only && reader->is_include)
         return document_fail(document, line, "`%s` belongs in the main file, not in an include",
                              key->name);
     int result = document_enter(document, key->name, &reader->seen_keys, i);
@@ -294,15 +293,6 @@ static int on_file_key(struct document *document, void *context)
         return result;
     return key->is_list ? document_each_item(document, key->read, reader)
                         : key->read(document, reader);
-}
-
-int schema_read(struct policy *policy, const struct rule_file *file, const char *name,
-                const struct buf *text, struct include **includes, struct buf *error)
-{
-    static const struct document_kind kind = {"policy", "allow",
-                                              "to allow nothing, write `version: 1`"};
-    struct file_reader reader = {.policy = policy, .file = file, .includes_end = includes};
-    return document_read(&kind, name, text, error, on_file_key, &reader);
 }
 
 static int read_argument(struct rule *rule, const char *kind, char *text, struct buf *error)
@@ -324,12 +314,69 @@ static int read_argument(struct rule *rule, const char *kind, char *text, struct
     return result;
 }
 
-int schema_read_argument(struct policy *policy, const char *kind, const char *argument,
-                         struct buf *error)
+/* Rules in a string form, each ended by a NUL. `kind`, such as "--allow", begins their sources. */
+static int read_arguments(struct file_reader *reader, const char *kind, const struct buf *text,
+                          struct buf *error)
 {
-    struct rule *rule = add_rule(policy, &policy->files[0], false);
-    char *copy = strdup(argument);
-    int result = rule && copy ? read_argument(rule, kind, spelling_trim(copy), error) : -ENOMEM;
-    free(copy);
+    int result = 0;
+    for (size_t at = 0; result == 0 && at < buf_size(text);) {
+        char *copy = strndup((const char *)buf_data(text) + at, buf_size(text) - at);
+        struct rule *rule = copy ? add_rule(reader, false) : NULL;
+        at += rule ? strlen(copy) + 1 : 0;
+        result = rule ? read_argument(rule, kind, spelling_trim(copy), error) : -ENOMEM;
+        free(copy);
+    }
     return result;
+}
+
+static int read_content(const struct policy_file *file, struct file_content *content,
+                        struct buf *error)
+{
+    static const struct document_kind kind = {"policy", "allow",
+                                              "to allow nothing, write `version: 1`"};
+    struct file_reader reader = {.content = content,
+                                 .is_include = file->kind >= POLICY_FILE_INCLUDE,
+                                 .rules_end = &content->rules,
+                                 .includes_end = &content->includes};
+    if (file->kind == POLICY_FILE_ALLOW)
+        return read_arguments(&reader, "--allow", &file->text, error);
+    if (file->kind == POLICY_FILE_GRANTS)
+        return read_arguments(&reader, "grant", &file->text, error);
+    int result = document_read(&kind, file->name, &file->text, error, on_file_key, &reader);
+    return result < 0 ? result : credentials_index(&content->settings.credentials, error);
+}
+
+int schema_parse(struct policy_file *file, struct buf *error)
+{
+    if (file->content)
+        return 0;
+    struct file_content *content = calloc(1, sizeof *content);
+    int result = content ? read_content(file, content, error) : -ENOMEM;
+    if (result == 0)
+        file->content = content;
+    else
+        schema_free(content);
+    return result;
+}
+
+void schema_free(struct file_content *content)
+{
+    if (!content)
+        return;
+    if (content->index)
+        index_free(content->index);
+    free(content->index);
+    siblings_free_domains(&content->denied_domains);
+    for (struct rule *rule = content->rules, *next; rule; rule = next) {
+        next = rule->next;
+        rule_release(rule);
+        free(rule);
+    }
+    for (struct include *include = content->includes, *next; include; include = next) {
+        next = include->next;
+        free(include);
+    }
+    credentials_free(&content->settings.credentials);
+    access_free(&content->settings);
+    free(content);
 }

@@ -11,7 +11,7 @@ enum {
     PORT_HTTPS = 443
 };
 
-/* Two rules of different patterns are enough: one of them is not the asking host's own. */
+/* It keeps the rules of two patterns, so that one is left when a host skips its own. */
 struct domain {
     struct map_node node;
     const struct rule *rules[2];
@@ -35,9 +35,9 @@ const char *sibling_domain(const char *pattern)
     return domain ? domain : name;
 }
 
-static int add_domain(struct siblings *siblings, const char *key, const struct rule *rule)
+static int add_domain(struct map *domains, const char *key, const struct rule *rule)
 {
-    struct map_node *node = map_find(&siblings->domains, key, strlen(key));
+    struct map_node *node = map_find(domains, key, strlen(key));
     if (node) {
         struct domain *known = CONTAINER_OF(node, struct domain, node);
         if (!known->rules[1])
@@ -48,10 +48,29 @@ static int add_domain(struct siblings *siblings, const char *key, const struct r
     if (!domain)
         return -ENOMEM;
     domain->rules[0] = rule;
-    int result = map_insert(&siblings->domains, &domain->node, key, strlen(key));
+    int result = map_insert(domains, &domain->node, key, strlen(key));
     if (result < 0)
         free(domain);
     return result;
+}
+
+int siblings_note_denial(struct map *domains, const struct rule *rule)
+{
+    if (!rule->deny || !rule->host || strcmp(rule->host, "*") == 0 ||
+        !(rule->protocols & PROTOCOL_BIT(PROTOCOL_TLS)))
+        return 0;
+    for (size_t i = 0; i < rule->port_count; i++) {
+        if (rule->ports[i].first <= PORT_HTTPS && rule->ports[i].last >= PORT_HTTPS)
+            return add_domain(domains, sibling_domain(rule->host), rule);
+    }
+    return 0;
+}
+
+void siblings_free_domains(struct map *domains)
+{
+    map_each (node, domains)
+        free(CONTAINER_OF(node, struct domain, node));
+    map_free(domains);
 }
 
 static int add_restriction(struct policy *policy, const struct rule *rule)
@@ -59,37 +78,25 @@ static int add_restriction(struct policy *policy, const struct rule *rule)
     struct siblings *siblings = &policy->siblings;
     for (size_t i = 0; i < rule->port_count; i++)
         port_set_add(&siblings->ports, rule->ports[i].first, rule->ports[i].last);
-    struct target *target = index_find_name(&policy->allow, rule->host);
-    if (target->restriction)
+    if (index_target(&policy->indexes, rule)->restriction != rule)
         return 0;
-    target->restriction = rule;
     policy->inspects = true;
-    if (siblings->watched_count == SIBLING_MAX_LOOKUPS)
-        return add_domain(siblings, "", rule);
-    siblings->watched[siblings->watched_count++] = rule;
-    return add_domain(siblings, sibling_domain(rule->host), rule);
-}
-
-/* Once for each pattern that is denied HTTPS. */
-static int add_denial(struct policy *policy, const struct rule *rule)
-{
-    const struct target *target = index_find_name(&policy->deny, rule->host);
-    if (rule->host[1] == '\0' || span_rule(target_span(target, PORT_HTTPS), PROTOCOL_TLS) != rule)
-        return 0;
-    return add_domain(&policy->siblings, sibling_domain(rule->host), rule);
+    if (policy_watched_rule(policy, SIBLING_MAX_LOOKUPS - 1))
+        return add_domain(&siblings->domains, "", rule);
+    rule_list_add(&siblings->watched, rule);
+    return add_domain(&siblings->domains, sibling_domain(rule->host), rule);
 }
 
 static const struct rule *restriction_of(const struct policy *policy, const char *host)
 {
-    size_t cursor = 0;
-    const struct target *target = host[0] ? index_next_name(&policy->allow, host, &cursor) : NULL;
+    const struct target *target = host[0] ? index_allowed_name(&policy->indexes, host) : NULL;
     return target ? target->restriction : NULL;
 }
 
-static const struct rule *find_in_domain(const struct policy *policy, const char *key,
+static const struct rule *find_in_domain(const struct map *domains, const char *key,
                                          const struct rule *own)
 {
-    struct map_node *node = map_find(&policy->siblings.domains, key, strlen(key));
+    struct map_node *node = map_find(domains, key, strlen(key));
     const struct domain *domain = node ? CONTAINER_OF(node, struct domain, node) : NULL;
     return domain ? domain->rules[domain->rules[0] == own] : NULL;
 }
@@ -100,49 +107,48 @@ static const struct rule *find_by_name(const struct policy *policy, const char *
         return NULL;
     const struct rule *own = restriction_of(policy, host);
     for (const char *key = host;; key += strcspn(key, "."), key += *key == '.') {
-        const struct rule *rule = find_in_domain(policy, key, own);
+        const struct rule *rule = find_in_domain(&policy->siblings.domains, key, own);
+        for (size_t i = 0; !rule && policy->siblings.has_denials && i < policy->source.count; i++)
+            rule = find_in_domain(&policy->source.parts[i].file->content->denied_domains, key, own);
         if (rule || !key[0])
             return rule;
     }
 }
 
-/* Whether only an address could make a sibling of what the rule allows. */
-static bool depends_on_address(const struct policy *policy, const struct rule *rule)
+/* Whether some rule allows a connection that only its address could make a sibling. */
+static bool depends_on_addresses(const struct policy *policy)
 {
-    return rule->in_force && !rule->deny && (rule->protocols & PROTOCOL_BIT(PROTOCOL_TLS)) &&
-           !rule->requests.digest && !rule_opts_out(rule) &&
-           !(rule->host && find_by_name(policy, rule->host));
+    struct rule_walk walk = {0};
+    for (const struct rule *rule; (rule = policy_next_rule(policy, &walk));) {
+        if (!rule->deny && (rule->protocols & PROTOCOL_BIT(PROTOCOL_TLS)) &&
+            !rule->requests.digest && !rule_opts_out(rule) && index_holds(&policy->indexes, rule) &&
+            !(rule->host && find_by_name(policy, rule->host)))
+            return true;
+    }
+    return policy->mode == POLICY_OBSERVE;
 }
 
-int siblings_collect(struct policy *policy)
+int policy_collect_siblings(struct policy *policy)
 {
     static const uint16_t web_ports[] = {80, PORT_HTTPS, 8080, 8443};
+    struct siblings *siblings = &policy->siblings;
     for (size_t i = 0; i < COUNT_OF(web_ports); i++)
-        port_set_add(&policy->siblings.ports, web_ports[i], web_ports[i]);
+        port_set_add(&siblings->ports, web_ports[i], web_ports[i]);
 
-    int result = 0;
-    for (const struct rule *rule = policy->rules; rule && result == 0; rule = rule->next) {
-        if (rule->in_force && rule_restricts(rule))
-            result = add_restriction(policy, rule);
+    struct rule_walk walk = {0};
+    for (const struct rule *rule; (rule = policy_next_rule(policy, &walk));) {
+        if (rule_restricts(rule) && index_holds(&policy->indexes, rule) &&
+            add_restriction(policy, rule) < 0)
+            return -ENOMEM;
     }
-    bool needs_addresses = policy->mode == POLICY_OBSERVE;
-    for (const struct rule *rule = policy->rules; rule && !needs_addresses; rule = rule->next)
-        needs_addresses = depends_on_address(policy, rule);
-    if (!needs_addresses)
-        policy->siblings.watched_count = 0;
+    if (siblings->watched.failed)
+        return -ENOMEM;
+    if (siblings->domains.count > 0 && !depends_on_addresses(policy))
+        buf_free(&siblings->watched);
     /* A denial alone never calls for a CA, so that one can always be added to a live policy. */
-    for (const struct rule *rule = policy->rules; rule && result == 0; rule = rule->next) {
-        if (policy->inspects && rule->deny && rule->host)
-            result = add_denial(policy, rule);
-    }
-    return result;
-}
-
-void siblings_free(struct siblings *siblings)
-{
-    map_each (node, &siblings->domains)
-        free(CONTAINER_OF(node, struct domain, node));
-    map_free(&siblings->domains);
+    for (size_t i = 0; policy->inspects && i < policy->source.count; i++)
+        siblings->has_denials |= policy->source.parts[i].file->content->denied_domains.count > 0;
+    return port_set_sort(&siblings->ports);
 }
 
 const struct rule *policy_restriction(const struct policy *policy, const char *host,
@@ -155,7 +161,8 @@ const struct rule *policy_restriction(const struct policy *policy, const char *h
 bool policy_screens(const struct policy *policy, const struct passage *passage)
 {
     const struct rule *rule = passage->rule;
-    if (policy->siblings.domains.count == 0 || rule_opts_out(rule))
+    if ((policy->siblings.domains.count == 0 && !policy->siblings.has_denials) ||
+        rule_opts_out(rule))
         return false;
     if (passage->sni[0] &&
         rule_opts_out(
@@ -186,5 +193,5 @@ bool policy_name_prevails(const struct policy *policy, const struct rule *shortc
 
 const struct rule *policy_watched_rule(const struct policy *policy, size_t index)
 {
-    return index < policy->siblings.watched_count ? policy->siblings.watched[index] : NULL;
+    return rule_list_at(&policy->siblings.watched, index);
 }

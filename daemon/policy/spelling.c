@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <idn2.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/rule.h"
+#include "base/text.h"
 
 static const char *const spaces[] = {
     " ", "\t", "\r", "\n", "\u00a0", "\u2009", "\u200b", "\u202f", "\u3000", "\ufeff",
@@ -148,4 +150,42 @@ void spelling_join_path(struct buf *out, const char *parent, const char *name)
     if (strncmp(name, "./", 2) == 0)
         name += 1 + strspn(name + 1, "/");
     buf_append_text(out, name);
+}
+
+int refuse(struct buf *cause, const char *format, ...)
+{
+    char message[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    buf_append_text(cause, message);
+    return -EINVAL;
+}
+
+void *grow(void *items, size_t count, size_t item_size)
+{
+    if (count & (count - 1))
+        return items;
+    return reallocarray(items, count ? count * 2 : 1, item_size);
+}
+
+int take_text(char **copy, struct buf *text)
+{
+    *copy = text->failed ? NULL : strndup((const char *)buf_data(text), buf_size(text));
+    buf_free(text);
+    return *copy ? 0 : -ENOMEM;
+}
+
+int take_digest(char **digest, struct buf *text)
+{
+    *digest = text->failed ? NULL : malloc(SHA256_HEX_SIZE);
+    int result = *digest ? text_sha256(*digest, buf_data(text), buf_size(text)) : -ENOMEM;
+    buf_free(text);
+    return result;
+}
+
+bool same_text(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
 }

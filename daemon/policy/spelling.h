@@ -1,4 +1,7 @@
-/* Names and address ranges as people type and paste them. Failures are explained in `cause`. */
+/*
+ * What the parsers of policies and plans share: names and address ranges as people type and paste
+ * them, and ways to keep what was read. Failures are explained in `cause`.
+ */
 #pragma once
 
 #include "base/buf.h"
@@ -25,3 +28,19 @@ struct cidr cidr_make(const struct addr *address, unsigned bits);
 
 /* Appends the path of `name`, which is relative to the file `parent` that names it. */
 void spelling_join_path(struct buf *out, const char *parent, const char *name);
+
+/* Appends the message to `cause` and returns -EINVAL. */
+int refuse(struct buf *cause, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/*
+ * Makes room for one more item, or returns NULL. The capacity is the next power of two, so it need
+ * not be kept.
+ */
+void *grow(void *items, size_t count, size_t item_size);
+
+/* Each frees `text`, and gives the caller a string: its copy, or its SHA-256 in hex. */
+int take_text(char **copy, struct buf *text);
+int take_digest(char **digest, struct buf *text);
+
+/* Either may be NULL. */
+bool same_text(const char *a, const char *b);

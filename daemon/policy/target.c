@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "policy/policy.h"
 #include "policy/rule.h"
-#include "policy/spelling.h"
 
 void policy_suggest(struct buf *out, const char *host, const struct endpoint *destination,
                     enum protocol protocol)

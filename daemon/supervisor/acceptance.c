@@ -11,7 +11,7 @@
 
 #include "base/text.h"
 #include "ipc/policy_source.h"
-#include "policy/changes.h"
+#include "policy/report.h"
 #include "supervisor/audit_file.h"
 #include "supervisor/write_log.h"
 #include "sys/files.h"

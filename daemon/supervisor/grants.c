@@ -5,7 +5,7 @@
 #include <time.h>
 
 #include "ipc/policy_source.h"
-#include "policy/grant.h"
+#include "policy/policy.h"
 #include "supervisor/control/control_handlers.h"
 
 #define GRANT_MAX_MS (30LL * 24 * 3600 * 1000)
@@ -56,6 +56,16 @@ static const struct supervised *owner_of(const struct supervisor *supervisor,
     return NULL;
 }
 
+static int admit_rule(const struct policy *policy, const char *rule, struct buf *cause)
+{
+    struct policy *alone;
+    int error = policy_parse_grant(&alone, rule, cause);
+    if (!error)
+        error = policy_admit_grant(policy, alone, cause);
+    policy_unref(alone);
+    return error;
+}
+
 uint64_t grants_write(const struct supervisor *supervisor, const struct supervised *sandbox,
                       struct buf *source)
 {
@@ -64,7 +74,7 @@ uint64_t grants_write(const struct supervisor *supervisor, const struct supervis
     uint64_t written = 0;
     list_each (node, &supervisor->grants) {
         const struct grant *grant = grant_of(node);
-        if (is_for(grant, sandbox) && policy_admit_grant(files, grant->rule, &unused) == 0) {
+        if (is_for(grant, sandbox) && admit_rule(files, grant->rule, &unused) == 0) {
             policy_source_grant(source, grant->rule);
             written |= (uint64_t)1 << grant->bit;
         }
@@ -158,7 +168,7 @@ static int admit(const struct supervisor *supervisor, const struct loaded_policy
     struct loaded_policy tried = {0};
     buf_append(&tried.source, buf_data(&policy->source), buf_size(&policy->source));
     policy_source_grant(&tried.source, rule);
-    int error = policy_admit_grant(policy->parsed, rule, cause);
+    int error = admit_rule(policy->parsed, rule, cause);
     if (!error)
         error = policy_source_parse(&tried.parsed, &tried.source, cause);
     policies_free(&tried);
@@ -166,8 +176,7 @@ static int admit(const struct supervisor *supervisor, const struct loaded_policy
         return error;
 
     /* By itself, since a policy that is closed needs nothing. */
-    error = policy_parse(&tried.parsed, &(struct policy_input){.grants = &rule, .grant_count = 1},
-                         cause);
+    error = policy_parse_grant(&tried.parsed, rule, cause);
     if (!error)
         error = fixed_admit_grant(supervisor, tried.parsed, cause);
     policies_free(&tried);
@@ -216,7 +225,7 @@ static void announce(struct supervisor *supervisor, const struct supervised *onl
 {
     struct policy *alone;
     struct buf unused = {0};
-    policy_parse(&alone, &(struct policy_input){.grants = &rule, .grant_count = 1}, &unused);
+    policy_parse_grant(&alone, rule, &unused);
     swap_announce(supervisor, only, alone, warnings);
     policy_unref(alone);
     buf_free(&unused);

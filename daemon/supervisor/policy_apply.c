@@ -8,7 +8,7 @@
 
 #include "ipc/policy_source.h"
 #include "policy/localhost.h"
-#include "policy/wide.h"
+#include "policy/report.h"
 #include "supervisor/state.h"
 #include "sys/log.h"
 

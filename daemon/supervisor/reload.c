@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/changes.h"
+#include "policy/report.h"
 #include "supervisor/acceptance.h"
 #include "supervisor/control/control_handlers.h"
 #include "sys/files.h"

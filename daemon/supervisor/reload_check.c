@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/access.h"
+#include "policy/policy.h"
 #include "supervisor/state.h"
 #include "sys/loopback.h"
 

@@ -4,10 +4,9 @@
  */
 #include <errno.h>
 
-#include "policy/grant.h"
 #include "policy/path.h"
 #include "policy/policy.h"
-#include "policy/wide.h"
+#include "policy/report.h"
 #include "tests/fuzz/fuzz.h"
 
 static const struct addr own_address = {AF_INET, {192, 0, 2, 1}};
@@ -95,15 +94,19 @@ static void check_suggestion(const struct policy_target *target)
 }
 
 /* A grant that is admitted takes nothing away. */
-static void check_grant(const struct policy *policy, struct policy_input input, const char *grant,
-                        const struct policy_target *target)
+static void check_grant(struct policy *policy, const char *rule, const struct policy_target *target)
 {
-    struct buf error = {0};
-    int result = policy_admit_grant(policy, grant, &error);
+    struct buf error = {0}, rules = {0};
+    struct policy *grant, *granted = NULL;
+    buf_append(&rules, rule, strlen(rule) + 1);
+    int result = policy_parse_grant(&grant, rule, &error);
+    if (result == 0)
+        result = policy_admit_grant(policy, grant, &error);
+    if (result == 0)
+        result = policy_grant(&granted, policy, &rules, &error);
     check_explained(result, &error);
-    input.grants = &grant;
-    input.grant_count = 1;
-    struct policy *granted = result == 0 ? parse(input) : NULL;
+    policy_unref(grant);
+    buf_free(&rules);
     if (!granted)
         return;
     assert(!allows(policy, target) || allows(granted, target));
@@ -124,7 +127,7 @@ static void check_policy(struct reader files, const char *rule, const struct pol
     else
         check_address(policy, target->protocol, &target->destination);
     if (rule[0])
-        check_grant(policy, input, rule, target);
+        check_grant(policy, rule, target);
     policy_unref(policy);
 }
 

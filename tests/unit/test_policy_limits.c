@@ -145,9 +145,9 @@ static void a_file_replaces_the_limits_that_it_includes(void **state)
               "allow: [{cidr: 10.0.0.1, limits: {upload: 9}}, {host: a.test, limits: {upload: 9}},"
               " 'udp://10.0.0.1:443']");
     assert_int_equal(upload_at(policy, "10.0.0.1"), 5);
-    const struct rule *rule = policy_next_limited_rule(policy, NULL);
+    const struct rule *rule = policy_limited_rule(policy, 0);
     assert_string_equal(rule_source(rule), "main.yaml:2");
-    assert_null(policy_next_limited_rule(policy, rule));
+    assert_null(policy_limited_rule(policy, 1));
     struct endpoint destination = {address("10.0.0.1"), 443};
     assert_true(
         policy_judge_address(policy, PROTOCOL_UDP, &destination, (struct addr_list){0}).allow);
@@ -169,8 +169,8 @@ static void a_rule_is_known_by_what_it_matches(void **state)
     struct policy *first = PARSE(texts[0]);
     for (size_t i = 1; i < COUNT_OF(texts); i++) {
         struct policy *other = PARSE(texts[i]);
-        int order = strcmp(rule_identity(policy_next_limited_rule(first, NULL)),
-                           rule_identity(policy_next_limited_rule(other, NULL)));
+        int order = strcmp(rule_identity(policy_limited_rule(first, 0)),
+                           rule_identity(policy_limited_rule(other, 0)));
         assert_int_equal(order == 0, i == 1);
         policy_unref(other);
     }

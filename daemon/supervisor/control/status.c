@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "policy/wide.h"
+#include "policy/report.h"
 #include "supervisor/control/control_handlers.h"
 
 enum {

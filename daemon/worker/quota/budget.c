@@ -61,13 +61,14 @@ bool account_expired(const struct account *account, uint64_t now_ms)
 struct position {
     const struct rule *rule;
     const struct limits *limits;
+    size_t next_rule;
 };
 
 static bool next_limits(const struct policy *policy, struct position *at)
 {
     if (!at->limits && (at->limits = policy_limits(policy)))
         return true;
-    at->rule = policy_next_limited_rule(policy, at->rule);
+    at->rule = policy_limited_rule(policy, at->next_rule++);
     at->limits = rule_limits(at->rule);
     return at->rule != NULL;
 }

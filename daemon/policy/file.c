@@ -1,0 +1,306 @@
+/*
+ * Walks the includes, and lists the files in order of precedence: the main file, --allow, and then
+ * each include followed by its own. A file that is included twice counts twice against the limits,
+ * which so bound the whole expansion.
+ */
+#include "policy/file.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "policy/model.h"
+
+enum {
+    MAX_FILES = 256,
+    MAX_DEPTH = 16,
+};
+
+/* The files of policies/, as mk/fragments.mk writes them. */
+static const struct {
+    const char *name, *text;
+} fragments[] = {
+#include "fragments.inc"
+};
+
+/* A file whose includes are being read. */
+struct level {
+    struct buf name;            /* the path, or "<NAME>" for a fragment */
+    struct buf identity;        /* the name without "." and "..", to recognise a cycle */
+    size_t part;                /* its position in the source */
+    const struct include *next; /* the first include that is not yet read */
+};
+
+struct loader {
+    const struct policy_input *input;
+    struct policy_source *source;
+    struct buf *error;
+    struct level stack[MAX_DEPTH + 2];
+    uint16_t file_count;
+    size_t total_bytes;
+};
+
+struct policy_file *policy_file_new(enum policy_file_kind kind, const char *name, struct buf *text)
+{
+    size_t size = strlen(name) + 1;
+    struct policy_file *file = text->failed ? NULL : calloc(1, sizeof *file + size);
+    if (!file) {
+        buf_free(text);
+        return NULL;
+    }
+    file->references = 1;
+    file->kind = kind;
+    file->text = *text;
+    *text = (struct buf){0};
+    memcpy(file->name, name, size);
+    return file;
+}
+
+struct policy_file *policy_file_ref(struct policy_file *file)
+{
+    file->references++;
+    return file;
+}
+
+void policy_file_unref(struct policy_file *file)
+{
+    if (!file || --file->references > 0)
+        return;
+    list_remove(&file->link);
+    schema_free(file->content);
+    buf_free(&file->text);
+    free(file);
+}
+
+int policy_source_add(struct policy_source *source, struct policy_file *file,
+                      struct policy_place place)
+{
+    struct policy_part *parts = file ? grow(source->parts, source->count, sizeof *parts) : NULL;
+    if (!parts) {
+        policy_file_unref(file);
+        return -ENOMEM;
+    }
+    parts[source->count++] = (struct policy_part){file, place};
+    source->parts = parts;
+    return 0;
+}
+
+void policy_source_free(struct policy_source *source)
+{
+    for (size_t i = 0; i < source->count; i++)
+        policy_file_unref(source->parts[i].file);
+    free(source->parts);
+    *source = (struct policy_source){0};
+}
+
+/* The same files in the same order have the same places. */
+bool policy_source_equal(const struct policy_source *one, const struct policy_source *other)
+{
+    bool equal = one->count == other->count && one->observe == other->observe;
+    for (size_t i = 0; equal && i < one->count; i++)
+        equal = one->parts[i].file == other->parts[i].file;
+    return equal;
+}
+
+const struct policy_file *policy_file_at(const struct policy *policy, size_t index)
+{
+    const struct policy_source *source = policy_source(policy);
+    for (size_t i = 0; i < source->count; i++) {
+        const struct policy_file *file = source->parts[i].file;
+        if ((file->kind == POLICY_FILE_MAIN || file->kind == POLICY_FILE_INCLUDE) && index-- == 0)
+            return file;
+    }
+    return NULL;
+}
+
+/* Takes `file`, and returns a reference to it or to its equal in the cache. */
+static struct policy_file *share_file(struct policy_cache *cache, struct policy_file *file)
+{
+    list_each (node, &cache->files) {
+        struct policy_file *known = CONTAINER_OF(node, struct policy_file, link);
+        if (known->kind == file->kind && buf_size(&known->text) == buf_size(&file->text) &&
+            strcmp(known->name, file->name) == 0 &&
+            memcmp(buf_data(&known->text), buf_data(&file->text), buf_size(&file->text)) == 0) {
+            policy_file_unref(file);
+            return policy_file_ref(known);
+        }
+    }
+    file->id = ++cache->last_id;
+    list_append(&cache->files, &file->link);
+    return file;
+}
+
+/* Takes `text`. */
+static int add_file(struct loader *loader, struct level *level, enum policy_file_kind kind,
+                    struct buf *text)
+{
+    text->failed |= level->name.failed;
+    struct policy_file *file = policy_file_new(kind, buf_text(&level->name), text);
+    if (file && loader->input->cache)
+        file = share_file(loader->input->cache, file);
+    struct policy_place place = {.number = kind < POLICY_FILE_INCLUDE ? 0 : loader->file_count++};
+    level->part = loader->source->count;
+    int result = policy_source_add(loader->source, file, place);
+    if (result == 0)
+        result = schema_parse(file, loader->error);
+    if (result == 0)
+        level->next = file->content->includes;
+    return result;
+}
+
+static void level_free(struct level *level)
+{
+    buf_free(&level->name);
+    buf_free(&level->identity);
+}
+
+/* Symbolic links are not seen here: a cycle through one ends at the depth limit instead. */
+static int set_identity(struct level *level)
+{
+    const char *path = buf_text(&level->name);
+    struct buf *out = &level->identity;
+    buf_append_text(out, path[0] == '/' ? "root" : "here");
+    for (size_t depth = 0; *path; path += strspn(path, "/")) {
+        size_t size = strcspn(path, "/");
+        bool up = size == 2 && strncmp(path, "..", 2) == 0;
+        if (up && depth > 0 && !out->failed) {
+            out->end = (size_t)((uint8_t *)memrchr(out->memory, '/', out->end) - out->memory);
+            depth--;
+        } else if (size > 1 || (size == 1 && path[0] != '.')) {
+            buf_printf(out, "/%.*s", (int)size, path);
+            depth += !up;
+        }
+        path += size;
+    }
+    return level->name.failed || out->failed ? -ENOMEM : 0;
+}
+
+/* Reads the file that stack[depth] names. */
+static int read_file(struct loader *loader, size_t depth, struct buf *text, struct buf *cause)
+{
+    struct level *stack = loader->stack, *level = &stack[depth];
+    int result = set_identity(level);
+    if (result < 0)
+        return result;
+    for (size_t i = 0; i < depth; i++) {
+        if (strcmp(buf_text(&stack[i].identity), buf_text(&level->identity)) == 0)
+            return refuse(cause, "include cycle: %s includes itself", buf_text(&stack[i].name));
+    }
+    const char *path = buf_text(&level->name);
+    result = loader->input->read(loader->input->context, path, text);
+    loader->total_bytes += buf_size(text);
+    if (result == -EFBIG || loader->total_bytes > POLICY_MAX_BYTES)
+        return refuse(cause, "%s: the policy, with its includes, is larger than %zu MiB", path,
+                      POLICY_MAX_BYTES / MIB);
+    if (result < 0)
+        buf_printf(cause, "%.300s: cannot read the policy: %s", path, strerror(-result));
+    return result;
+}
+
+static int read_fragment(const char *name, struct level *level, struct buf *text, struct buf *cause)
+{
+    for (size_t i = 0; i < COUNT_OF(fragments); i++) {
+        if (strcasecmp(name, fragments[i].name) == 0) {
+            buf_printf(&level->name, "<%s>", fragments[i].name);
+            buf_append_text(text, fragments[i].text);
+            return 0;
+        }
+    }
+    buf_printf(cause,
+               "no fragment is named \"%.80s\": for a file, write ./%.80s; the fragments are", name,
+               name);
+    for (size_t i = 0; i < COUNT_OF(fragments); i++)
+        buf_printf(cause, "%s %s", i == 0 ? "" : ",", fragments[i].name);
+    return -EINVAL;
+}
+
+/* Loads the next include of stack[depth - 1] as stack[depth]. */
+static int load_include(struct loader *loader, size_t depth)
+{
+    struct level *parent = &loader->stack[depth - 1], *level = &loader->stack[depth];
+    const struct include *include = parent->next;
+    parent->next = include->next;
+    bool is_path = strpbrk(include->name, "./");
+    if (is_path)
+        spelling_join_path(&level->name, buf_text(&parent->name), include->name);
+
+    struct buf text = {0}, cause = {0};
+    int result;
+    if (depth > MAX_DEPTH)
+        result = refuse(&cause, "includes are nested more than %d deep", MAX_DEPTH);
+    else if (loader->file_count == MAX_FILES)
+        result = refuse(&cause, "the policy has more than %d files", MAX_FILES);
+    else if (is_path)
+        result = read_file(loader, depth, &text, &cause);
+    else
+        result = read_fragment(include->name, level, &text, &cause);
+
+    if (result == 0)
+        result =
+            add_file(loader, level, is_path ? POLICY_FILE_INCLUDE : POLICY_FILE_FRAGMENT, &text);
+    else if (buf_size(&cause) > 0)
+        buf_printf(loader->error, "%s:%zu: %s", buf_text(&parent->name), include->line,
+                   buf_text(&cause));
+    buf_free(&text);
+    buf_free(&cause);
+    return result;
+}
+
+static int load_includes(struct loader *loader)
+{
+    struct policy_source *source = loader->source;
+    size_t top_level_count = source->count;
+    for (size_t depth = 0; depth > 0 || loader->stack[0].next;) {
+        struct level *level = &loader->stack[depth];
+        if (level->next) {
+            int result = load_include(loader, ++depth);
+            if (result < 0)
+                return result;
+        } else {
+            source->parts[level->part].place.last_included = loader->file_count - 1;
+            level_free(level);
+            depth--;
+        }
+    }
+    for (size_t i = 0; i < top_level_count; i++)
+        source->parts[i].place.last_included = loader->file_count - 1;
+    return 0;
+}
+
+static int load_main(struct loader *loader)
+{
+    const struct policy_input *input = loader->input;
+    struct buf text = {0};
+    buf_append_text(&loader->stack[0].name, input->path);
+    int result = read_file(loader, 0, &text, loader->error);
+    if (result == 0)
+        result = add_file(loader, &loader->stack[0], POLICY_FILE_MAIN, &text);
+    buf_free(&text);
+    if (result == 0 && input->observe &&
+        loader->source->parts[0].file->content->settings.mode == POLICY_CLOSED)
+        return refuse(loader->error, "%s: `mode: closed` contradicts --observe", input->path);
+    return result;
+}
+
+static int load_arguments(struct loader *loader)
+{
+    const struct policy_input *input = loader->input;
+    struct buf text = {0};
+    for (size_t i = 0; i < input->allow_count; i++)
+        buf_append(&text, input->allow[i], strlen(input->allow[i]) + 1);
+    return add_file(loader, &(struct level){0}, POLICY_FILE_ALLOW, &text);
+}
+
+int source_load(struct policy_source *source, const struct policy_input *input, struct buf *error)
+{
+    struct loader loader = {.input = input, .source = source, .error = error, .file_count = 1};
+    source->observe = input->observe;
+    int result = input->path ? load_main(&loader) : 0;
+    if (result == 0 && input->allow_count > 0)
+        result = load_arguments(&loader);
+    if (result == 0)
+        result = load_includes(&loader);
+    for (size_t i = 0; i < COUNT_OF(loader.stack); i++)
+        level_free(&loader.stack[i]);
+    return result;
+}
