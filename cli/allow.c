@@ -2,6 +2,7 @@
 #include "cli/client/client.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
+#include "policy/policy.h"
 
 static void print_grant(const json_t *grant)
 {

@@ -19,7 +19,6 @@ static int start(const struct options *options, int (*how)(const struct supervis
         return options_misused(options, "--ca-cert and --ca-key go together");
 
     struct supervisor_config config = options_instance(options);
-    config.daemon = true;
     config.all = options->all;
     config.watch = options->watch;
     config.users = options->match_user;

@@ -11,7 +11,7 @@
 #include "cli/run/summary.h"
 #include "cli/run_files.h"
 #include "supervisor/acceptance.h"
-#include "supervisor/supervisor.h"
+#include "supervisor/attach/namespace.h"
 #include "sys/log.h"
 #include "sys/loopback.h"
 
@@ -46,7 +46,7 @@ static int list_relayed(const struct policy *policy, struct addr_list own, struc
 
 static int list_ranges(struct run *run)
 {
-    const struct policy *policy = supervisor_policy(run->supervisor);
+    const struct policy *policy = run->supervisor->policy.parsed;
     struct addr_list own = supervisor_own_addresses(run->supervisor);
     int error = loopback_list_forwarded(policy, own, &run->network.loopback);
     errno = -(error ? error : list_relayed(policy, own, &run->network.udp));
@@ -69,7 +69,7 @@ static int check_published(const struct run *run, const char *text)
 static int check_acceptance(const struct supervisor *supervisor)
 {
     struct buf cause = {0};
-    int error = acceptance_check(supervisor_policy_source(supervisor), &cause);
+    int error = acceptance_check(&supervisor->policy.source, &cause);
     if (error)
         log_msg("%s", buf_text(&cause));
     buf_free(&cause);
@@ -78,7 +78,7 @@ static int check_acceptance(const struct supervisor *supervisor)
 
 static int send_command(struct run *run)
 {
-    const struct policy *policy = supervisor_policy(run->supervisor);
+    const struct policy *policy = run->supervisor->policy.parsed;
     struct init_command command = {0};
     struct buf removed = {0};
     for (char *const *word = run->options->operands; *word; word++)
@@ -86,8 +86,8 @@ static int send_command(struct run *run)
     environment_make(policy, &run->files.layout.kept_variables, &command.variables, &removed);
     environment_report(&removed);
     if (policy_inspects_any(policy)) {
-        command.ca = *supervisor_ca_certificate(run->supervisor);
-        command.roots = *supervisor_roots(run->supervisor);
+        command.ca = run->supervisor->secrets.ca.certificate;
+        command.roots = run->supervisor->secrets.roots;
     }
     int error = child_send_command(run->child, &command, &run->files.layout);
     buf_free(&command.arguments);
@@ -101,7 +101,7 @@ static void on_instances_tick(uv_timer_t *timer)
 {
     struct run *run = CONTAINER_OF(timer, struct run, instances_tick);
     struct buf others = {0};
-    supervisor_list_others(run->supervisor, &others);
+    instances_list(&run->supervisor->instance, &others);
     paths_each (path, &others)
         if (*path && !paths_have(&run->others, path) && child_hide(run->child, path))
             paths_add(&run->others, path);
@@ -120,49 +120,55 @@ static int start(struct run *run)
     struct listeners listeners;
     int nflog_fd;
     if (child_create(&run->child, &run->network) ||
-        run_files_plan(&run->files, run->options, supervisor_policy(supervisor), supervisor) ||
+        run_files_plan(&run->files, run->options, supervisor->policy.parsed, supervisor) ||
         run_files_open(&run->files, supervisor) || send_command(run) ||
         child_await_network(run->child, &listeners, &nflog_fd))
         return -EINVAL;
-    if (!published->count ||
-        !child_publish(run->child, published->items, published->count, nflog_fd))
-        return supervisor_start(run->supervisor, &listeners, nflog_fd, child_init(run->child));
-    listeners_close(&listeners);
-    close(nflog_fd);
-    return -EINVAL;
+    if ((published->count &&
+         child_publish(run->child, published->items, published->count, nflog_fd)) ||
+        namespace_start_worker()) {
+        listeners_close(&listeners);
+        close(nflog_fd);
+        return -EINVAL;
+    }
+    int error = namespace_attach(&listeners, nflog_fd, child_init(run->child));
+    return error ? error : namespace_await_ready();
 }
 
 /* A stopped postern ends no grant and takes no kill, and the command can stop it at will. */
-static void on_stop(void *supervisor, bool stopped)
+static void on_stop(void *context, bool stopped)
 {
-    supervisor_pause_worker(supervisor, stopped);
+    (void)context;
+    namespace_pause(stopped);
 }
 
 static struct child_end run_command(const struct options *options)
 {
     struct supervisor_config config = options_instance(options);
     struct child_end end = {.status = EXIT_RUN_FAILURE};
-    struct run run = {.options = options, .network.sandbox_id = SUPERVISOR_FIRST_SANDBOX};
-    bool served = supervisor_prepare(&run.supervisor, &config) == 0 && start(&run) == 0;
+    struct run run = {.options = options, .network.sandbox_id = SANDBOX_FIRST_ID};
+    bool served = (run.supervisor = namespace_prepare(&config)) && start(&run) == 0;
     bool started =
         served && run_files_begin(&run.files) == 0 && child_await_command(run.child) == 0;
     if (started) {
-        uv_loop_t *loop = supervisor_loop(run.supervisor);
+        uv_loop_t *loop = uv_default_loop();
         uv_timer_init(loop, &run.instances_tick);
         uv_timer_start(&run.instances_tick, on_instances_tick, INSTANCES_TICK_MS,
                        INSTANCES_TICK_MS);
-        end = child_run(run.child, loop, on_stop, run.supervisor);
+        end = child_run(run.child, loop, on_stop, NULL);
     }
     child_kill(run.child);
     struct buf summary = {0};
     if (started && end.status && !end.signal)
         summary_explain(&summary, &run.files.layout);
-    if (served)
-        supervisor_stop(run.supervisor, &summary);
+    if (served) {
+        namespace_begin_stop();
+        namespace_await_stop(&summary);
+    }
     run_files_finish(&run.files, &summary);
     (void)fputs(buf_text(&summary), stderr);
     buf_free(&summary);
-    supervisor_free(run.supervisor);
+    namespace_close();
     child_free(run.child);
     run_files_close(&run.files);
     buf_free(&run.others);

@@ -9,6 +9,7 @@
 #include "cli/run/project_review.h"
 #include "cli/run/temp_dirs.h"
 #include "cli/run/trust.h"
+#include "ipc/policy_source.h"
 #include "policy/policy.h"
 #include "supervisor/acceptance.h"
 #include "sys/log.h"
@@ -22,23 +23,28 @@ static int add_own_files(struct layout *layout, const struct supervisor *supervi
     if (*layout->home)
         directory_make(logs);
     directory_make(STATE_DIR_DAEMON);
+    char runs[RUNS_DIR_SIZE];
+    int runs_fd = runs_dir_open(true);
+    if (runs_fd >= 0)
+        close(runs_fd);
     const char *own[] = {*layout->home ? logs : NULL,
                          access(STATE_DIR_DAEMON, X_OK) == 0 ? STATE_DIR_DAEMON : NULL,
-                         supervisor_runs_dir(supervisor),
-                         supervisor_logs_dir(supervisor),
-                         supervisor_state_dir(supervisor),
-                         supervisor_audit_path(supervisor)};
+                         runs_fd >= 0 ? runs_dir_path(runs) : NULL,
+                         supervisor->log.logs_dir,
+                         supervisor->state_dir.path,
+                         supervisor->log.path};
     int error = 0;
     for (size_t i = 0; !error && i < COUNT_OF(own); i++)
         error = layout_add_own(layout, own[i], OWN_STATE);
     struct buf others = {0};
-    supervisor_list_others(supervisor, &others);
+    instances_list(&supervisor->instance, &others);
     layout->places.array.failed |= others.failed;
     paths_each (other, &others)
         error = error ? error : layout_add_own(layout, other, OWN_STATE);
     buf_free(&others);
-    for (size_t i = 0; !error && supervisor_policy_file(supervisor, i); i++)
-        error = layout_add_own(layout, supervisor_policy_file(supervisor, i), OWN_POLICY);
+    for (size_t i = 0; !error && policy_source_file(&supervisor->policy.source, i); i++)
+        error =
+            layout_add_own(layout, policy_source_file(&supervisor->policy.source, i), OWN_POLICY);
     return error;
 }
 
@@ -132,7 +138,7 @@ int run_files_open(struct run_files *files, const struct supervisor *supervisor)
     places_each (place, places)
         if (place->kind == PLACE_PROTECTED && place->origin == ORIGIN_DEFAULT)
             mkdir(place->path, ACCESSPERMS);
-    int lock = caches_open(&files->layout, supervisor_logs_dir(supervisor));
+    int lock = caches_open(&files->layout, supervisor->log.logs_dir);
     if (lock >= 0)
         buf_append(&files->locks, &lock, sizeof lock);
     places_each (place, places)

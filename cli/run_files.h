@@ -3,6 +3,7 @@
 
 #include "cli/common/options.h"
 #include "cli/run/layout.h"
+#include "supervisor/supervisor.h"
 #include "supervisor/write_log.h"
 
 /* Zeroed, it can be closed. */

@@ -261,7 +261,7 @@ static void search_runs_dir(struct broadcast *broadcast, const char *path)
         return;
     struct buf pattern = {0};
     glob_t found;
-    buf_printf(&pattern, "%s/{" RUN_DIR_PREFIX "," ROSTER_PREFIX "}*", path);
+    buf_printf(&pattern, "%s/{" RUN_DIR_PREFIX "," INSTANCE_PREFIX "}*", path);
     if (glob(buf_text(&pattern), GLOB_BRACE, NULL, &found) == 0) {
         for (char **each = found.gl_pathv; *each; each++) {
             struct buf entry = {0};

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "sys/log.h"
+#include "wire/addr.h"
 
 int options_misused(const struct options *options, const char *format, ...)
 {

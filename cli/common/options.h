@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "supervisor/supervisor.h"
+#include "supervisor/config.h"
 
 enum {
     EXIT_USAGE = 2,        /* a usage or policy error */

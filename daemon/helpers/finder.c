@@ -4,7 +4,6 @@
  * the command cannot name it, and it keeps no capability.
  */
 #include <errno.h>
-#include <fcntl.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,9 +35,8 @@ int finder_main(const struct spawn *spawn)
 {
     int channel = spawn->fds[0], netlink;
     pid_t init = (pid_t)strtol(spawn->arguments[0], NULL, 10);
-    /* The supervisor's loop made the channel non-blocking. */
     if (privilege_join_network(spawn->fds[1]) || (netlink = diag_open()) < 0 ||
-        fcntl(channel, F_SETFL, 0) || privilege_drop(spawn))
+        privilege_drop(spawn))
         return -EIO;
 
     struct diag diag;

@@ -1,36 +1,45 @@
-/*
- * Messages on a Unix stream socket: between supervisor and worker, and on the control socket. Each
- * request has one reply. Calls block, up to their time-out; after a failure the stream is unusable.
- */
+/* Messages on a Unix stream socket: between supervisor and worker, and on the control socket. */
 #pragma once
 
-#include <jansson.h>
+#include "ipc/message.h"
+#include "sys/loop.h"
 
-#include "base/buf.h"
+/* The owner sets the first three members, and then opens it. A zeroed channel is closed. */
+struct channel {
+    /*
+     * Takes the message. Returns false to read no more in this turn, as it must after closing the
+     * channel. While it is NULL nothing is read, and the channel ends once its queue is sent.
+     */
+    bool (*on_message)(struct channel *channel, struct message *message);
+    void (*on_end)(struct channel *channel); /* or it has failed; the owner closes it */
+    bool refuses_payloads;
 
-enum {
-    MESSAGE_MAX_FDS = 4
+    struct watch watch;
+    struct task turn;
+    struct list queue;
+    struct buf head; /* of the incoming message: its header and its body */
+    struct message incoming;
 };
 
-struct message {
-    json_t *body;       /* an object; a request names its "op" */
-    struct buf payload; /* bytes that need not be UTF-8 */
-    int fds[MESSAGE_MAX_FDS];
-    size_t fd_count;
-};
+/* Takes `fd`. */
+int channel_open(struct channel *channel, int fd);
+void channel_close(struct channel *channel);
 
-/* The caller keeps the message and its descriptors. A NULL body is -ENOMEM. */
+/*
+ * Queues a copy, with copies of the descriptors. A NULL body is -ENOMEM. It is sent after the tasks
+ * that are already posted, unless the queue is flushed sooner.
+ */
+int channel_post(struct channel *channel, const struct message *message);
+
+/* -ETIMEDOUT means that some of the queue is left. */
+int channel_flush(struct channel *channel, int timeout_ms);
+
+/* Writes and reads now, ahead of the channel's turn. */
+void channel_pump(struct channel *channel);
+
+/*
+ * For commands, which have no loop. These block, and after a failure the stream is unusable. The
+ * caller frees a message that it sent or received. -EPIPE means that the peer has gone.
+ */
 int channel_send(int fd, const struct message *message, int timeout_ms);
-
-/* On success the caller frees `message`. -EPIPE means that the peer has gone. */
 int channel_receive(int fd, struct message *message, int timeout_ms);
-
-/* Closes the descriptors too; whoever takes them zeroes `fd_count`. */
-void message_free(struct message *message);
-
-/* A member of the body; "" or zero if it is missing or of another type. */
-const char *message_text(const struct message *message, const char *key);
-json_int_t message_number(const struct message *message, const char *key);
-
-/* A new JSON string. Text that is not UTF-8, such as a file's name, is escaped. */
-json_t *message_string(const char *text);

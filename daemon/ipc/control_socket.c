@@ -2,8 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,6 +66,15 @@ struct ucred control_peer(int fd)
     struct ucred peer = {.uid = (uid_t)-1};
     (void)getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
     return peer;
+}
+
+bool control_same_network(int one, int other)
+{
+    uint64_t cookies[2] = {0};
+    socklen_t size = sizeof *cookies;
+    return getsockopt(one, SOL_SOCKET, SO_NETNS_COOKIE, &cookies[0], &size) == 0 &&
+           getsockopt(other, SOL_SOCKET, SO_NETNS_COOKIE, &cookies[1], &size) == 0 &&
+           cookies[0] == cookies[1];
 }
 
 int control_listen(int dir_fd)

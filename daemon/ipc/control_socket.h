@@ -1,6 +1,7 @@
 /* The control socket in a state directory. Functions return a descriptor or a negative errno. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/socket.h>
 
 /* The caller holds the directory's lock, so a socket that is already there is a dead one. */
@@ -14,6 +15,9 @@ int control_connect(int at_fd, const char *dir);
 
 /* Who is at the other end; nobody's uid if that cannot be told. */
 struct ucred control_peer(int fd);
+
+/* Whether two sockets are in one network namespace. An accepted one is in its client's. */
+bool control_same_network(int one, int other);
 
 /*
  * A beacon is a listener with an abstract name, which no cleaning of /tmp removes and which the

@@ -20,7 +20,7 @@ static int entry_path(char path[2 * RUNS_DIR_SIZE], const char *suffix, bool cre
     if (fd < 0)
         return fd;
     close(fd);
-    snprintf(path, (size_t)2 * RUNS_DIR_SIZE, "%s/" ROSTER_PREFIX "%.6s", runs_dir_path(parent),
+    snprintf(path, (size_t)2 * RUNS_DIR_SIZE, "%s/" INSTANCE_PREFIX "%.6s", runs_dir_path(parent),
              suffix);
     return 0;
 }

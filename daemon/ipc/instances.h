@@ -8,9 +8,9 @@
 #include "base/buf.h"
 #include "sys/state_dir.h"
 
-#define ROSTER_PREFIX "live-"
+#define INSTANCE_PREFIX "live-"
 
-/* A zeroed entry is not enrolled. */
+/* A zeroed entry has not joined. */
 struct instance_entry {
     char path[2 * RUNS_DIR_SIZE];
     int fd;

@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "audit/audit.h"
 #include "sys/log.h"
 #include "sys/state_dir.h"
 
@@ -17,9 +18,12 @@
 /* With its block allocated now, a full disk cannot turn the worker's store into SIGBUS. */
 static int open_head(struct audit_file *log, int state_dir_fd)
 {
+    *log = (struct audit_file){.fd = -1};
     log->head_fd =
         openat(state_dir_fd, STATE_HEAD_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    return log->head_fd < 0 ? -errno : -posix_fallocate(log->head_fd, 0, sizeof(struct audit_head));
+    if (log->head_fd < 0 || (errno = posix_fallocate(log->head_fd, 0, sizeof(struct audit_head))))
+        return cannot("keep the log's head in the state directory");
+    return 0;
 }
 
 /* The XDG Base Directory Specification has a relative path in the variable ignored. */
@@ -42,11 +46,8 @@ void audit_file_runs_dir(struct buf *path)
 static int open_path(struct audit_file *log, const char *path)
 {
     log->fd = open(path, LOG_FLAGS, 0600);
-    if (log->fd < 0) {
-        int error = errno;
-        log_msg("cannot open the audit log %s: %s", path, strerror(error));
-        return -error;
-    }
+    if (log->fd < 0)
+        return cannot("open the audit log %s", path);
     log->path = realpath(path, NULL);
     return !log->path && errno == ENOMEM ? -ENOMEM : 0;
 }
@@ -69,32 +70,27 @@ static int open_default(struct audit_file *log, struct buf *path)
     return error;
 }
 
-static int open_for_run(struct audit_file *log, const char *audit)
+int audit_file_open_for_run(struct audit_file *log, const char *path, int state_dir_fd)
 {
+    if (open_head(log, state_dir_fd))
+        return -EIO;
     struct buf dir = {0};
     audit_file_runs_dir(&dir);
-    int error = audit ? open_path(log, audit) : open_default(log, &dir);
+    int error = path ? open_path(log, path) : open_default(log, &dir);
     /* Made even when unused, so that the command cannot see the logs of later runs. */
-    if (audit && buf_size(&dir))
+    if (path && buf_size(&dir))
         directory_make(buf_text(&dir));
     log->logs_dir = realpath(buf_text(&dir), NULL);
     buf_free(&dir);
     return error;
 }
 
-int audit_file_open(struct audit_file *log, const struct supervisor_config *config,
-                    int state_dir_fd)
+int audit_file_open(struct audit_file *log, const char *path, int state_dir_fd)
 {
-    *log = (struct audit_file){.fd = -1};
-    int error = open_head(log, state_dir_fd);
-    if (error) {
-        log_msg("cannot keep the log's head in the state directory: %s", strerror(-error));
-        return error;
-    }
-    if (!config->daemon)
-        return open_for_run(log, config->audit);
-    if (config->audit)
-        return open_path(log, config->audit);
+    if (open_head(log, state_dir_fd))
+        return -EIO;
+    if (path)
+        return open_path(log, path);
     log->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     /* It may be a file, which the worker must only be able to add to. */
     if (log->fd < 0 || fcntl(log->fd, F_SETFL, fcntl(log->fd, F_GETFL) | O_APPEND))

@@ -1,8 +1,7 @@
 /* Where the audit log goes. The supervisor opens it, and each worker in turn writes it. */
 #pragma once
 
-#include "audit/audit.h"
-#include "supervisor/supervisor.h"
+#include "base/buf.h"
 
 /* Zeroed, it is closed. */
 struct audit_file {
@@ -12,13 +11,12 @@ struct audit_file {
     char *logs_dir; /* where runs log by default, if that exists */
 };
 
-/* Says why it failed. Close it in either case. */
-int audit_file_open(struct audit_file *log, const struct supervisor_config *config,
-                    int state_dir_fd);
-
-enum {
-    LOG_FOLLOW_MS = 1000
-};
+/*
+ * Without a `path`, the first logs to standard output, and the second to a new file in this user's
+ * directory for the logs of runs. They say why they failed. Close the log in either case.
+ */
+typedef int audit_file_opener(struct audit_file *log, const char *path, int state_dir_fd);
+audit_file_opener audit_file_open, audit_file_open_for_run;
 
 /* If the file was renamed or removed, opens its path anew and returns true. */
 bool audit_file_follow(struct audit_file *log);

@@ -9,8 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ipc/credential.h"
 #include "sys/files.h"
-#include "worker/http/credential_inject.h"
+#include "wire/http.h"
 
 #define VALUE_MAX_BYTES (16 * KIB)
 
@@ -22,6 +23,7 @@ struct reading {
 
 struct value {
     struct map_node node;
+    struct credential_store *store;
     struct buf name;
     struct reading reading;
     bool refreshed, unreported;
@@ -60,11 +62,35 @@ static const char *clean(const uint8_t *data, size_t size, struct buf *text)
     return text->failed ? "does not fit in memory" : NULL;
 }
 
-static struct reading read_file(const char *path)
+static bool same_reading(const struct reading *one, const struct reading *other)
+{
+    return one->fault == other->fault && one->error == other->error &&
+           buf_size(&one->text) == buf_size(&other->text) &&
+           memcmp(buf_data(&one->text), buf_data(&other->text), buf_size(&one->text)) == 0;
+}
+
+/* Takes `reading`. */
+static void deliver(struct value *value, struct reading reading)
+{
+    if (!same_reading(&value->reading, &reading)) {
+        value->store->unsent = true;
+        value->unreported = value->reading.fault || buf_size(&value->reading.text);
+    }
+    buf_free(&value->reading.text);
+    value->reading = reading;
+}
+
+/*
+ * A provider fetches one kind of value, and hands it to deliver(). It is asked at each refresh.
+ * Whenever it delivers a change, the next refresh sends that to the worker and logs it.
+ */
+typedef void provider(struct value *value, const struct credential *credential);
+
+static void provide_file(struct value *value, const struct credential *credential)
 {
     struct reading reading = {0};
     struct buf file = BUF_SECRET;
-    int error = file_read_regular(path, VALUE_MAX_BYTES, &file);
+    int error = file_read_regular(credential->file, VALUE_MAX_BYTES, &file);
     if (error == -EFBIG)
         reading.fault = too_long;
     else if (error == -ESPIPE)
@@ -74,47 +100,33 @@ static struct reading read_file(const char *path)
     else
         reading.fault = clean(buf_data(&file), buf_size(&file), &reading.text);
     buf_free(&file);
-    return reading;
+    deliver(value, reading);
 }
 
-static struct reading read_variable(const char *name)
+static void provide_variable(struct value *value, const struct credential *credential)
 {
     struct reading reading = {.fault = "is not set"};
-    const char *text = getenv(name);
+    const char *text = getenv(credential->env);
     if (text)
         reading.fault = clean((const uint8_t *)text, strlen(text), &reading.text);
-    return reading;
+    deliver(value, reading);
 }
 
-static bool same_reading(const struct reading *one, const struct reading *other)
+static provider *provider_of(const struct credential *credential)
 {
-    return one->fault == other->fault && one->error == other->error &&
-           buf_size(&one->text) == buf_size(&other->text) &&
-           memcmp(buf_data(&one->text), buf_data(&other->text), buf_size(&one->text)) == 0;
-}
-
-static void read_value(struct credential_store *vault, struct value *value,
-                       const struct credential *credential)
-{
-    struct reading old = value->reading;
-    value->reading =
-        credential->file ? read_file(credential->file) : read_variable(credential->env);
-    if (!same_reading(&old, &value->reading)) {
-        vault->unsent = true;
-        value->unreported = old.fault || buf_size(&old.text);
-    }
-    buf_free(&old.text);
+    return credential->file ? provide_file : provide_variable;
 }
 
 /* Adds it if it is new. NULL if memory ran out. */
-static struct value *value_of(struct credential_store *vault, const struct credential *credential)
+static struct value *value_of(struct credential_store *store, const struct credential *credential)
 {
     struct buf name = {0};
-    broker_name(&name, credential);
+    credential_name(&name, credential);
     const char *key = buf_text(&name);
-    struct map_node *node = map_find(&vault->values, key, strlen(key));
+    struct map_node *node = map_find(&store->values, key, strlen(key));
     struct value *added = node || name.failed ? NULL : calloc(1, sizeof *added);
-    if (added && map_insert(&vault->values, &added->node, key, strlen(key)) == 0) {
+    if (added && map_insert(&store->values, &added->node, key, strlen(key)) == 0) {
+        added->store = store;
         added->name = name;
         return added;
     }
@@ -132,17 +144,17 @@ static void describe(struct buf *out, const struct value *value)
         buf_printf(out, ": %s", strerror(-reading->error));
 }
 
-int credential_store_load(struct credential_store *vault, const struct policy *policy,
+int credential_store_load(struct credential_store *store, const struct policy *policy,
                           struct buf *cause)
 {
     size_t cursor = 0;
     for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
-        struct value *value = value_of(vault, each);
+        struct value *value = value_of(store, each);
         if (!value) {
             buf_append_text(cause, "out of memory");
             return -ENOMEM;
         }
-        read_value(vault, value, each);
+        provider_of(each)(value, each);
         if (value->reading.fault) {
             buf_printf(cause, "%s: the credential for %s: ", each->source, each->host);
             describe(cause, value);
@@ -152,65 +164,63 @@ int credential_store_load(struct credential_store *vault, const struct policy *p
     return 0;
 }
 
-void credential_store_refresh(struct credential_store *vault, const struct policy *policy)
+void credential_store_refresh(struct credential_store *store, const struct policy *policy)
 {
     size_t cursor = 0;
     for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
-        struct value *value = value_of(vault, each);
+        struct value *value = value_of(store, each);
         if (value && !value->refreshed) {
-            read_value(vault, value, each);
+            provider_of(each)(value, each);
             value->refreshed = true;
         }
     }
 }
 
-static void drop(struct credential_store *vault, struct value *value)
+static void drop(struct value *value)
 {
-    map_remove(&vault->values, &value->node);
-    vault->unsent |= !value->reading.fault;
+    map_remove(&value->store->values, &value->node);
+    value->store->unsent |= !value->reading.fault;
     buf_free(&value->name);
     buf_free(&value->reading.text);
     free(value);
 }
 
-void credential_store_sweep(struct credential_store *vault)
+void credential_store_sweep(struct credential_store *store)
 {
-    map_each (node, &vault->values) {
+    map_each (node, &store->values) {
         struct value *value = CONTAINER_OF(node, struct value, node);
         if (value->refreshed)
             value->refreshed = false;
         else
-            drop(vault, value);
+            drop(value);
     }
 }
 
-void credential_store_report(struct credential_store *vault,
-                             void (*on_change)(struct credential_store *vault, bool usable,
-                                               const char *text))
+void credential_store_report(struct credential_store *store, credential_listener *on_change)
 {
-    map_each (node, &vault->values) {
+    map_each (node, &store->values) {
         struct value *value = CONTAINER_OF(node, struct value, node);
         if (!value->unreported)
             continue;
         value->unreported = false;
         struct buf text = {0};
         describe(&text, value);
-        on_change(vault, !value->reading.fault, buf_text(&text));
+        on_change(store, !value->reading.fault, buf_text(&text));
         buf_free(&text);
     }
 }
 
-const char *credential_store_value(struct credential_store *vault,
+const char *credential_store_value(struct credential_store *store,
                                    const struct credential *credential)
 {
-    struct value *value = value_of(vault, credential);
+    struct value *value = value_of(store, credential);
     return value && buf_size(&value->reading.text) ? buf_text(&value->reading.text) : NULL;
 }
 
-void credential_store_write(const struct credential_store *vault, struct buf *pairs)
+void credential_store_write(const struct credential_store *store, struct buf *pairs)
 {
     pairs->secret = true;
-    map_each (node, &vault->values) {
+    map_each (node, &store->values) {
         struct value *value = CONTAINER_OF(node, struct value, node);
         if (value->reading.fault)
             continue;
@@ -219,9 +229,9 @@ void credential_store_write(const struct credential_store *vault, struct buf *pa
     }
 }
 
-void credential_store_free(struct credential_store *vault)
+void credential_store_free(struct credential_store *store)
 {
-    map_each (node, &vault->values)
-        drop(vault, CONTAINER_OF(node, struct value, node));
-    map_free(&vault->values);
+    map_each (node, &store->values)
+        drop(CONTAINER_OF(node, struct value, node));
+    map_free(&store->values);
 }

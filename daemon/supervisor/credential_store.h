@@ -4,29 +4,28 @@
 #include "base/map.h"
 #include "policy/policy.h"
 
-/* A zeroed vault is empty. */
+/* A zeroed store is empty. */
 struct credential_store {
     struct map values;
     bool unsent; /* it has changed since the worker was told */
 };
 
 /* Reads the policy's values. If one is unusable, `cause` says why, and never what it holds. */
-int credential_store_load(struct credential_store *vault, const struct policy *policy,
+int credential_store_load(struct credential_store *store, const struct policy *policy,
                           struct buf *cause);
 
 /* A round: refresh with every policy in use, and then sweep away the values that none has named. */
-void credential_store_refresh(struct credential_store *vault, const struct policy *policy);
-void credential_store_sweep(struct credential_store *vault);
+void credential_store_refresh(struct credential_store *store, const struct policy *policy);
+void credential_store_sweep(struct credential_store *store);
 
 /* Tells of each value that has changed since the last call. `text` begins with its name. */
-void credential_store_report(struct credential_store *vault,
-                             void (*on_change)(struct credential_store *vault, bool usable,
-                                               const char *text));
+typedef void credential_listener(struct credential_store *store, bool usable, const char *text);
+void credential_store_report(struct credential_store *store, credential_listener *on_change);
 
 /* NULL unless it is usable. Valid until the next load or refresh. */
-const char *credential_store_value(struct credential_store *vault,
+const char *credential_store_value(struct credential_store *store,
                                    const struct credential *credential);
 
-/* Appends the usable values, as credential_set_values() takes them. */
-void credential_store_write(const struct credential_store *vault, struct buf *pairs);
-void credential_store_free(struct credential_store *vault);
+/* Appends the usable values, as the payload of WORKER_CREDENTIALS. */
+void credential_store_write(const struct credential_store *store, struct buf *pairs);
+void credential_store_free(struct credential_store *store);

@@ -1,12 +1,12 @@
-/* `allow RULE --for`: rules that expire. They are held in memory only. */
+#include "supervisor/grants.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 #include "ipc/policy_source.h"
-#include "policy/policy.h"
-#include "supervisor/control/control_handlers.h"
+#include "supervisor/policy_apply.h"
 
 #define GRANT_MAX_MS (30LL * 24 * 3600 * 1000)
 
@@ -37,22 +37,22 @@ static struct grant *grant_of(struct list *node)
     return CONTAINER_OF(node, struct grant, link);
 }
 
-static bool is_for(const struct grant *grant, const struct supervised *sandbox)
+static bool is_for(const struct grant *grant, const struct sandbox_entry *sandbox)
 {
     return !grant->sandbox_id || grant->sandbox_id == sandbox->id;
 }
 
-static bool is_applied(const struct grant *grant, const struct supervised *sandbox)
+static bool is_applied(const struct grant *grant, const struct sandbox_entry *sandbox)
 {
     return (sandbox->grants_applied >> grant->bit) & 1;
 }
 
-static const struct supervised *owner_of(const struct supervisor *supervisor,
-                                         const struct grant *grant)
+static struct sandbox_entry *owner_of(const struct supervisor *supervisor,
+                                      const struct grant *grant)
 {
     list_each (node, &supervisor->sandboxes)
-        if (CONTAINER_OF(node, struct supervised, link)->id == grant->sandbox_id)
-            return CONTAINER_OF(node, struct supervised, link);
+        if (CONTAINER_OF(node, struct sandbox_entry, link)->id == grant->sandbox_id)
+            return CONTAINER_OF(node, struct sandbox_entry, link);
     return NULL;
 }
 
@@ -66,13 +66,13 @@ static int admit_rule(const struct policy *policy, const char *rule, struct buf 
     return error;
 }
 
-uint64_t grants_write(const struct supervisor *supervisor, const struct supervised *sandbox,
+uint64_t grants_write(const struct supervisor *supervisor, const struct sandbox_entry *sandbox,
                       struct buf *source)
 {
-    const struct policy *files = supervised_files(supervisor, sandbox)->parsed;
+    const struct policy *files = sandbox_files(sandbox)->parsed;
     struct buf unused = {0};
     uint64_t written = 0;
-    list_each (node, &supervisor->grants) {
+    list_each (node, &supervisor->grants.list) {
         const struct grant *grant = grant_of(node);
         if (is_for(grant, sandbox) && admit_rule(files, grant->rule, &unused) == 0) {
             policy_source_grant(source, grant->rule);
@@ -91,11 +91,11 @@ static json_t *describe(const struct supervisor *supervisor, const struct grant 
     (void)strftime(expires, sizeof expires, "%FT%TZ", gmtime_r(&end, &(struct tm){0}));
     json_t *suspended = json_array();
     list_each (node, &supervisor->sandboxes) {
-        const struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
+        const struct sandbox_entry *sandbox = CONTAINER_OF(node, struct sandbox_entry, link);
         if (is_for(grant, sandbox) && !is_applied(grant, sandbox))
             json_array_append_new(suspended, json_string(sandbox->name));
     }
-    const struct supervised *owner = owner_of(supervisor, grant);
+    const struct sandbox_entry *owner = owner_of(supervisor, grant);
     return json_pack("{so ss? ss sI so}", "rule", message_string(grant->rule), "sandbox",
                      owner ? owner->name : NULL, "expires", expires, "seconds_left",
                      (json_int_t)left_s, "suspended", suspended);
@@ -104,36 +104,38 @@ static json_t *describe(const struct supervisor *supervisor, const struct grant 
 json_t *grants_describe(const struct supervisor *supervisor)
 {
     json_t *all = json_array();
-    list_each (node, &supervisor->grants)
+    list_each (node, &supervisor->grants.list)
         json_array_append_new(all, describe(supervisor, grant_of(node)));
     return all;
 }
 
 static void expire(struct supervisor *supervisor, struct grant *grant)
 {
-    const struct supervised *only = owner_of(supervisor, grant);
+    struct sandbox_entry *only = owner_of(supervisor, grant);
     list_remove(&grant->link);
-    swap_begin_or_stop(supervisor, only);
-    keeper_record(
+    policy_apply_begin_or_halt(supervisor, only);
+    supervisor_record(
         supervisor, AUDIT_CONTROL, only,
         json_pack("{ss so}", "action", "grant-expired", "grant", message_string(grant->rule)));
-    swap_finish(supervisor, only);
+    policy_apply_finish(supervisor, only);
     free(grant);
 }
 
-static void on_tick(uv_timer_t *timer)
+static void on_tick(struct timeout *timer)
 {
-    struct supervisor *supervisor = CONTAINER_OF(timer, struct supervisor, grants_tick);
-    list_each (node, &supervisor->grants)
+    struct supervisor *supervisor = CONTAINER_OF(timer, struct supervisor, grants.tick);
+    list_each (node, &supervisor->grants.list)
         if (grant_of(node)->end_ms <= now_ms())
             expire(supervisor, grant_of(node));
-    if (list_empty(&supervisor->grants))
-        uv_timer_stop(timer);
+    if (!list_empty(&supervisor->grants.list))
+        timeout_start(timer, TICK_MS, on_tick);
 }
 
-void grants_drop(struct supervisor *supervisor, const struct supervised *only)
+void grants_drop(struct supervisor *supervisor, const struct sandbox_entry *only)
 {
-    list_each (node, &supervisor->grants) {
+    if (!only)
+        timeout_stop(&supervisor->grants.tick);
+    list_each (node, &supervisor->grants.list) {
         if (!only || grant_of(node)->sandbox_id == only->id) {
             list_remove(node);
             free(grant_of(node));
@@ -143,7 +145,7 @@ void grants_drop(struct supervisor *supervisor, const struct supervised *only)
 
 static struct grant *find(const struct supervisor *supervisor, const char *rule, uint32_t id)
 {
-    list_each (node, &supervisor->grants)
+    list_each (node, &supervisor->grants.list)
         if (grant_of(node)->sandbox_id == id && strcmp(grant_of(node)->rule, rule) == 0)
             return grant_of(node);
     return NULL;
@@ -152,7 +154,7 @@ static struct grant *find(const struct supervisor *supervisor, const char *rule,
 static int choose_bit(const struct supervisor *supervisor, struct grant *grant, struct buf *cause)
 {
     uint64_t taken = 0;
-    list_each (node, &supervisor->grants)
+    list_each (node, &supervisor->grants.list)
         taken |= (uint64_t)1 << grant_of(node)->bit;
     for (grant->bit = 0; grant->bit < GRANTS_MAX; grant->bit++)
         if (!((taken >> grant->bit) & 1))
@@ -177,8 +179,9 @@ static int admit(const struct supervisor *supervisor, const struct loaded_policy
 
     /* By itself, since a policy that is closed needs nothing. */
     error = policy_parse_grant(&tried.parsed, rule, cause);
-    if (!error)
-        error = fixed_admit_grant(supervisor, tried.parsed, cause);
+    sandbox_each (sandbox, supervisor)
+        if (!error && sandbox->attachment->admit_grant)
+            error = sandbox->attachment->admit_grant(tried.parsed, cause);
     policies_free(&tried);
     return error;
 }
@@ -189,8 +192,8 @@ static int admit_everywhere(const struct supervisor *supervisor, const struct gr
     const struct loaded_policy *last = grant->sandbox_id ? NULL : &supervisor->policy;
     int error = last ? admit(supervisor, last, grant->rule, cause) : 0;
     list_each (node, &supervisor->sandboxes) {
-        const struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
-        const struct loaded_policy *policy = supervised_policy(supervisor, sandbox);
+        const struct sandbox_entry *sandbox = CONTAINER_OF(node, struct sandbox_entry, link);
+        const struct loaded_policy *policy = sandbox_policy(sandbox);
         if (error || !is_for(grant, sandbox) || (last && policies_same(policy, last)))
             continue;
         error = admit(supervisor, policy, grant->rule, cause);
@@ -199,7 +202,7 @@ static int admit_everywhere(const struct supervisor *supervisor, const struct gr
     return error;
 }
 
-static struct grant *add(struct supervisor *supervisor, const struct supervised *only,
+static struct grant *add(struct supervisor *supervisor, struct sandbox_entry *only,
                          const char *rule, struct buf *cause)
 {
     size_t size = strlen(rule) + 1;
@@ -210,67 +213,61 @@ static struct grant *add(struct supervisor *supervisor, const struct supervised 
     grant->sandbox_id = only ? only->id : 0;
     if (choose_bit(supervisor, grant, cause) == 0 &&
         admit_everywhere(supervisor, grant, cause) == 0) {
-        list_append(&supervisor->grants, &grant->link);
-        if (swap_begin(supervisor, only, cause) == 0)
+        list_append(&supervisor->grants.list, &grant->link);
+        if (policy_apply_begin(supervisor, only, cause) == 0)
             return grant;
         list_remove(&grant->link);
-        swap_begin_or_stop(supervisor, only);
+        policy_apply_begin_or_halt(supervisor, only);
     }
     free(grant);
     return NULL;
 }
 
-static void announce(struct supervisor *supervisor, const struct supervised *only, const char *rule,
-                     json_t *warnings)
+static void announce(struct supervisor *supervisor, const struct sandbox_entry *only,
+                     const char *rule, json_t *warnings)
 {
     struct policy *alone;
     struct buf unused = {0};
     policy_parse_grant(&alone, rule, &unused);
-    swap_announce(supervisor, only, alone, warnings);
+    policy_announce(supervisor, only, alone, warnings);
     policy_unref(alone);
     buf_free(&unused);
     list_each (node, &supervisor->sandboxes) {
-        const struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
+        const struct sandbox_entry *sandbox = CONTAINER_OF(node, struct sandbox_entry, link);
         if ((!only || sandbox == only) &&
-            policy_mode(supervised_policy(supervisor, sandbox)->parsed) == POLICY_CLOSED)
+            policy_mode(sandbox_policy(sandbox)->parsed) == POLICY_CLOSED)
             json_array_append_new(
                 warnings, json_sprintf("%s is killed or closed, and stays so", sandbox->name));
     }
 }
 
-void grants_answer(struct supervisor *supervisor, const struct request *request)
+json_t *grants_add(struct supervisor *supervisor, struct sandbox_entry *only, const char *rule,
+                   int64_t duration_ms, json_t *actor, struct buf *cause)
 {
-    struct supervised *only;
-    if (requests_sandbox(supervisor, request, &only))
-        return;
-    const char *rule = message_text(request->message, "rule");
-    json_int_t duration_ms = message_number(request->message, "duration_ms");
-    struct buf cause = {0};
     struct grant *grant = NULL;
     bool renewed = false;
     if (duration_ms <= 0 || duration_ms > GRANT_MAX_MS)
-        buf_append_text(&cause, "a grant lasts 30 days at most; put the rule in the policy");
+        buf_append_text(cause, "a grant lasts 30 days at most; put the rule in the policy");
     else if (strlen(rule) > GRANT_MAX_BYTES)
-        buf_printf(&cause, "a grant's rule has at most %d bytes", GRANT_MAX_BYTES);
+        buf_printf(cause, "a grant's rule has at most %d bytes", GRANT_MAX_BYTES);
     else if ((grant = find(supervisor, rule, only ? only->id : 0)))
         renewed = true;
     else
-        grant = add(supervisor, only, rule, &cause);
+        grant = add(supervisor, only, rule, cause);
     if (!grant) {
-        requests_refuse_invalid(request->fd, &cause);
-        return;
+        json_decref(actor);
+        return NULL;
     }
     grant->end_ms = now_ms() + duration_ms;
-    uv_timer_start(&supervisor->grants_tick, on_tick, TICK_MS, TICK_MS);
+    timeout_start(&supervisor->grants.tick, TICK_MS, on_tick);
 
     json_t *reply = describe(supervisor, grant), *warnings = json_array();
-    json_t *record = requests_actor(&request->peer, "grant");
-    json_object_set(record, "grant", json_object_get(reply, "rule"));
-    json_object_set(record, "expires", json_object_get(reply, "expires"));
-    keeper_record(supervisor, AUDIT_CONTROL, only, record);
+    json_object_set(actor, "grant", json_object_get(reply, "rule"));
+    json_object_set(actor, "expires", json_object_get(reply, "expires"));
+    supervisor_record(supervisor, AUDIT_CONTROL, only, actor);
     announce(supervisor, only, rule, warnings);
     if (!renewed)
-        swap_finish(supervisor, only);
+        policy_apply_finish(supervisor, only);
     json_object_set_new(reply, "warnings", warnings);
-    requests_reply(request->fd, reply);
+    return reply;
 }

@@ -1,35 +1,31 @@
 /*
- * The kill switch. A kill is stored as an empty file in the state directory, which a full disk
- * usually still takes: "killed" for all, and "killed-NAME@IFINDEX" for one sandbox.
+ * A kill is stored as an empty file in the state directory, which a full disk usually still
+ * takes: "killed" for all, and "killed-NAME@IFINDEX" for one sandbox.
  */
+#include "supervisor/kill_switch.h"
+
+#include <assert.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <string.h>
+#include <net/if.h>
+#include <stdio.h>
 #include <unistd.h>
 
-#include "supervisor/control/control_handlers.h"
+#include "supervisor/policy_apply.h"
+#include "supervisor/worker_sync.h"
 #include "sys/log.h"
 
-static const char *file_of(const struct supervised *sandbox, char name[NAME_MAX + 1])
+static const char *file_of(const struct sandbox_entry *sandbox, char name[NAME_MAX + 1])
 {
     if (!sandbox)
         return STATE_KILLED_NAME;
     (void)snprintf(name, NAME_MAX + 1, STATE_KILLED_NAME "-%.230s@%u", sandbox->name,
-                   sandbox->interface.index);
+                   sandbox->ifindex);
     return name;
 }
 
-/* In doubt, it is. */
-static bool is_stored(const struct supervisor *supervisor, const struct supervised *sandbox)
-{
-    char name[NAME_MAX + 1];
-    return faccessat(supervisor->state_dir.fd, file_of(sandbox, name), F_OK, 0) == 0 ||
-           errno != ENOENT;
-}
-
-static int store(const struct supervisor *supervisor, const struct supervised *sandbox)
+static int store(const struct supervisor *supervisor, const struct sandbox_entry *sandbox)
 {
     const struct state_dir *dir = &supervisor->state_dir;
     if (dir->temporary)
@@ -61,25 +57,27 @@ static int erase_all(const struct supervisor *supervisor)
     return error ? error : erase(supervisor, STATE_KILLED_NAME);
 }
 
-bool kills_apply(const struct supervisor *supervisor, const struct supervised *sandbox)
+bool kill_switch_covers(const struct sandbox_entry *sandbox)
 {
-    return supervisor->killed || sandbox->killed;
+    return sandbox->supervisor->killed || sandbox->killed;
 }
 
-void kills_restore(struct supervisor *supervisor, struct supervised *sandbox)
-{
-    bool stored = is_stored(supervisor, sandbox);
-    *(sandbox ? &sandbox->killed : &supervisor->killed) = stored;
-    if (stored)
-        log_msg("warning: %s is killed, until `postern resume`",
-                sandbox ? sandbox->name : "every sandbox");
-}
-
-void kills_forget(struct supervisor *supervisor, const struct supervised *guest)
+/* A file that cannot be looked for counts as a kill. */
+void kill_switch_restore(struct supervisor *supervisor, struct sandbox_entry *only)
 {
     char name[NAME_MAX + 1];
-    if (guest->killed && !if_indextoname(guest->interface.index, name) && errno == ENXIO)
-        erase(supervisor, file_of(guest, name));
+    if (faccessat(supervisor->state_dir.fd, file_of(only, name), F_OK, 0) < 0 && errno == ENOENT)
+        return;
+    *(only ? &only->killed : &supervisor->killed) = true;
+    log_msg("warning: %s is killed, until `postern resume`", only ? only->name : "every sandbox");
+    worker_sync_kills(supervisor, false);
+}
+
+void kill_switch_forget(const struct sandbox_entry *guest)
+{
+    char name[NAME_MAX + 1];
+    if (guest->killed && !if_indextoname(guest->ifindex, name) && errno == ENXIO)
+        erase(guest->supervisor, file_of(guest, name));
 }
 
 static void warn(json_t *warnings, const char *what, int error)
@@ -88,102 +86,61 @@ static void warn(json_t *warnings, const char *what, int error)
         json_array_append_new(warnings, json_sprintf("%s: %s", what, strerror(-error)));
 }
 
-static void warn_of_log(struct supervisor *supervisor, json_t *warnings)
+/* The worker's message comes first, since it cuts most. The disk comes last, and may be slow. */
+json_t *kill_switch_kill(struct supervisor *supervisor, struct sandbox_entry *only, json_t *actor)
 {
-    struct message worker = {0};
-    if (keeper_ask_status(supervisor, &worker))
-        json_array_append_new(warnings, json_string("the record waits for the worker's restart"));
-    warn(warnings, "the record waits, since the log cannot be written",
-         (int)(message_number(&worker, "audit_error") % 4096));
-    message_free(&worker);
-}
+    *(only ? &only->killed : &supervisor->killed) = true;
+    struct buf cause = {0};
+    int error = log_failure(policy_apply_derive(supervisor, only, &cause), &cause);
+    supervisor_record(supervisor, AUDIT_CONTROL, only, actor);
+    policy_apply_finish(supervisor, only);
+    worker_sync_kills(supervisor, true);
+    if (error || (error = sandbox_table_apply_or_halt(supervisor, only)))
+        supervisor_halt(supervisor);
 
-static json_t *list_sandboxes(const struct supervisor *supervisor, const struct supervised *only)
-{
-    json_t *names = json_array();
-    list_each (node, &supervisor->sandboxes) {
-        const struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
-        if ((!only || sandbox == only) && kills_apply(supervisor, sandbox))
-            json_array_append_new(names, json_string(sandbox->name));
-    }
-    return names;
-}
-
-/* What may still carry traffic. */
-static json_t *list_leaks(struct supervisor *supervisor, const struct supervised *only)
-{
-    json_t *leaks = json_array();
-    pid_t stray = keeper_stray(supervisor);
-    if (stray)
-        json_array_append_new(leaks, json_sprintf("the stalled worker, pid %d, could not be ended "
-                                                  "and still holds its connections",
-                                                  stray));
-    list_each (node, &supervisor->sandboxes) {
-        const struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
-        if ((!only || sandbox == only) && sandbox->interface.bypasses)
+    json_t *killed = json_array(), *warnings = json_array(), *leaks = json_array();
+    sandbox_each (sandbox, supervisor) {
+        if (only && sandbox != only)
+            continue;
+        json_array_append_new(killed, json_string(sandbox->name));
+        if (sandbox->unfiltered)
             json_array_append_new(leaks, json_sprintf("%s is not filtered", sandbox->name));
     }
-    return leaks;
-}
-
-/* The disk comes last, since it may be slow. */
-void kills_answer_kill(struct supervisor *supervisor, const struct request *request)
-{
-    struct supervised *only;
-    if (requests_sandbox(supervisor, request, &only))
-        return;
-    *(only ? &only->killed : &supervisor->killed) = true;
-    int error = swap_begin_or_stop(supervisor, only);
-    keeper_replace_if_stalled(supervisor);
-    keeper_record(supervisor, AUDIT_CONTROL, only, requests_actor(&request->peer, "kill"));
-    swap_finish(supervisor, only);
-
-    json_t *warnings = json_array(), *leaks = list_leaks(supervisor, only);
     warn(leaks, "postern is stopping, since it could not change its rules", error);
     warn(warnings, "the kill could not be stored, so a restart would end it",
          store(supervisor, only));
-    warn_of_log(supervisor, warnings);
-    requests_reply(request->fd, json_pack("{sb so so so}", "all", !only, "killed",
-                                          list_sandboxes(supervisor, only), "warnings", warnings,
-                                          "leaks", leaks));
+    return json_pack("{sb so so so}", "all", !only, "killed", killed, "warnings", warnings, "leaks",
+                     leaks);
 }
 
-void kills_answer_resume(struct supervisor *supervisor, const struct request *request)
+json_t *kill_switch_resume(struct supervisor *supervisor, struct sandbox_entry *only, json_t *actor)
 {
-    struct supervised *only;
-    if (requests_sandbox(supervisor, request, &only))
-        return;
-    if (only && supervisor->killed) {
-        requests_refuse(request->fd, "every sandbox is killed; only `postern resume` without "
-                                     "--sandbox ends that");
-        return;
-    }
+    assert(!only || !supervisor->killed);
     char name[NAME_MAX + 1];
-    json_t *resumed = list_sandboxes(supervisor, only), *warnings = json_array();
+    json_t *resumed = json_array(), *warnings = json_array();
     warn(warnings, "the stored kill could not be removed, so a restart would bring it back",
          only ? erase(supervisor, file_of(only, name)) : erase_all(supervisor));
-    supervisor->killed = false;
-    list_each (node, &supervisor->sandboxes) {
-        struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
-        sandbox->killed &= only && sandbox != only;
-    }
-    if (swap_begin_or_stop(supervisor, only)) {
-        json_decref(resumed);
-        json_decref(warnings);
-        requests_refuse(request->fd, "postern is stopping, since it could not change its rules");
-        return;
-    }
-    keeper_record(supervisor, AUDIT_CONTROL, only, requests_actor(&request->peer, "resume"));
-    size_t i;
-    const json_t *each;
-    json_array_foreach (resumed, i, each) {
-        const struct supervised *sandbox = supervised_named(supervisor, json_string_value(each));
-        briefing_send_policy(supervisor, sandbox);
-        if (policy_mode(supervised_policy(supervisor, sandbox)->parsed) == POLICY_CLOSED)
+    sandbox_each (sandbox, supervisor) {
+        if ((only && sandbox != only) || !kill_switch_covers(sandbox))
+            continue;
+        sandbox->killed = false;
+        json_array_append_new(resumed, json_string(sandbox->name));
+        if (policy_mode(sandbox_files(sandbox)->parsed) == POLICY_CLOSED)
             json_array_append_new(
                 warnings, json_sprintf("the policy of %s has `mode: closed`", sandbox->name));
     }
-    warn_of_log(supervisor, warnings);
-    requests_reply(request->fd,
-                   json_pack("{sb so so}", "all", !only, "resumed", resumed, "warnings", warnings));
+    supervisor->killed = false;
+    if (policy_apply_begin_or_halt(supervisor, only)) {
+        json_decref(actor);
+        json_decref(resumed);
+        json_decref(warnings);
+        return NULL;
+    }
+    supervisor_record(supervisor, AUDIT_CONTROL, only, actor);
+    size_t i;
+    const json_t *each;
+    json_array_foreach (resumed, i, each)
+        worker_sync_policy(sandbox_table_find(supervisor, json_string_value(each)));
+    worker_sync_kills(supervisor, false);
+    return json_pack("{sb so so}", "all", !only, "resumed", resumed, "warnings", warnings);
 }

@@ -39,7 +39,7 @@ static int replace(struct buf *current, struct buf *fresh)
     return result;
 }
 
-static int read_addresses(struct host *host)
+static int read_addresses(struct machine *machine)
 {
     struct ifaddrs *all;
     if (getifaddrs(&all) < 0)
@@ -51,7 +51,7 @@ static int read_addresses(struct host *host)
             buf_append(&fresh, &own.addr, sizeof own.addr);
     }
     freeifaddrs(all);
-    return replace(&host->addresses, &fresh);
+    return replace(&machine->addresses, &fresh);
 }
 
 /* Returns an array of struct endpoint. */
@@ -85,13 +85,13 @@ static struct buf system_servers(void)
     return has_behind ? behind : listed;
 }
 
-static int read_upstreams(struct host *host)
+static int read_upstreams(struct machine *machine)
 {
     struct buf fresh = system_servers();
-    return replace(&host->upstreams, &fresh);
+    return replace(&machine->upstreams, &fresh);
 }
 
-static int fix_upstreams(struct host *host, const struct supervisor_config *config)
+static int fix_upstreams(struct machine *machine, const struct supervisor_config *config)
 {
     if (config->resolver_count > MAX_UPSTREAMS) {
         log_msg("--resolver can be given at most %d times", MAX_UPSTREAMS);
@@ -105,25 +105,26 @@ static int fix_upstreams(struct host *host, const struct supervisor_config *conf
                 config->resolvers[i]);
             return -EINVAL;
         }
-        buf_append(&host->upstreams, &server, sizeof server);
+        buf_append(&machine->upstreams, &server, sizeof server);
     }
-    host->upstreams_fixed = true;
+    machine->upstreams_fixed = true;
     return 0;
 }
 
-int host_open(struct host *host, const struct supervisor_config *config)
+int machine_open(struct machine *machine, const struct supervisor_config *config)
 {
-    if (config->resolver_count && fix_upstreams(host, config))
+    if (config->resolver_count && fix_upstreams(machine, config))
         return -EINVAL;
-    int result = host->upstreams_fixed ? 0 : read_upstreams(host);
+    int result = machine->upstreams_fixed ? 0 : read_upstreams(machine);
     /* A run's command has this user's rights, wherever it is let write. */
-    host->upstreams_fixed |= !config->daemon && (geteuid() == 0 || access(RESOLV_CONF, W_OK) == 0);
+    machine->upstreams_fixed |=
+        config->shares_user && (geteuid() == 0 || access(RESOLV_CONF, W_OK) == 0);
     /* Subscribing before reading leaves no change unseen. */
     if (result >= 0)
-        result = netlink_open(&host->netlink, NETLINK_ROUTE,
+        result = netlink_open(&machine->netlink, NETLINK_ROUTE,
                               RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR);
     if (result >= 0)
-        result = read_addresses(host);
+        result = read_addresses(machine);
     if (result >= 0)
         return 0;
     log_msg("cannot read this machine's addresses and DNS servers: %s", strerror(-result));
@@ -154,7 +155,7 @@ static bool workload_may_write(const struct supervisor_config *config)
     if (file.stx_mode & (S_IWGRP | S_IWOTH))
         return true;
     bool shared = file.stx_attributes & STATX_ATTR_MOUNT_ROOT;
-    if (!config->daemon)
+    if (config->shares_user)
         return file.stx_uid == geteuid() && (shared || file.stx_uid != 0);
     return (shared && (config->all || config->cgroups.count || is_matched(config, 0))) ||
            is_matched(config, file.stx_uid);
@@ -177,11 +178,11 @@ static int keep_servers(const char *path)
 }
 
 /* The copy is made under --resolver too, since a later start may be without that option. */
-int host_keep_upstreams(struct host *host, const struct supervisor_config *config,
-                        const struct state_dir *dir)
+int machine_keep_upstreams(struct machine *machine, const struct supervisor_config *config,
+                           const struct state_dir *dir)
 {
     bool only_guests =
-        config->daemon && !config->all && !config->users.count && !config->cgroups.count;
+        !config->shares_user && !config->all && !config->users.count && !config->cgroups.count;
     if (dir->temporary || only_guests)
         return 0;
     char path[PATH_MAX];
@@ -189,14 +190,14 @@ int host_keep_upstreams(struct host *host, const struct supervisor_config *confi
     bool kept = access(path, F_OK) == 0;
     if (!kept && !workload_may_write(config))
         return 0;
-    host->upstreams_fixed = true;
+    machine->upstreams_fixed = true;
     int error = kept ? 0 : keep_servers(path);
     if (error)
         log_msg("cannot keep the DNS servers in %s: %s", path, strerror(-error));
     if (error || config->resolver_count)
         return error;
     struct buf servers = read_servers(path);
-    int changed = replace(&host->upstreams, &servers);
+    int changed = replace(&machine->upstreams, &servers);
     if (changed > 0)
         log_msg("warning: a workload could have changed " RESOLV_CONF
                 ", so the servers in %s are used "
@@ -205,48 +206,48 @@ int host_keep_upstreams(struct host *host, const struct supervisor_config *confi
     return changed < 0 ? changed : 0;
 }
 
-static void refresh_addresses(struct host *host)
+static void refresh_addresses(struct machine *machine)
 {
-    int result = read_addresses(host);
-    host->addresses_stale = result < 0;
+    int result = read_addresses(machine);
+    machine->addresses_stale = result < 0;
     if (result > 0)
-        host->on_addresses(host);
+        machine->on_addresses(machine);
 }
 
 /* A notice only says that the list is worth reading again, so lost ones do no harm. */
-static void on_notice(uv_poll_t *poll, int status, int events)
+static void on_notice(struct watch *notices)
 {
-    (void)events;
-    struct host *host = CONTAINER_OF(poll, struct host, netlink_poll);
-    netlink_read(host->netlink, NULL, NULL);
-    if (status < 0) /* libuv stops a poll at an error, and an overrun is one */
-        uv_poll_start(poll, UV_READABLE, on_notice);
-    refresh_addresses(host);
-    if (host->on_links)
-        host->on_links(host);
+    struct machine *machine = CONTAINER_OF(notices, struct machine, notices);
+    if (netlink_read(machine->netlink, NULL, NULL) == -EAGAIN)
+        return;
+    refresh_addresses(machine);
+    if (machine->on_links)
+        machine->on_links(machine);
 }
 
 /* Reading the file again sees every way to change it: a rename, a new link, a bind mount. */
-static void on_tick(uv_timer_t *timer)
+static void on_tick(struct timeout *timer)
 {
-    struct host *host = CONTAINER_OF(timer, struct host, tick);
-    if (!host->upstreams_fixed && read_upstreams(host) > 0)
-        host->on_upstreams(host);
-    if (host->addresses_stale)
-        refresh_addresses(host);
+    struct machine *machine = CONTAINER_OF(timer, struct machine, tick);
+    timeout_start(timer, TICK_MS, on_tick);
+    if (!machine->upstreams_fixed && read_upstreams(machine) > 0)
+        machine->on_upstreams(machine);
+    if (machine->addresses_stale)
+        refresh_addresses(machine);
 }
 
-int host_follow(struct host *host, uv_loop_t *loop)
+int machine_follow(struct machine *machine)
 {
-    uv_timer_init(loop, &host->tick);
-    uv_timer_start(&host->tick, on_tick, TICK_MS, TICK_MS);
-    int error = uv_poll_init(loop, &host->netlink_poll, mnl_socket_get_fd(host->netlink));
-    return error ? error : uv_poll_start(&host->netlink_poll, UV_READABLE, on_notice);
+    timeout_start(&machine->tick, TICK_MS, on_tick);
+    int fd = fcntl(mnl_socket_get_fd(machine->netlink), F_DUPFD_CLOEXEC, 0);
+    return fd < 0 ? -errno : watch_start(&machine->notices, fd, on_notice);
 }
 
-void host_close(struct host *host)
+void machine_close(struct machine *machine)
 {
-    netlink_close(host->netlink);
-    buf_free(&host->addresses);
-    buf_free(&host->upstreams);
+    timeout_stop(&machine->tick);
+    watch_close(&machine->notices);
+    netlink_close(machine->netlink);
+    buf_free(&machine->addresses);
+    buf_free(&machine->upstreams);
 }

@@ -1,7 +1,8 @@
 /* The policy files: --policy, and those in --policy-dir. A failure's cause goes into `cause`. */
 #pragma once
 
-#include "supervisor/supervisor.h"
+#include "policy/policy.h"
+#include "supervisor/config.h"
 
 /* A policy with its source, which is what a worker is sent. A zeroed value holds none. */
 struct loaded_policy {

@@ -3,13 +3,16 @@
  * killed. The kernel decides only a daemon's UDP and the worker all else, and each changes in one
  * step, so that whatever passes meanwhile is allowed by the old policy or by the new.
  */
+#include "supervisor/policy_apply.h"
+
 #include <errno.h>
 #include <string.h>
 
 #include "ipc/policy_source.h"
 #include "policy/localhost.h"
 #include "policy/report.h"
-#include "supervisor/state.h"
+#include "supervisor/kill_switch.h"
+#include "supervisor/worker_sync.h"
 #include "sys/log.h"
 
 /* A thousand guests with one policy need it parsed once. `last` may be NULL. */
@@ -23,13 +26,13 @@ static int parse(struct loaded_policy *made, const struct loaded_policy *last, s
     return 0;
 }
 
-static int compose(struct supervisor *supervisor, struct supervised *sandbox, bool with_grants,
+static int compose(struct supervisor *supervisor, struct sandbox_entry *sandbox, bool with_grants,
                    const struct loaded_policy *last, struct buf *cause)
 {
-    const struct buf *files = &supervised_files(supervisor, sandbox)->source;
+    const struct buf *files = &sandbox_files(sandbox)->source;
     struct loaded_policy made = {0};
     sandbox->grants_applied = with_grants ? grants_write(supervisor, sandbox, &made.source) : 0;
-    if (kills_apply(supervisor, sandbox))
+    if (kill_switch_covers(sandbox))
         policy_source_close(&made.source);
     int error = 0;
     if (buf_size(&made.source) || made.source.failed) {
@@ -43,7 +46,7 @@ static int compose(struct supervisor *supervisor, struct supervised *sandbox, bo
 }
 
 /* Grants that do not go with the files give way: they must never stop a reload or a kill. */
-static int derive(struct supervisor *supervisor, struct supervised *sandbox,
+static int derive(struct supervisor *supervisor, struct sandbox_entry *sandbox,
                   const struct loaded_policy *last, struct buf *cause)
 {
     struct buf unused = {0};
@@ -52,12 +55,13 @@ static int derive(struct supervisor *supervisor, struct supervised *sandbox,
     return error ? compose(supervisor, sandbox, false, last, cause) : 0;
 }
 
-int swap_derive(struct supervisor *supervisor, const struct supervised *only, struct buf *cause)
+int policy_apply_derive(struct supervisor *supervisor, const struct sandbox_entry *only,
+                        struct buf *cause)
 {
     const struct loaded_policy *last = NULL;
     int error = 0;
     list_each (node, &supervisor->sandboxes) {
-        struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
+        struct sandbox_entry *sandbox = CONTAINER_OF(node, struct sandbox_entry, link);
         if (error || (only && sandbox != only))
             continue;
         error = derive(supervisor, sandbox, last, cause);
@@ -66,35 +70,33 @@ int swap_derive(struct supervisor *supervisor, const struct supervised *only, st
     return error;
 }
 
-int swap_begin(struct supervisor *supervisor, const struct supervised *only, struct buf *cause)
+int policy_apply_begin(struct supervisor *supervisor, struct sandbox_entry *only, struct buf *cause)
 {
-    int error = swap_derive(supervisor, only, cause);
-    if (!error && supervisor->config.daemon)
-        error = rules_follow_policy(supervisor, only, cause);
+    int error = policy_apply_derive(supervisor, only, cause);
+    if (!error)
+        error = sandbox_table_apply(supervisor, only, cause);
     if (error && !buf_size(cause))
         buf_append_text(cause, strerror(-error));
     return error;
 }
 
-int swap_begin_or_stop(struct supervisor *supervisor, const struct supervised *only)
+int policy_apply_begin_or_halt(struct supervisor *supervisor, struct sandbox_entry *only)
 {
     struct buf cause = {0};
-    int error = swap_begin(supervisor, only, &cause);
+    int error = policy_apply_begin(supervisor, only, &cause);
     if (error) {
         log_msg("stopping, since the policy cannot be put in force: %s", buf_text(&cause));
-        uv_stop(&supervisor->loop);
+        supervisor_halt(supervisor);
     }
     buf_free(&cause);
     return error;
 }
 
-void swap_finish(struct supervisor *supervisor, const struct supervised *only)
+void policy_apply_finish(struct supervisor *supervisor, const struct sandbox_entry *only)
 {
-    list_each (node, &supervisor->sandboxes) {
-        const struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
+    sandbox_each (sandbox, supervisor)
         if (!only || sandbox == only)
-            briefing_send_policy(supervisor, sandbox);
-    }
+            worker_sync_policy(sandbox);
 }
 
 static void warn_of_loopback(const struct policy *policy, json_t *warnings)
@@ -111,8 +113,8 @@ static void warn_of_loopback(const struct policy *policy, json_t *warnings)
     buf_free(&text);
 }
 
-void swap_announce(struct supervisor *supervisor, const struct supervised *sandbox,
-                   const struct policy *policy, json_t *warnings)
+void policy_announce(struct supervisor *supervisor, const struct sandbox_entry *sandbox,
+                     const struct policy *policy, json_t *warnings)
 {
     /* --match-user and --match-cgroup filter loopback like any address. */
     if (policy && (supervisor->config.all || supervisor->config.interfaces.count > 0))
@@ -123,17 +125,17 @@ void swap_announce(struct supervisor *supervisor, const struct supervised *sandb
     if (policy && policy_is_wide(policy, &text)) {
         log_msg("warning: %s", buf_text(&text));
         json_array_append_new(warnings, json_string(buf_text(&text)));
-        keeper_record(supervisor, AUDIT_POLICY, sandbox,
-                      json_pack("{ss ss}", "action", "wide", "detail", buf_text(&text)));
+        supervisor_record(supervisor, AUDIT_POLICY, sandbox,
+                          json_pack("{ss ss}", "action", "wide", "detail", buf_text(&text)));
     }
     buf_free(&text);
 }
 
-void swap_announce_files(struct supervisor *supervisor, json_t *warnings)
+void policy_announce_files(struct supervisor *supervisor, json_t *warnings)
 {
-    swap_announce(supervisor, NULL, supervisor->policy.parsed, warnings);
+    policy_announce(supervisor, NULL, supervisor->policy.parsed, warnings);
     list_each (node, &supervisor->sandboxes) {
-        const struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
-        swap_announce(supervisor, sandbox, sandbox->policy.parsed, warnings);
+        const struct sandbox_entry *sandbox = CONTAINER_OF(node, struct sandbox_entry, link);
+        policy_announce(supervisor, sandbox, sandbox->policy.parsed, warnings);
     }
 }

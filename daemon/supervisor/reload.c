@@ -5,8 +5,7 @@
 #include <string.h>
 
 #include "policy/report.h"
-#include "supervisor/acceptance.h"
-#include "supervisor/control/control_handlers.h"
+#include "supervisor/policy_apply.h"
 #include "sys/files.h"
 #include "sys/log.h"
 
@@ -37,7 +36,7 @@ static int read_own(struct reload *reload, const struct policy_reader *reader)
     reload->own = calloc(count, sizeof *reload->own);
     int error = reload->own ? 0 : -ENOMEM;
     list_each (node, &supervisor->sandboxes) {
-        const struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
+        const struct sandbox_entry *sandbox = CONTAINER_OF(node, struct sandbox_entry, link);
         if (!error && sandbox->listeners.count)
             error = policies_load_named(&reload->own[reload->own_count], &supervisor->config,
                                         reader, sandbox->name, &reload->cause);
@@ -54,15 +53,14 @@ void reload_read(struct reload *reload, struct supervisor *supervisor)
         policies_load_default(&reload->policy, &supervisor->config, &reader, &reload->cause);
     if (!error)
         error = read_own(reload, &reader);
-    if (!error && !supervisor->config.daemon)
-        error = acceptance_check(&reload->policy.source, &reload->cause);
+    sandbox_each (sandbox, supervisor)
+        if (!error && sandbox->attachment->admit_policy)
+            error = sandbox->attachment->admit_policy(&reload->policy, &reload->cause);
     if (!error)
-        error = fixed_admit_policy(supervisor, reload->policy.parsed, &reload->cause);
-    if (!error)
-        error = secrets_load(supervisor, reload->policy.parsed, &reload->cause);
+        error = secrets_load(&supervisor->secrets, reload->policy.parsed, &reload->cause);
     for (size_t i = 0; !error && i < reload->own_count; i++)
         if (reload->own[i].parsed)
-            error = secrets_load(supervisor, reload->own[i].parsed, &reload->cause);
+            error = secrets_load(&supervisor->secrets, reload->own[i].parsed, &reload->cause);
     if (buf_size(&reload->unread)) {
         buf_clear(&reload->cause);
         buf_append_text(&reload->cause, buf_text(&reload->unread));
@@ -89,7 +87,7 @@ bool reload_is_in_force(const struct reload *reload)
     size_t i = 0;
     list_each (node, &reload->supervisor->sandboxes)
         same = same && policies_same(&reload->own[i++],
-                                     &CONTAINER_OF(node, struct supervised, link)->policy);
+                                     &CONTAINER_OF(node, struct sandbox_entry, link)->policy);
     return same;
 }
 
@@ -105,7 +103,7 @@ static void exchange_all(struct reload *reload)
     exchange(&reload->policy, &reload->supervisor->policy);
     size_t i = 0;
     list_each (node, &reload->supervisor->sandboxes)
-        exchange(&reload->own[i++], &CONTAINER_OF(node, struct supervised, link)->policy);
+        exchange(&reload->own[i++], &CONTAINER_OF(node, struct sandbox_entry, link)->policy);
 }
 
 struct listing {
@@ -130,12 +128,12 @@ static json_t *describe_change(const struct policy *old, const struct policy *fr
                      "removed_count", removed.count);
 }
 
-static void record(struct supervisor *supervisor, const struct supervised *sandbox, json_t *actor,
-                   json_t *change)
+static void record(struct supervisor *supervisor, const struct sandbox_entry *sandbox,
+                   json_t *actor, json_t *change)
 {
     json_t *extra = json_copy(actor);
     json_object_update(extra, change);
-    keeper_record(supervisor, AUDIT_POLICY, sandbox, extra);
+    supervisor_record(supervisor, AUDIT_POLICY, sandbox, extra);
 }
 
 /* One record for --policy, and one for each sandbox whose own policy changed, came or went. */
@@ -147,9 +145,9 @@ static json_t *record_changes(const struct reload *old, json_t *actor)
     json_t *sandboxes = json_array();
     size_t i = 0;
     list_each (node, &supervisor->sandboxes) {
-        const struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
+        const struct sandbox_entry *sandbox = CONTAINER_OF(node, struct sandbox_entry, link);
         const struct policy *own = old->own[i++].parsed, *before = own ? own : old->policy.parsed;
-        const struct policy *after = supervised_files(supervisor, sandbox)->parsed;
+        const struct policy *after = sandbox_files(sandbox)->parsed;
         if ((!own && !sandbox->policy.parsed) ||
             strcmp(policy_hash(before), policy_hash(after)) == 0)
             continue;
@@ -171,7 +169,7 @@ static void record_failure(struct reload *reload, json_t *actor)
     struct supervisor *supervisor = reload->supervisor;
     const char *cause = buf_text(&reload->cause);
     buf_append_text(&supervisor->reload_error, cause);
-    if (supervisor->config.daemon)
+    if (!supervisor->config.shares_stderr)
         log_msg("the old policy stays in force: %s", cause);
     json_t *failure =
         json_pack("{ss so}", "action", "reload-failed", "detail", message_string(cause));
@@ -184,10 +182,10 @@ json_t *reload_apply(struct reload *reload, json_t *actor)
     struct supervisor *supervisor = reload->supervisor;
     if (!reload->error) {
         exchange_all(reload);
-        reload->error = swap_begin(supervisor, NULL, &reload->cause);
+        reload->error = policy_apply_begin(supervisor, NULL, &reload->cause);
         if (reload->error) {
             exchange_all(reload);
-            swap_begin_or_stop(supervisor, NULL);
+            policy_apply_begin_or_halt(supervisor, NULL);
         }
     }
     buf_clear(&supervisor->reload_error);
@@ -197,10 +195,10 @@ json_t *reload_apply(struct reload *reload, json_t *actor)
     } else {
         report = record_changes(reload, actor);
         json_t *warnings = json_array();
-        swap_announce_files(supervisor, warnings);
+        policy_announce_files(supervisor, warnings);
         json_object_set_new(report, "warnings", warnings);
-        swap_finish(supervisor, NULL);
-        if (supervisor->config.daemon)
+        policy_apply_finish(supervisor, NULL);
+        if (!supervisor->config.shares_stderr)
             log_msg("reloaded; the policy is %s", policy_hash(supervisor->policy.parsed));
     }
     json_decref(actor);
@@ -215,16 +213,13 @@ void reload_on_signal(struct supervisor *supervisor)
     reload_free(&reload);
 }
 
-void reload_answer(struct supervisor *supervisor, const struct request *request)
+json_t *reload_now(struct supervisor *supervisor, json_t *actor, struct buf *cause)
 {
     struct reload reload;
     reload_read(&reload, supervisor);
-    json_t *report = reload_apply(&reload, requests_actor(&request->peer, "reload"));
-    if (reload.error) {
-        buf_append_text(&reload.cause, "; the old policy stays in force");
-        requests_refuse_invalid(request->fd, &reload.cause);
-    } else {
-        requests_reply(request->fd, report);
-    }
+    json_t *report = reload_apply(&reload, actor);
+    if (reload.error)
+        buf_printf(cause, "%s; the old policy stays in force", buf_text(&reload.cause));
     reload_free(&reload);
+    return report;
 }

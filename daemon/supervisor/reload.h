@@ -1,7 +1,7 @@
 /* Reload: read and validate every policy, and only then swap them all. */
 #pragma once
 
-#include "supervisor/state.h"
+#include "supervisor/supervisor.h"
 
 /* Policies that were read and are not in force; after a swap, those that were. */
 struct reload {
@@ -27,8 +27,19 @@ bool reload_is_in_force(const struct reload *reload);
  */
 json_t *reload_apply(struct reload *reload, json_t *actor);
 
+/* All three steps. Takes `actor`. Returns the report, or else NULL and the `cause`. */
+json_t *reload_now(struct supervisor *supervisor, json_t *actor, struct buf *cause);
+
 /* SIGHUP. */
 void reload_on_signal(struct supervisor *supervisor);
 
 /* watch.c: --watch. */
 void watch_files_start(struct supervisor *supervisor);
+void watch_files_stop(void);
+
+/* reload_check.c: what a run that began with `first` cannot change. `cause` is set for a refusal.
+ */
+int reload_check_policy(const struct supervisor *supervisor, const struct policy *first,
+                        const struct policy *policy, struct buf *cause);
+int reload_check_grant(const struct supervisor *supervisor, const struct policy *first,
+                       const struct policy *policy, struct buf *cause);

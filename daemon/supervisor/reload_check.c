@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/policy.h"
-#include "supervisor/state.h"
+#include "nft/nft.h"
+#include "supervisor/reload.h"
 #include "sys/loopback.h"
 
 #define START_AGAIN " (that takes a new run)"
@@ -65,11 +65,11 @@ static int list_ranges(const struct supervisor *supervisor, const struct policy 
     return error;
 }
 
-static int admit_ranges(const struct supervisor *supervisor, const struct policy *policy,
-                        enum protocol protocol, struct buf *cause)
+static int admit_ranges(const struct supervisor *supervisor, const struct policy *first,
+                        const struct policy *policy, enum protocol protocol, struct buf *cause)
 {
     struct nft_ranges old = {0}, fresh = {0};
-    int error = list_ranges(supervisor, supervisor->first_policy, protocol, &old);
+    int error = list_ranges(supervisor, first, protocol, &old);
     if (!error)
         error = list_ranges(supervisor, policy, protocol, &fresh);
     for (size_t i = 0; !error && i < fresh.count; i++) {
@@ -88,13 +88,11 @@ static int admit_ranges(const struct supervisor *supervisor, const struct policy
     return error;
 }
 
-int fixed_admit_grant(const struct supervisor *supervisor, const struct policy *policy,
-                      struct buf *cause)
+int reload_check_grant(const struct supervisor *supervisor, const struct policy *first,
+                       const struct policy *policy, struct buf *cause)
 {
-    if (supervisor->config.daemon)
-        return 0;
-    int error = admit_ranges(supervisor, policy, PROTOCOL_UDP, cause);
-    return error ? error : admit_ranges(supervisor, policy, PROTOCOL_TCP, cause);
+    int error = admit_ranges(supervisor, first, policy, PROTOCOL_UDP, cause);
+    return error ? error : admit_ranges(supervisor, first, policy, PROTOCOL_TCP, cause);
 }
 
 /* Inspection. */
@@ -124,12 +122,9 @@ static bool has_same_access(const struct policy *one, const struct policy *other
     }
 }
 
-int fixed_admit_policy(const struct supervisor *supervisor, const struct policy *policy,
-                       struct buf *cause)
+int reload_check_policy(const struct supervisor *supervisor, const struct policy *first,
+                        const struct policy *policy, struct buf *cause)
 {
-    const struct policy *first = supervisor->first_policy;
-    if (supervisor->config.daemon)
-        return 0;
     size_t cursor = 0;
     for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
         if (is_hidden(first, each))
@@ -147,5 +142,5 @@ int fixed_admit_policy(const struct supervisor *supervisor, const struct policy 
                                "command trusts no CA" START_AGAIN);
         return -EINVAL;
     }
-    return fixed_admit_grant(supervisor, policy, cause);
+    return reload_check_grant(supervisor, first, policy, cause);
 }

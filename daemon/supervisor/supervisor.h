@@ -1,113 +1,74 @@
 /*
- * The process that keeps postern's state and its privilege, and never parses a workload's byte. It
- * loads the policy, follows resolv.conf and this machine's addresses, answers the control socket,
- * and keeps a worker running: a new worker is told everything again.
+ * The process that keeps postern's state and its privilege, and never parses a workload's byte.
+ * This struct only gathers its parts, each of which has its own header. attach/namespace.c (`run`)
+ * and attach/daemon.c call these functions, in this order, and add the sandboxes and the control
+ * socket. Events come from sys/loop.h, on libuv's default loop.
  *
- * A function that fails has already said why on standard error.
- *
- *     supervisor_prepare(); supervisor_start(); uv_run(supervisor_loop(), ...);
- *     supervisor_stop(); supervisor_free();
+ * A function that fails has already said why. -EINVAL is a usage or policy error.
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <uv.h>
+#include "ipc/instances.h"
+#include "supervisor/audit_file.h"
+#include "supervisor/config.h"
+#include "supervisor/grants.h"
+#include "supervisor/machine.h"
+#include "supervisor/policies.h"
+#include "supervisor/sandbox_table.h"
+#include "supervisor/secrets.h"
+#include "supervisor/worker_process.h"
 
-#include "base/buf.h"
-#include "base/text.h"
-#include "policy/policy.h"
-#include "sys/listeners.h"
+struct supervisor {
+    struct supervisor_config config;
+    uint64_t approval_ms;
+    struct state_dir state_dir;
+    struct instance_entry instance;
+    struct audit_file log;
+    struct machine machine;
+    struct secrets secrets;
 
-struct supervisor;
+    struct loaded_policy policy; /* of the sandboxes that have none of their own */
+    struct buf reload_error;     /* of the last reload */
+    struct grants grants;
+    bool killed; /* every sandbox, later guests too */
 
-/* The strings must outlive the supervisor. Zero and NULL choose the defaults. */
-struct supervisor_config {
-    bool daemon; /* or else `run` */
-    const char *policy;
-    const char *const *allow;
-    size_t allow_count;
-    bool observe;
-    const char *const *resolvers;
-    size_t resolver_count;
-    const char *audit, *state_dir, *approval_timeout;
-
-    /* `run` only. */
-    const char *name;  /* of its sandbox */
-    char *const *argv; /* its command, up to a NULL */
-
-    /* `daemon` only. */
-    bool all, watch;
-    struct text_list users, except_users, cgroups, interfaces;
-    const char *policy_dir, *run_as, *metrics, *trust_dir;
-    const char *ca_cert, *ca_key; /* both or neither */
+    struct list sandboxes; /* of struct sandbox_entry */
+    struct worker_process *worker;
+    int worker_fds[WORKER_OP_COUNT]; /* see worker_sync_descriptor(); zero for none */
+    bool stopping;
 };
 
-/*
- * Loads the policy, locks the state directory and opens the audit log. It starts no process, thread
- * or loop and changes no signal, so the caller may still fork. Every descriptor is close-on-exec.
- * -EINVAL is a usage or policy error.
- */
-int supervisor_prepare(struct supervisor **supervisor, const struct supervisor_config *config);
+/* A process has one. Returns NULL on failure. */
+struct supervisor *supervisor_new(const struct supervisor_config *config);
 
-/* These belong to the supervisor. */
-const struct policy *supervisor_policy(const struct supervisor *supervisor);
-struct addr_list supervisor_own_addresses(const struct supervisor *supervisor);
+/* Reads the policies, those of the sandboxes that are already there too, and their secrets. */
+int supervisor_configure(struct supervisor *supervisor);
 
-/*
- * PEM: the CA's certificate with any chain, and the system's roots. A run has neither unless its
- * policy inspects. A daemon has a CA once its files are open, and roots also for --trust-dir.
- */
-const struct buf *supervisor_ca_certificate(const struct supervisor *supervisor);
-const struct buf *supervisor_roots(const struct supervisor *supervisor);
-
-/* As ipc/policy_source.h has it. */
-const struct buf *supervisor_policy_source(const struct supervisor *supervisor);
-
-/* The policy file and its includes, by the paths that were opened; NULL past the last. */
-const char *supervisor_policy_file(const struct supervisor *supervisor, size_t index);
-
-/* Absolute paths that exist. The audit path is NULL for standard output. */
-const char *supervisor_state_dir(const struct supervisor *supervisor);
-const char *supervisor_audit_path(const struct supervisor *supervisor);
+/* Locks the state directory, a temporary one for NULL, and opens the log. */
+int supervisor_open_files(struct supervisor *supervisor, const char *state_dir,
+                          audit_file_opener *open_log);
 
 /*
- * For `run`: the directory that holds the default state directory of each of this user's runs, and
- * the one that holds their default audit logs. Either is NULL if this user has none.
+ * Starts the worker and sends it what there is to know, without waiting. From here on SIGPIPE is
+ * ignored, and the caller must wait for its own children by pid.
  */
-const char *supervisor_runs_dir(const struct supervisor *supervisor);
-const char *supervisor_logs_dir(const struct supervisor *supervisor);
+int supervisor_start(struct supervisor *supervisor, struct identity identity, bool with_marker);
 
-/* Appends the state directories and logs that other live instances were given, each with a NUL. */
-void supervisor_list_others(const struct supervisor *supervisor, struct buf *paths);
+/* Drops the capabilities that are not in the set, apart from those that its files need. */
+int supervisor_keep_capabilities(const struct supervisor *supervisor, uint64_t capabilities);
 
-/*
- * Starts the worker with one sandbox, and returns once that is served. Takes the listeners and
- * `nflog_fd`, even on failure. From here on SIGPIPE is ignored, and the caller must wait for its
- * own children by pid.
+/* Takes `extra`, and `sandbox` may be NULL. The first logs the record, and the second returns it.
  */
-int supervisor_start(struct supervisor *supervisor, struct listeners *listeners, int nflog_fd,
-                     pid_t init);
+void supervisor_record(struct supervisor *supervisor, enum audit_event event,
+                       const struct sandbox_entry *sandbox, json_t *extra);
+json_t *supervisor_make_record(const struct supervisor *supervisor, enum audit_event event,
+                               const struct sandbox_entry *sandbox, json_t *extra);
 
-/* The id that the ruleset must report for the sandbox of supervisor_start(). */
-enum {
-    SUPERVISOR_FIRST_SANDBOX = 1
-};
+/* Sets `stopping`, and makes uv_run() return. */
+void supervisor_halt(struct supervisor *supervisor);
 
-/*
- * Made at the first call; NULL if that fails. It runs until uv_stop(). The caller calls uv_close()
- * on its own handles before supervisor_free(), which finishes closing them.
- */
-uv_loop_t *supervisor_loop(struct supervisor *supervisor);
-
-/*
- * For `run`. Nothing passes while the worker is paused, and the loop must not run meanwhile. A kill
- * that arrives during the pause takes effect before anything passes again.
- */
-void supervisor_pause_worker(struct supervisor *supervisor, bool paused);
-
-/* Logs the stop and ends the worker. Appends the summary of denials to `denials`, unless NULL. */
-void supervisor_stop(struct supervisor *supervisor, struct buf *denials);
-
-/* At any stage, and on NULL. Removes a run's default state directory; never touches the rules. */
+/* The attachments have removed their sandboxes by now. Takes NULL. */
 void supervisor_free(struct supervisor *supervisor);
+
+/* This machine's, valid until control returns to the loop. */
+struct addr_list supervisor_own_addresses(const struct supervisor *supervisor);

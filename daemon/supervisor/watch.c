@@ -21,6 +21,13 @@ enum {
     RETRY_TICKS = 20, /* after a failure, which may lie elsewhere: a credential that is late */
 };
 
+static struct file_watch {
+    struct supervisor *supervisor;
+    struct timeout tick;
+    struct buf paths, state;
+    uint64_t quiet_ticks;
+} files;
+
 static const char *next_path(const struct buf *paths, const char *path)
 {
     const char *first = (const char *)buf_data(paths);
@@ -52,7 +59,7 @@ static void note_directory(struct buf *state, const char *path)
 /* Looks again, and starts the wait anew if anything differs. */
 static bool has_changed(struct supervisor *supervisor)
 {
-    struct file_watch *watch = &supervisor->watch;
+    struct file_watch *watch = &files;
     struct buf state = {0};
     note_directory(&state, supervisor->config.policy_dir);
     for (const char *path = NULL; (path = next_path(&watch->paths, path));)
@@ -81,7 +88,7 @@ static bool has_writer(const char *path)
 
 static bool is_settled(struct supervisor *supervisor, struct reload *reload)
 {
-    struct file_watch *watch = &supervisor->watch;
+    struct file_watch *watch = &files;
     buf_free(&watch->paths);
     watch->paths = reload->paths;
     reload->paths = (struct buf){0};
@@ -98,12 +105,13 @@ static bool is_news(struct supervisor *supervisor, struct reload *reload)
     return buf_size(&supervisor->reload_error) || !reload_is_in_force(reload);
 }
 
-static void on_tick(uv_timer_t *timer)
+static void on_tick(struct timeout *timer)
 {
-    struct supervisor *supervisor = CONTAINER_OF(timer, struct supervisor, watch.tick);
+    struct supervisor *supervisor = files.supervisor;
+    timeout_start(timer, TICK_MS, on_tick);
     if (has_changed(supervisor))
         return;
-    uint64_t ticks = ++supervisor->watch.quiet_ticks;
+    uint64_t ticks = ++files.quiet_ticks;
     if (ticks != SETTLE_TICKS && !(buf_size(&supervisor->reload_error) && ticks % RETRY_TICKS == 0))
         return;
     struct reload reload;
@@ -116,7 +124,14 @@ static void on_tick(uv_timer_t *timer)
 void watch_files_start(struct supervisor *supervisor)
 {
     /* The first reading only finds out which files there are. */
-    supervisor->watch.quiet_ticks = SETTLE_TICKS - 1;
-    uv_timer_init(&supervisor->loop, &supervisor->watch.tick);
-    uv_timer_start(&supervisor->watch.tick, on_tick, 0, TICK_MS);
+    files.quiet_ticks = SETTLE_TICKS - 1;
+    files.supervisor = supervisor;
+    timeout_start(&files.tick, 0, on_tick);
+}
+
+void watch_files_stop(void)
+{
+    timeout_stop(&files.tick);
+    buf_free(&files.paths);
+    buf_free(&files.state);
 }

@@ -1,283 +1,477 @@
 /*
- * A worker holds nothing that the supervisor cannot tell it again. So whenever one dies, stalls or
- * fails to take in a change, there is one remedy: end it, and start another.
+ *   state     requests                          the timer
+ *   DOWN      fail at once                      starts the next process
+ *   RUNNING   are sent                          counts how long they have waited
+ *   ENDING    wait, and fail when it is DOWN    gives up on a process that SIGKILL has not ended
  */
+#include "supervisor/worker_process.h"
+
+#include <assert.h>
 #include <errno.h>
-#include <poll.h>
-#include <string.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "supervisor/control/control_handlers.h"
+#include "ipc/channel.h"
+#include "sys/fdpass.h"
 #include "sys/log.h"
+#include "sys/privilege.h"
 
 enum {
-    CALL_TIMEOUT_MS = 10000,
+    TICK_MS = 250,
+    REPLY_TIMEOUT_MS = 10000,
     URGENT_TIMEOUT_MS = 2000,
-    LOOK_FOR_KILL_MS = 100,
-    UNSENT_MAX = 256,
+    EXIT_TIMEOUT_MS = 5000,
     FIRST_DELAY_MS = 20,
     LAST_DELAY_MS = 5000,
-    STABLE_MS = 10000 /* a worker that lived this long resets the delay */
+    STABLE_MS = 10000, /* a worker that lived this long resets the delay */
+    UNSENT_MAX = 256,
 };
 
-/* Whatever the call is for, a kill does not wait behind it for longer than for one of its own. */
-static int await_reply(struct keeper *keeper, int timeout_ms)
+struct call {
+    struct list link;
+    json_int_t seq;
+    uint64_t waited_ms;
+    bool urgent;
+    json_t *record; /* to be kept if it is not confirmed */
+    worker_callback *on_reply;
+    void *context;
+};
+
+struct worker_process {
+    struct worker_options options;
+    enum {
+        DOWN,
+        RUNNING,
+        ENDING
+    } state;
+    pid_t pid, marker, stray;
+    struct channel channel;
+    struct watch exit;
+    struct timeout timer;
+    struct list calls; /* oldest first */
+    json_int_t last_seq;
+    bool sent[WORKER_OP_COUNT];
+    bool paused, restarts, stopping;
+    uint64_t started_ms, delay_ms;
+    json_t *unsent;   /* records that wait for the next process */
+    uint64_t dropped; /* further ones, which it is told the number of */
+    struct buf denials;
+};
+
+static void on_timer(struct timeout *timer);
+static int launch(struct worker_process *worker, enum audit_event event, json_t *extra);
+
+/* Only an operator causes control records, such as a kill's, so those need no bound. */
+static void keep_unsent(struct worker_process *worker, json_t *record)
 {
-    struct pollfd channel = {.fd = keeper->children.channel, .events = POLLIN};
-    for (int waited_ms = 0; waited_ms < timeout_ms; waited_ms += LOOK_FOR_KILL_MS) {
-        if (TEMP_FAILURE_RETRY(poll(&channel, 1, LOOK_FOR_KILL_MS)) > 0)
-            return 0;
-        if (waited_ms >= URGENT_TIMEOUT_MS &&
-            callers_want_kill(CONTAINER_OF(keeper, struct supervisor, keeper)))
-            break;
-    }
-    return -ETIMEDOUT;
+    bool fits = json_integer_value(json_object_get(record, "event")) == AUDIT_CONTROL ||
+                json_array_size(worker->unsent) < UNSENT_MAX;
+    if (!fits || json_array_append(worker->unsent, record) < 0)
+        worker->dropped++;
 }
 
-/* Takes the request's body, and borrows the rest. `reply` may be NULL. */
-static int call_within(struct keeper *keeper, struct message request, struct message *reply,
-                       int timeout_ms)
+static void finish_call(struct call *call, int error, struct message *reply)
 {
-    struct message answer = {0};
-    int channel = keeper->children.channel;
-    int error = keeper->children.worker ? channel_send(channel, &request, timeout_ms) : -ESRCH;
-    json_decref(request.body);
-    if (!error)
-        error = await_reply(keeper, timeout_ms);
-    if (!error)
-        error = channel_receive(channel, &answer, timeout_ms);
-    if (error == -ETIMEDOUT)
-        children_kill_worker(&keeper->children);
-    json_int_t reported = message_number(&answer, "error");
-    if (reported)
-        error = reported < 0 && reported >= -EHWPOISON ? (int)reported : -EPROTO;
-    if (reply && !error)
-        *reply = answer;
+    list_remove(&call->link);
+    if (call->on_reply)
+        call->on_reply(call->context, error, error ? &(struct message){0} : reply);
+    json_decref(call->record);
+    free(call);
+}
+
+static void restart(struct worker_process *worker)
+{
+    (void)launch(worker, AUDIT_CONTROL, json_pack("{ss}", "action", "worker-restart"));
+}
+
+/* The last records need a process too, so a stop allows one more. It is given no sandbox. */
+static void plan_restart(struct worker_process *worker)
+{
+    bool has_records = json_array_size(worker->unsent) || worker->dropped;
+    if (worker->stopping && has_records && worker->restarts) {
+        worker->restarts = false;
+        restart(worker);
+    } else if (worker->stopping && has_records) {
+        log_msg("the log lacks its last records, since no worker would take them");
+    } else if (!worker->stopping && worker->restarts) {
+        bool stable = !worker->delay_ms || loop_now_ms() - worker->started_ms >= STABLE_MS;
+        worker->delay_ms = stable ? FIRST_DELAY_MS : MIN(2 * worker->delay_ms, LAST_DELAY_MS);
+        timeout_start(&worker->timer, worker->delay_ms, on_timer);
+    }
+}
+
+static void end_marker(struct worker_process *worker)
+{
+    if (worker->marker > 0 && privilege_kill(worker->marker, worker->options.identity.uid))
+        TEMP_FAILURE_RETRY(waitpid(worker->marker, NULL, 0));
+    worker->marker = 0;
+}
+
+static void reap(struct worker_process *worker)
+{
+    int status = 0;
+    const char *next =
+        worker->restarts && !worker->stopping ? "; connections wait for the next" : "";
+    if (waitpid(worker->pid, &status, WNOHANG) == 0)
+        worker->stray = worker->pid;
+    else if (WIFSIGNALED(status))
+        log_msg("the worker died of SIG%s%s", sigabbrev_np(WTERMSIG(status)), next);
+    else if (status || !worker->stopping)
+        log_msg("the worker ended with status %d%s", WEXITSTATUS(status), next);
+    end_marker(worker);
+    watch_close(&worker->exit);
+    timeout_stop(&worker->timer);
+    worker->state = DOWN;
+    worker->pid = 0;
+    for (struct list *node; (node = list_pop(&worker->calls));) {
+        struct call *call = CONTAINER_OF(node, struct call, link);
+        if (call->record)
+            keep_unsent(worker, call->record);
+        finish_call(call, -ESRCH, NULL);
+    }
+    plan_restart(worker);
+}
+
+static void on_pidfd(struct watch *exit)
+{
+    reap(CONTAINER_OF(exit, struct worker_process, exit));
+}
+
+void worker_process_replace(struct worker_process *worker)
+{
+    if (worker->state != RUNNING)
+        return;
+    worker->state = ENDING;
+    privilege_kill(worker->pid, worker->options.identity.uid);
+    channel_close(&worker->channel);
+    timeout_start(&worker->timer, EXIT_TIMEOUT_MS, on_timer);
+    /* It becomes readable only after the kernel has closed the process's sockets. */
+    int pidfd = (int)syscall(SYS_pidfd_open, worker->pid, 0);
+    if (pidfd >= 0)
+        (void)watch_start(&worker->exit, pidfd, on_pidfd);
+}
+
+/*
+ * A request is charged only for the time that it is first in line, unless it is urgent. Counting
+ * ticks leaves out the time for which the supervisor itself was stopped or busy.
+ */
+static bool has_stalled(struct worker_process *worker)
+{
+    list_each (node, &worker->calls) {
+        struct call *call = CONTAINER_OF(node, struct call, link);
+        if (call->urgent || node == worker->calls.next)
+            call->waited_ms += TICK_MS;
+        if (call->waited_ms >= (call->urgent ? URGENT_TIMEOUT_MS : REPLY_TIMEOUT_MS))
+            return true;
+    }
+    return false;
+}
+
+static void on_timer(struct timeout *timer)
+{
+    struct worker_process *worker = CONTAINER_OF(timer, struct worker_process, timer);
+    if (worker->state == DOWN) {
+        restart(worker);
+    } else if (worker->state == ENDING) {
+        reap(worker);
+    } else if (has_stalled(worker)) {
+        log_msg("the worker does not answer");
+        worker_process_replace(worker);
+    } else if (!list_empty(&worker->calls)) {
+        timeout_start(timer, TICK_MS, on_timer);
+    }
+}
+
+/* The worker reads the workload's bytes, so nothing that it says is taken on trust. */
+static bool on_reply(struct channel *channel, struct message *reply)
+{
+    struct worker_process *worker = CONTAINER_OF(channel, struct worker_process, channel);
+    json_int_t seq = message_number(reply, "seq"), error = message_number(reply, "error");
+    struct list *node = worker->calls.next;
+    while (node != &worker->calls && CONTAINER_OF(node, struct call, link)->seq != seq)
+        node = node->next;
+    if (node == &worker->calls || error > 0 || error < -EHWPOISON || error == -ESRCH)
+        worker_process_replace(worker);
     else
-        message_free(&answer);
+        finish_call(CONTAINER_OF(node, struct call, link), (int)error, reply);
+    message_free(reply);
+    return worker->state == RUNNING;
+}
+
+static void on_channel_end(struct channel *channel)
+{
+    worker_process_replace(CONTAINER_OF(channel, struct worker_process, channel));
+}
+
+static int post(struct worker_process *worker, const struct worker_request *request)
+{
+    assert(request->fd_count <= MESSAGE_MAX_FDS);
+    const struct message_type *type = &worker_ops[request->op].message;
+    struct message message = {.body =
+                                  json_pack("{ss sI sI}", "op", type->op, "seq", worker->last_seq,
+                                            "fds", (json_int_t)request->fd_count),
+                              .payload = request->payload};
+    for (; message.fd_count < request->fd_count; message.fd_count++)
+        message.fds[message.fd_count] = request->fds[message.fd_count];
+    bool has_members = request->body || type->members[0].name;
+    int error = has_members && json_object_update(message.body, request->body)
+                    ? -ENOMEM
+                    : channel_post(&worker->channel, &message);
+    json_decref(message.body);
+    (void)channel_flush(&worker->channel, 0); /* a failure is met again in the channel's turn */
+    worker->sent[request->op] |= !error;
+    if (!timeout_active(&worker->timer))
+        timeout_start(&worker->timer, TICK_MS, on_timer);
     return error;
 }
 
-int keeper_exchange(struct keeper *keeper, struct message request, struct message *reply)
+static int begin_call(struct worker_process *worker, const struct worker_request *request)
 {
-    return call_within(keeper, request, reply, CALL_TIMEOUT_MS);
-}
-
-struct message keeper_request(const char *op)
-{
-    return (struct message){.body = json_pack("{ss}", "op", op)};
-}
-
-static json_t *make_record(const struct supervisor *supervisor, enum audit_event event,
-                           const struct supervised *sandbox, json_t *extra)
-{
-    const struct loaded_policy *policy =
-        sandbox ? supervised_policy(supervisor, sandbox) : &supervisor->policy;
-    return json_pack("{ss si ss ss* so}", "op", "record", "event", event, "policy",
-                     policy_hash(policy->parsed), "sandbox", sandbox ? sandbox->name : NULL,
-                     "extra", extra);
-}
-
-static int send_record(struct supervisor *supervisor, enum audit_event event, json_t *extra)
-{
-    json_t *body = make_record(supervisor, event, NULL, extra);
-    return keeper_exchange(&supervisor->keeper, (struct message){.body = body}, NULL);
-}
-
-/* A record that the worker itself refuses is counted there. */
-static bool is_undelivered(int error)
-{
-    return error == -ETIMEDOUT || error == -ESRCH || error == -EPIPE;
-}
-
-static int send_unsent(struct supervisor *supervisor)
-{
-    struct keeper *keeper = &supervisor->keeper;
-    for (json_t *body; (body = json_array_get(keeper->unsent, 0));) {
-        int error = keeper_exchange(keeper, (struct message){.body = json_incref(body)}, NULL);
-        if (is_undelivered(error))
-            return error;
-        json_array_remove(keeper->unsent, 0);
-    }
-    if (!keeper->dropped)
-        return 0;
-    int error = send_record(supervisor, AUDIT_CONTROL,
-                            json_pack("{ss ss sI}", "reason", reason_name(REASON_AUDIT_UNAVAILABLE),
-                                      "detail", "records were dropped while there was no worker",
-                                      "count", (json_int_t)keeper->dropped));
-    if (is_undelivered(error))
+    if (worker->state == DOWN)
+        return -ESRCH;
+    struct call *call = malloc(sizeof *call);
+    if (!call)
+        return -ENOMEM;
+    *call = (struct call){.seq = ++worker->last_seq,
+                          .urgent = request->urgent,
+                          .on_reply = request->on_reply,
+                          .context = request->context};
+    int error = worker->state == RUNNING ? post(worker, request) : 0;
+    if (error) {
+        free(call);
         return error;
-    keeper->dropped = 0;
+    }
+    call->record = request->op == WORKER_RECORD ? json_incref(request->body) : NULL;
+    list_append(&worker->calls, &call->link);
     return 0;
 }
 
-/* Returns the worker's wait status. */
-static int end_worker(struct keeper *keeper)
+void worker_process_send(struct worker_process *worker, struct worker_request request)
 {
-    uv_handle_t *poll = (uv_handle_t *)&keeper->channel_poll;
-    if (poll->loop && !uv_is_closing(poll))
-        uv_close(poll, NULL);
-    pid_t worker = keeper->children.worker;
-    int status = children_end(&keeper->children);
-    if (worker && waitpid(worker, NULL, WNOHANG) == 0)
-        keeper->stray = worker;
-    return status;
+    /* A process that went on would forward what waits for it before it read the request. */
+    if (request.urgent && worker->paused)
+        worker_process_replace(worker);
+    int error = begin_call(worker, &request);
+    /* A process that has not heard of a change would go on by the old state. */
+    if (error && worker_ops[request.op].cost != COSTS_REQUEST && request.op != WORKER_ADD)
+        worker_process_replace(worker);
+    if (error && request.op == WORKER_RECORD)
+        keep_unsent(worker, request.body);
+    json_decref(request.body);
+    if (error && request.on_reply)
+        request.on_reply(request.context, error, &(struct message){0});
 }
 
-static void say_ended(int status, const char *consequence)
+json_t *worker_record(enum audit_event event, const struct loaded_policy *policy,
+                      const char *sandbox, json_t *extra)
 {
-    if (WIFSIGNALED(status))
-        log_msg("the worker died of SIG%s%s", sigabbrev_np(WTERMSIG(status)), consequence);
-    else
-        log_msg("the worker ended with status %d%s", WEXITSTATUS(status), consequence);
+    return json_pack("{si ss ss* so}", "event", event, "policy", policy_hash(policy->parsed),
+                     "sandbox", sandbox, "extra", extra);
 }
 
-static void on_restart(uv_timer_t *timer);
-
-static void restart_later(struct keeper *keeper)
+static void send_record(struct worker_process *worker, json_t *record)
 {
-    if (keeper->children.worker)
-        say_ended(end_worker(keeper), "; connections wait for the next");
-    uv_update_time(keeper->restart.loop);
-    if (!keeper->delay_ms || uv_now(keeper->restart.loop) - keeper->started_ms >= STABLE_MS)
-        keeper->delay_ms = FIRST_DELAY_MS;
-    else if ((keeper->delay_ms *= 2) > LAST_DELAY_MS)
-        keeper->delay_ms = LAST_DELAY_MS;
-    uv_timer_start(&keeper->restart, on_restart, keeper->delay_ms, 0);
+    worker_process_send(worker, (struct worker_request){WORKER_RECORD, .body = record});
 }
 
-/* A worker never speaks unasked, so this is the end of its stream. */
-static void on_channel(uv_poll_t *poll, int status, int events)
+static void send_unsent(struct worker_process *worker)
 {
-    (void)status, (void)events;
-    restart_later(CONTAINER_OF(poll, struct keeper, channel_poll));
+    json_int_t dropped = (json_int_t)worker->dropped;
+    worker->dropped = 0;
+    for (size_t left = json_array_size(worker->unsent); left > 0; left--) {
+        json_t *record = json_incref(json_array_get(worker->unsent, 0));
+        json_array_remove(worker->unsent, 0);
+        send_record(worker, record);
+    }
+    if (!dropped)
+        return;
+    json_t *extra =
+        json_pack("{ss ss sI}", "reason", reason_name(REASON_AUDIT_UNAVAILABLE), "detail",
+                  "records were dropped while there was no worker", "count", dropped);
+    send_record(worker, worker_record(AUDIT_CONTROL, worker->options.policy, NULL, extra));
 }
 
-static int start_worker(struct supervisor *supervisor, enum audit_event event, json_t *extra)
+static void on_stopped(void *denials, int error, struct message *reply)
 {
-    struct keeper *keeper = &supervisor->keeper;
-    struct children_plan plan = {
-        .identity = supervisor->identity,
-        .marks = supervisor->config.daemon,
-        .audit_fd = supervisor->log.fd,
-        .head_fd = supervisor->log.head_fd,
-    };
-    keeper->started_ms = uv_now(&supervisor->loop);
-    int error = children_start(&keeper->children, &plan);
-    if (error)
-        json_decref(extra);
-    else
-        error = send_record(supervisor, event, extra);
-    return error ? error : send_unsent(supervisor);
+    (void)error;
+    buf_append(denials, buf_data(&reply->payload), buf_size(&reply->payload));
 }
 
-static int launch(struct supervisor *supervisor, enum audit_event event, json_t *extra)
+static void send_stop(struct worker_process *worker)
 {
-    struct keeper *keeper = &supervisor->keeper;
-    int error = start_worker(supervisor, event, extra);
-    if (!error)
-        error = briefing_replay(supervisor);
-    if (!error)
-        error = supervisor_poll(supervisor, &keeper->channel_poll, keeper->children.channel,
-                                on_channel);
+    worker_process_send(worker, (struct worker_request){WORKER_STOP, .on_reply = on_stopped,
+                                                        .context = &worker->denials});
+}
+
+/* The channel is opened first, so that no failure leaves a worker behind. */
+static int spawn_children(struct worker_process *worker)
+{
+    const struct worker_options *options = &worker->options;
+    int ends[2] = {-1, -1}, orders[2] = {-1, -1}, error = 0;
+    worker->channel = (struct channel){.on_message = on_reply, .on_end = on_channel_end};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+        return -errno;
+    if ((error = channel_open(&worker->channel, ends[0])))
+        goto cleanup;
+    if (options->with_marker) {
+        worker->marker = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, orders)
+                             ? -errno
+                             : spawn_start(&(struct spawn){ROLE_MARKER, options->identity,
+                                                           .fds = {orders[1]}, .fd_count = 1});
+        if ((error = MIN(worker->marker, 0)))
+            goto cleanup;
+    }
+    pid_t pid = spawn_start(&(struct spawn){ROLE_WORKER, options->identity,
+                                            .fds = {[WORKER_FD_CHANNEL] = ends[1],
+                                                    [WORKER_FD_LOG] = options->log->fd,
+                                                    [WORKER_FD_HEAD] = options->log->head_fd,
+                                                    [WORKER_FD_MARKER] = orders[0]},
+                                            .fd_count = WORKER_FD_COUNT});
+    error = MIN(pid, 0);
+    worker->pid = MAX(pid, 0);
+cleanup:
+    fdpass_close((int[]){ends[1], orders[0], orders[1]}, 3);
+    return error;
+}
+
+static int launch(struct worker_process *worker, enum audit_event event, json_t *extra)
+{
+    worker->started_ms = loop_now_ms();
+    int error = spawn_children(worker);
     if (error) {
-        end_worker(keeper);
-        log_msg("cannot start the worker: %s", error == -EPIPE ? "it ended" : strerror(-error));
+        log_msg("cannot start the worker: %s", strerror(-error));
+        json_decref(extra);
+        channel_close(&worker->channel);
+        end_marker(worker);
+        plan_restart(worker);
+        return error;
     }
-    return error;
+    worker->state = RUNNING;
+    memset(worker->sent, 0, sizeof worker->sent);
+    send_record(worker, worker_record(event, worker->options.policy, NULL, extra));
+    /* That record is about this process, and must not pile up while processes fail to start. */
+    list_each (node, &worker->calls) {
+        json_decref(CONTAINER_OF(node, struct call, link)->record);
+        CONTAINER_OF(node, struct call, link)->record = NULL;
+    }
+    send_unsent(worker);
+    if (worker->stopping)
+        send_stop(worker);
+    else
+        worker->options.on_start(worker->options.context);
+    return 0;
 }
 
-static void on_restart(uv_timer_t *timer)
+struct worker_process *worker_process_new(void)
 {
-    struct supervisor *supervisor = CONTAINER_OF(timer, struct supervisor, keeper.restart);
-    if (launch(supervisor, AUDIT_CONTROL, json_pack("{ss}", "action", "worker-restart")))
-        restart_later(&supervisor->keeper);
+    struct worker_process *worker = calloc(1, sizeof *worker);
+    if (worker) {
+        list_init(&worker->calls);
+        worker->unsent = json_array();
+    }
+    return worker;
 }
 
-int keeper_start(struct supervisor *supervisor, json_t *extra)
+int worker_process_start(struct worker_process *worker, const struct worker_options *options,
+                         json_t *extra)
 {
-    uv_timer_init(&supervisor->loop, &supervisor->keeper.restart);
-    return launch(supervisor, AUDIT_POLICY, extra);
+    worker->options = *options;
+    return launch(worker, AUDIT_POLICY, extra);
 }
 
-void keeper_stop(struct supervisor *supervisor, json_t *extra, struct buf *denials)
+void worker_process_forget(struct worker_process *worker, const void *context)
 {
-    struct keeper *keeper = &supervisor->keeper;
-    if (keeper->restart.loop)
-        uv_timer_stop(&keeper->restart);
-    /* The records that wait, and the stop's own, need a worker. It is given no sandbox. */
-    if (keeper->restart.loop && !keeper->children.worker &&
-        start_worker(supervisor, AUDIT_CONTROL, json_pack("{ss}", "action", "worker-restart")))
-        log_msg("the log lacks its last records, since no worker can be started");
-    send_record(supervisor, AUDIT_CONTROL, extra);
+    list_each (node, &worker->calls)
+        if (CONTAINER_OF(node, struct call, link)->context == context)
+            CONTAINER_OF(node, struct call, link)->on_reply = NULL;
+}
+
+bool worker_process_was_sent(const struct worker_process *worker, enum worker_op op)
+{
+    return worker->sent[op];
+}
+
+void worker_process_pause(struct worker_process *worker, bool paused)
+{
+    worker->paused = paused;
+    if (worker->state == RUNNING)
+        kill(worker->pid, paused ? SIGSTOP : SIGCONT);
+}
+
+pid_t worker_process_pid(const struct worker_process *worker)
+{
+    return worker->pid;
+}
+
+pid_t worker_process_stray(struct worker_process *worker)
+{
+    if (worker->stray && waitpid(worker->stray, NULL, WNOHANG) != 0)
+        worker->stray = 0;
+    return worker->stray;
+}
+
+void worker_process_stop(struct worker_process *worker)
+{
+    if (worker->stopping)
+        return;
+    worker->stopping = true;
+    send_stop(worker);
+    if (worker->state == DOWN) {
+        timeout_stop(&worker->timer);
+        plan_restart(worker);
+    }
+}
+
+struct awaited {
+    struct message *reply;
+    int result; /* positive while it is awaited */
+};
+
+static void on_awaited(void *context, int error, struct message *reply)
+{
+    struct awaited *awaited = context;
+    awaited->result = error;
+    *awaited->reply = *reply;
+    *reply = (struct message){0};
+}
+
+int worker_process_await(struct worker_process *worker, enum worker_op op, struct message *reply)
+{
+    struct awaited awaited = {reply, 1};
+    worker_process_send(worker,
+                        (struct worker_request){op, .on_reply = on_awaited, .context = &awaited});
+    while (awaited.result > 0)
+        uv_run(uv_default_loop(), UV_RUN_ONCE);
+    return awaited.result;
+}
+
+int worker_process_await_ready(struct worker_process *worker)
+{
     struct message reply;
-    if (keeper_exchange(keeper, keeper_request("stop"), &reply) == 0) {
-        if (denials)
-            buf_append(denials, buf_data(&reply.payload), buf_size(&reply.payload));
-        message_free(&reply);
-    }
-    int status = end_worker(keeper);
-    if (status)
-        say_ended(status, "");
+    int error = worker_process_await(worker, WORKER_SYNC, &reply);
+    message_free(&reply);
+    worker->restarts |= !error;
+    if (!worker->restarts)
+        log_msg("cannot start the worker: %s", error == -ESRCH ? "it ended" : strerror(-error));
+    return worker->restarts ? 0 : error;
 }
 
-int keeper_restart_if_failed(struct keeper *keeper, int error)
+void worker_process_await_stop(struct worker_process *worker, struct buf *denials)
 {
-    if (error && keeper->children.worker)
-        restart_later(keeper);
-    return error;
+    worker_process_stop(worker);
+    while (worker->state != DOWN)
+        uv_run(uv_default_loop(), UV_RUN_ONCE);
+    if (denials)
+        buf_append(denials, buf_data(&worker->denials), buf_size(&worker->denials));
 }
 
-/* Only an operator causes control records, such as a kill's, so those need no bound. */
-static void keep_unsent(struct keeper *keeper, enum audit_event event, json_t *body)
+void worker_process_free(struct worker_process *worker)
 {
-    if (!keeper->unsent)
-        keeper->unsent = json_array();
-    bool fits = event == AUDIT_CONTROL || json_array_size(keeper->unsent) < UNSENT_MAX;
-    if (!fits || json_array_append(keeper->unsent, body) < 0)
-        keeper->dropped++;
-}
-
-int keeper_record(struct supervisor *supervisor, enum audit_event event,
-                  const struct supervised *sandbox, json_t *extra)
-{
-    /* A log that is full is no reason to cut live streams, and a dead worker is seen anyway. */
-    struct keeper *keeper = &supervisor->keeper;
-    json_t *body = make_record(supervisor, event, sandbox, extra);
-    int error = keeper_call(supervisor, json_incref(body), NULL);
-    if (is_undelivered(error))
-        keep_unsent(keeper, event, body);
-    json_decref(body);
-    return error;
-}
-
-int keeper_call(struct supervisor *supervisor, json_t *body, struct message *reply)
-{
-    int error = keeper_exchange(&supervisor->keeper, (struct message){.body = body}, reply);
-    if (error == -ETIMEDOUT)
-        restart_later(&supervisor->keeper);
-    return error;
-}
-
-void keeper_replace_if_stalled(struct supervisor *supervisor)
-{
-    struct keeper *keeper = &supervisor->keeper;
-    keeper_restart_if_failed(
-        keeper, call_within(keeper, keeper_request("status"), NULL, URGENT_TIMEOUT_MS));
-}
-
-pid_t keeper_stray(struct supervisor *supervisor)
-{
-    struct keeper *keeper = &supervisor->keeper;
-    if (keeper->stray && waitpid(keeper->stray, NULL, WNOHANG) != 0)
-        keeper->stray = 0;
-    return keeper->stray;
-}
-
-int keeper_ask_status(struct supervisor *supervisor, struct message *reply)
-{
-    struct keeper *keeper = &supervisor->keeper;
-    return keeper_restart_if_failed(keeper,
-                                    keeper_exchange(keeper, keeper_request("status"), reply));
+    assert(worker->state == DOWN);
+    json_decref(worker->unsent);
+    buf_free(&worker->denials);
+    free(worker);
 }

@@ -1,189 +1,188 @@
-/* What a worker is told: everything when it starts, and then each change. */
+#include "supervisor/worker_sync.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
+#include <stdio.h>
 #include <unistd.h>
 
-#include "supervisor/state.h"
 #include "sys/files.h"
 #include "sys/log.h"
 
-static int send_array(struct keeper *keeper, const char *op, const struct buf *array)
+enum {
+    RETRY_MS = 1000
+};
+
+void worker_sync_payload(struct supervisor *supervisor, enum worker_op op,
+                         const struct buf *payload)
 {
-    struct message request = keeper_request(op);
-    request.payload = *array;
-    return keeper_exchange(keeper, request, NULL);
+    worker_process_send(supervisor->worker, (struct worker_request){op, .payload = *payload});
 }
 
-static int send_descriptor(struct keeper *keeper, const char *op, int fd)
+static void send_descriptor(struct supervisor *supervisor, enum worker_op op)
 {
-    struct message request = keeper_request(op);
-    request.fds[request.fd_count++] = fd;
-    return keeper_exchange(keeper, request, NULL);
+    const int *fd = &supervisor->worker_fds[op];
+    if (*fd)
+        worker_process_send(supervisor->worker,
+                            (struct worker_request){op, .fds = fd, .fd_count = 1});
 }
 
-static int send_relay(struct supervisor *supervisor, const struct supervised *sandbox)
+void worker_sync_descriptor(struct supervisor *supervisor, enum worker_op op, int fd)
 {
-    struct message request = {.fd_count = listeners_relay_count(&sandbox->listeners)};
-    if (!request.fd_count)
-        return 0;
-    request.body = json_pack("{ss sI sb}", "op", "relay", "id", (json_int_t)sandbox->id,
-                             "redirected", supervisor->config.daemon);
-    memcpy(request.fds, sandbox->listeners.relay, sizeof sandbox->listeners.relay);
-    return keeper_exchange(&supervisor->keeper, request, NULL);
+    supervisor->worker_fds[op] = fd;
+    send_descriptor(supervisor, op);
 }
 
-static int send_credentials(struct supervisor *supervisor)
+void worker_sync_credentials(struct supervisor *supervisor)
 {
-    struct credential_store *vault = &supervisor->secrets.vault;
-    if (!vault->unsent)
-        return 0;
-    struct buf pairs = {0};
-    credential_store_write(vault, &pairs);
-    int error = send_array(&supervisor->keeper, "credentials", &pairs);
+    struct credential_store *store = &supervisor->secrets.credentials;
+    if (!store->unsent)
+        return;
+    store->unsent = false;
+    struct buf pairs = BUF_SECRET;
+    credential_store_write(store, &pairs);
+    worker_sync_payload(supervisor, WORKER_CREDENTIALS, &pairs);
     buf_free(&pairs);
-    vault->unsent = error != 0;
-    return error;
 }
 
-/* What the worker needs before it serves this policy. */
-static int send_secrets(struct supervisor *supervisor, const struct policy *policy)
+void worker_sync_kills(struct supervisor *supervisor, bool urgent)
 {
-    struct keeper *keeper = &supervisor->keeper;
-    int error = send_credentials(supervisor);
-    if (error || keeper->trust_sent || !policy_inspects_any(policy))
-        return error;
-    error = send_array(keeper, "authority", &supervisor->secrets.authority.key);
-    if (!error)
-        error = send_array(keeper, "roots", &supervisor->secrets.roots);
-    keeper->trust_sent = !error;
-    return error;
+    json_t *ids = json_array();
+    bool failed = false;
+    sandbox_each (sandbox, supervisor)
+        failed |= sandbox->killed && json_array_append_new(ids, json_integer(sandbox->id));
+    json_t *body = failed ? NULL : json_pack("{sb sO}", "all", supervisor->killed, "ids", ids);
+    json_decref(ids);
+    worker_process_send(supervisor->worker,
+                        (struct worker_request){WORKER_KILLS, .body = body, .urgent = urgent});
 }
 
-static int send_sandbox(struct supervisor *supervisor, const struct supervised *sandbox)
+static void on_retry(struct timeout *retry)
+{
+    worker_sync_sandbox(CONTAINER_OF(retry, struct sandbox_entry, retry));
+}
+
+/* The kernel must pass no UDP for a sandbox that the worker has dropped, and so cannot log. */
+static void on_sandbox_reply(void *context, int error, struct message *reply)
+{
+    (void)reply;
+    struct sandbox_entry *sandbox = context;
+    if (!error || error == -ESRCH)
+        return;
+    timeout_start(&sandbox->retry, RETRY_MS, on_retry);
+    if (sandbox->dropped)
+        return;
+    sandbox->dropped = true;
+    sandbox_table_apply_or_halt(sandbox->supervisor, sandbox);
+    char text[128];
+    (void)snprintf(text, sizeof text, "closed: the worker cannot serve it: %s", strerror(-error));
+    sandbox_set_problem(sandbox, text);
+}
+
+/* For the last of the requests that add a sandbox. */
+static void on_sandbox_added(void *context, int error, struct message *reply)
+{
+    struct sandbox_entry *sandbox = context;
+    on_sandbox_reply(sandbox, error, reply);
+    if (error || !sandbox->dropped)
+        return;
+    timeout_stop(&sandbox->retry);
+    sandbox->dropped = false;
+    sandbox_table_apply_or_halt(sandbox->supervisor, sandbox);
+    sandbox_set_problem(sandbox, NULL);
+}
+
+/* Sends the policy in force, after the secrets that it needs. */
+static void send_with_policy(struct sandbox_entry *sandbox, struct worker_request request)
+{
+    struct supervisor *supervisor = sandbox->supervisor;
+    const struct loaded_policy *policy = sandbox_policy(sandbox);
+    worker_sync_credentials(supervisor);
+    if (policy_inspects_any(policy->parsed) &&
+        !worker_process_was_sent(sandbox->worker, WORKER_CA)) {
+        worker_sync_payload(supervisor, WORKER_CA, &supervisor->secrets.ca.key);
+        worker_sync_payload(supervisor, WORKER_ROOTS, &supervisor->secrets.roots);
+    }
+    request.payload = policy->source;
+    request.context = sandbox;
+    worker_process_send(sandbox->worker, request);
+}
+
+void worker_sync_relay(struct sandbox_entry *sandbox)
+{
+    size_t count = listeners_relay_count(&sandbox->listeners);
+    if (!count)
+        return;
+    json_t *body = json_pack("{sI sb}", "id", (json_int_t)sandbox->id, "redirected",
+                             sandbox->attachment->select != NULL);
+    worker_process_send(sandbox->worker,
+                        (struct worker_request){WORKER_RELAY, body, .fds = sandbox->listeners.relay,
+                                                .fd_count = count, .on_reply = on_sandbox_added,
+                                                .context = sandbox});
+}
+
+void worker_sync_sandbox(struct sandbox_entry *sandbox)
 {
     const struct listeners *listeners = &sandbox->listeners;
     if (!listeners->count)
-        return 0;
-    int error = send_secrets(supervisor, supervised_policy(supervisor, sandbox)->parsed);
-    if (error)
-        return error;
-    struct message request = {
-        .body = json_pack("{ss sI ss sI sb sI}", "op", "add", "id", (json_int_t)sandbox->id, "name",
-                          sandbox->name, "instance", (json_int_t)sandbox->interface.index,
-                          "denials", !supervisor->config.daemon, "approval_ms",
-                          (json_int_t)supervisor->approval_ms),
-        .payload = supervised_policy(supervisor, sandbox)->source,
-        .fd_count = 2 * listeners->count,
-    };
-    for (size_t i = 0; i < listeners->count; i++) {
-        request.fds[i] = listeners->tcp[i];
-        request.fds[listeners->count + i] = listeners->udp[i];
-    }
-    error = keeper_exchange(&supervisor->keeper, request, NULL);
-    return error ? error : send_relay(supervisor, sandbox);
+        return;
+    int fds[MESSAGE_MAX_FDS];
+    memcpy(fds, listeners->tcp, listeners->count * sizeof *fds);
+    memcpy(fds + listeners->count, listeners->udp, listeners->count * sizeof *fds);
+    json_t *body = json_pack("{sI ss sI sb sI}", "id", (json_int_t)sandbox->id, "sandbox",
+                             sandbox->name, "ifindex", (json_int_t)sandbox->ifindex, "denials",
+                             sandbox->attachment->summarizes_denials, "approval_ms",
+                             (json_int_t)sandbox->supervisor->approval_ms);
+    worker_callback *on_reply = listeners->relay_port ? on_sandbox_reply : on_sandbox_added;
+    send_with_policy(sandbox, (struct worker_request){WORKER_ADD, body, .fds = fds,
+                                                      .fd_count = 2 * listeners->count,
+                                                      .on_reply = on_reply});
+    worker_sync_relay(sandbox);
 }
 
-static int send_ledger_file(struct keeper *keeper, int fd)
-{
-    struct buf boot_id = {0};
-    (void)file_read("/proc/sys/kernel/random/boot_id", KIB, &boot_id);
-    json_t *body = json_pack("{ss ss}", "op", "ledger", "boot_id", buf_text(&boot_id));
-    buf_free(&boot_id);
-    return keeper_exchange(keeper, (struct message){.body = body, .fds = {fd}, .fd_count = 1},
-                           NULL);
-}
-
-static int send_ledger(struct supervisor *supervisor)
-{
-    const struct state_dir *dir = &supervisor->state_dir;
-    int fd = openat(dir->fd, STATE_LEDGER_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    int error = fd < 0 ? -errno : send_ledger_file(&supervisor->keeper, fd);
-    if (fd >= 0)
-        close(fd);
-    if (error && error != -EPIPE)
-        log_msg("cannot read %s/" STATE_LEDGER_NAME ": %s", dir->path,
-                error == -EPROTO ? "it is damaged; removing it forgets what was spent"
-                                 : strerror(-error));
-    return error;
-}
-
-/* The listeners come after all that a verdict depends on. */
-int briefing_replay(struct supervisor *supervisor)
-{
-    struct keeper *keeper = &supervisor->keeper;
-    keeper->trust_sent = false;
-    supervisor->secrets.vault.unsent = supervisor->secrets.vault.values.count > 0;
-    int error = send_ledger(supervisor);
-    if (!error)
-        error = send_array(keeper, "addresses", &supervisor->host.addresses);
-    if (!error)
-        error = send_array(keeper, "upstreams", &supervisor->host.upstreams);
-    if (!error && supervisor->senders_fd >= 0)
-        error = send_descriptor(keeper, supervisor->config.daemon ? "diag" : "finder",
-                                supervisor->senders_fd);
-    list_each (node, &supervisor->sandboxes)
-        if (!error)
-            error = send_sandbox(supervisor, CONTAINER_OF(node, struct supervised, link));
-    if (!error)
-        error = send_descriptor(keeper, "packets", supervisor->nflog_fd);
-    if (!error && supervisor->metrics_fd >= 0)
-        error = send_descriptor(keeper, "metrics", supervisor->metrics_fd);
-    return error;
-}
-
-void briefing_send_sandbox(struct supervisor *supervisor, const struct supervised *sandbox)
-{
-    keeper_restart_if_failed(&supervisor->keeper, send_sandbox(supervisor, sandbox));
-}
-
-void briefing_send_policy(struct supervisor *supervisor, const struct supervised *sandbox)
+void worker_sync_policy(struct sandbox_entry *sandbox)
 {
     if (!sandbox->listeners.count)
         return;
-    const struct loaded_policy *policy = supervised_policy(supervisor, sandbox);
-    int error = send_secrets(supervisor, policy->parsed);
-    if (!error) {
-        json_t *body = json_pack("{ss sI}", "op", "policy", "id", (json_int_t)sandbox->id);
-        error = keeper_exchange(&supervisor->keeper,
-                                (struct message){.body = body, .payload = policy->source}, NULL);
-    }
+    json_t *body = json_pack("{sI}", "id", (json_int_t)sandbox->id);
+    send_with_policy(sandbox,
+                     (struct worker_request){WORKER_POLICY, body, .on_reply = on_sandbox_reply});
     /* A daemon's sandbox gets its relay with the first policy that needs one. */
-    keeper_restart_if_failed(&supervisor->keeper, error ? error : send_relay(supervisor, sandbox));
+    worker_sync_relay(sandbox);
 }
 
-void briefing_remove_sandbox(struct supervisor *supervisor, const struct supervised *sandbox)
+static void send_ledger(struct supervisor *supervisor)
 {
-    struct keeper *keeper = &supervisor->keeper;
-    json_t *body = json_pack("{ss sI}", "op", "remove", "id", (json_int_t)sandbox->id);
-    keeper_restart_if_failed(keeper, keeper_exchange(keeper, (struct message){.body = body}, NULL));
+    const struct state_dir *dir = &supervisor->state_dir;
+    int fd = openat(dir->fd, STATE_LEDGER_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (fd < 0) {
+        cannot("read %s/" STATE_LEDGER_NAME, dir->path);
+        worker_process_replace(supervisor->worker);
+        return;
+    }
+    struct buf path = {0}, boot_id = {0};
+    buf_printf(&path, "%s/" STATE_LEDGER_NAME, dir->path);
+    (void)file_read("/proc/sys/kernel/random/boot_id", KIB, &boot_id);
+    json_t *body = json_pack("{so ss}", "path", message_string(buf_text(&path)), "boot_id",
+                             buf_text(&boot_id));
+    worker_process_send(supervisor->worker,
+                        (struct worker_request){WORKER_LEDGER, body, .fds = &fd, .fd_count = 1});
+    buf_free(&path);
+    buf_free(&boot_id);
+    close(fd);
 }
 
-void briefing_send_addresses(struct supervisor *supervisor)
+/* The listeners come after all that a verdict depends on, and the health check after those. */
+void worker_sync_all(struct supervisor *supervisor)
 {
-    struct keeper *keeper = &supervisor->keeper;
-    keeper_restart_if_failed(keeper, send_array(keeper, "addresses", &supervisor->host.addresses));
-}
-
-void briefing_send_upstreams(struct supervisor *supervisor)
-{
-    struct keeper *keeper = &supervisor->keeper;
-    keeper_restart_if_failed(keeper, send_array(keeper, "upstreams", &supervisor->host.upstreams));
-}
-
-void briefing_send_credentials(struct supervisor *supervisor)
-{
-    keeper_restart_if_failed(&supervisor->keeper, send_credentials(supervisor));
-}
-
-void briefing_send_log(struct supervisor *supervisor)
-{
-    struct keeper *keeper = &supervisor->keeper;
-    keeper_restart_if_failed(keeper, send_descriptor(keeper, "log", supervisor->log.fd));
-}
-
-void briefing_send_metrics(struct supervisor *supervisor)
-{
-    struct keeper *keeper = &supervisor->keeper;
-    keeper_restart_if_failed(keeper, send_descriptor(keeper, "metrics", supervisor->metrics_fd));
+    supervisor->secrets.credentials.unsent = supervisor->secrets.credentials.values.count > 0;
+    send_ledger(supervisor);
+    worker_sync_payload(supervisor, WORKER_ADDRESSES, &supervisor->machine.addresses);
+    worker_sync_payload(supervisor, WORKER_UPSTREAMS, &supervisor->machine.upstreams);
+    worker_sync_kills(supervisor, false);
+    send_descriptor(supervisor, WORKER_DIAG);
+    send_descriptor(supervisor, WORKER_FINDER);
+    sandbox_each (sandbox, supervisor)
+        worker_sync_sandbox(sandbox);
+    send_descriptor(supervisor, WORKER_PACKETS);
+    send_descriptor(supervisor, WORKER_METRICS);
 }

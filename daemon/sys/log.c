@@ -37,3 +37,11 @@ int cannot(const char *format, ...)
     log_msg("cannot %s: %s", what, strerror(error));
     return -error;
 }
+
+int log_failure(int error, struct buf *cause)
+{
+    if (error)
+        log_msg("%s", buf_size(cause) ? buf_text(cause) : strerror(-error));
+    buf_free(cause);
+    return error;
+}

@@ -183,6 +183,15 @@ void watch_close(struct watch *watch)
     *watch = (struct watch){0};
 }
 
+int watch_release(struct watch *watch)
+{
+    int fd = watch->fd;
+    epoll_ctl(loop.epoll, EPOLL_CTL_DEL, fd, NULL);
+    loop.slots[fd].watch = NULL;
+    *watch = (struct watch){0};
+    return fd;
+}
+
 void task_post(struct task *task, void (*run)(struct task *task))
 {
     if (list_linked(&task->link))

@@ -1,5 +1,5 @@
 /*
- * The worker's event sources, on top of its one libuv loop.
+ * A process's event sources, on top of its one libuv loop.
  *
  * Sockets are watched edge-triggered, in an epoll set that libuv polls as one descriptor. A
  * uv_poll_t for each would cost several system calls whenever back-pressure changes what a
@@ -42,6 +42,9 @@ int watch_start(struct watch *watch, int fd, void (*on_ready)(struct watch *watc
 /* Hands a started watch to another owner, flags and all. */
 int watch_move(struct watch *to, struct watch *from, void (*on_ready)(struct watch *watch));
 void watch_close(struct watch *watch);
+
+/* Stops a started watch, and gives its descriptor back. */
+int watch_release(struct watch *watch);
 
 /* Work for the end of this turn, or of the next if a task posted it: how a busy owner yields. */
 struct task {

@@ -4,20 +4,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "ipc/policy_source.h"
 #include "sys/log.h"
 #include "worker/dns/resolver.h"
 #include "worker/dns/service.h"
+#include "worker/packets.h"
 #include "worker/quota/budget.h"
 #include "worker/sandbox/denials.h"
 #include "worker/tcp/listen.h"
 #include "worker/udp.h"
-
-enum {
-    DEFAULT_APPROVAL_MS = 120000
-};
 
 static struct list sandboxes = {&sandboxes, &sandboxes};
 static struct buf own_memory;
@@ -25,6 +21,7 @@ static struct addr_list own;
 
 static void close_sandbox(struct sandbox *sandbox, struct buf *denials, bool gone)
 {
+    list_remove(&sandbox->link);
     udp_close(sandbox);
     tcp_close(sandbox);
     budget_close(sandbox, gone);
@@ -42,8 +39,6 @@ static void close_sandbox(struct sandbox *sandbox, struct buf *denials, bool gon
 static int open_services(struct sandbox *sandbox, struct message *request)
 {
     size_t families = request->fd_count / 2;
-    if (!families || request->fd_count % 2)
-        return -EBADF;
     request->fd_count = families;
     int error = dns_service_open(sandbox, request->fds + families, families);
     if (error)
@@ -87,30 +82,38 @@ static int take_policy(struct sandbox *sandbox, const struct buf *source)
 
 int sandboxes_add(struct message *request)
 {
+    uint32_t id = (uint32_t)message_number(request, "id");
+    uint32_t ifindex = (uint32_t)message_number(request, "ifindex");
+    sandboxes_remove(id, false);
     struct sandbox *sandbox = calloc(1, sizeof *sandbox);
     if (!sandbox)
         return -ENOMEM;
-    sandbox->id = (uint32_t)message_number(request, "id");
+    sandbox->id = id;
     sandbox->own = &own;
-    sandbox->is_guest = message_number(request, "instance") != 0;
-    json_int_t approval_ms = message_number(request, "approval_ms");
-    sandbox->approval_ms = approval_ms > 0 ? (uint64_t)approval_ms : DEFAULT_APPROVAL_MS;
-    snprintf(sandbox->name, sizeof sandbox->name, "%s", message_text(request, "name"));
+    sandbox->is_guest = ifindex != 0;
+    sandbox->approval_ms = (uint64_t)message_number(request, "approval_ms");
+    snprintf(sandbox->name, sizeof sandbox->name, "%s", message_text(request, "sandbox"));
+    list_append(&sandboxes, &sandbox->link);
 
+    if (message_flag(request, "denials") && !(sandbox->denials = denials_new()))
+        return -ENOMEM;
     int error = take_policy(sandbox, &request->payload);
-    if (!error && json_is_true(json_object_get(request->body, "denials")) &&
-        !(sandbox->denials = denials_new()))
-        error = -ENOMEM;
-    if (!error)
-        error = budget_open(sandbox, (uint32_t)message_number(request, "instance"), tcp_expire);
-    if (!error)
-        error = open_services(sandbox, request);
+    if (error || (error = budget_open(sandbox, ifindex, tcp_expire)))
+        return error;
+    return open_services(sandbox, request);
+}
 
-    if (error)
-        close_sandbox(sandbox, NULL, false);
-    else
-        list_append(&sandboxes, &sandbox->link);
-    return error;
+int sandboxes_open_relay(struct message *request)
+{
+    struct sandbox *sandbox = sandboxes_find((uint32_t)message_number(request, "id"));
+    if (!sandbox)
+        return -ENOENT;
+    if (sandbox->datagrams)
+        return 0;
+    size_t families = request->fd_count / 2;
+    request->fd_count = 0;
+    return udp_open(sandbox, request->fds, families,
+                    message_flag(request, "redirected") ? packets_read_now : NULL);
 }
 
 struct sandbox *sandboxes_find(uint32_t id)
@@ -140,26 +143,20 @@ int sandboxes_set_policy(uint32_t id, const struct buf *source)
     return 0;
 }
 
-int sandboxes_remove(uint32_t id)
+void sandboxes_remove(uint32_t id, bool gone)
 {
     struct sandbox *sandbox = sandboxes_find(id);
-    if (!sandbox)
-        return -ENOENT;
-    list_remove(&sandbox->link);
-    close_sandbox(sandbox, NULL, true);
-    return 0;
+    if (sandbox)
+        close_sandbox(sandbox, NULL, gone);
 }
 
-int sandboxes_set_own(const struct buf *addresses)
+void sandboxes_set_own(struct buf *addresses)
 {
-    struct buf copy = {0};
-    buf_append(&copy, buf_data(addresses), buf_size(addresses));
-    if (copy.failed)
-        return -ENOMEM;
     buf_free(&own_memory);
-    own_memory = copy;
-    own = (struct addr_list){(const void *)copy.memory, buf_size(&copy) / sizeof(struct addr)};
-    return 0;
+    own_memory = *addresses;
+    *addresses = (struct buf){0};
+    own = (struct addr_list){(const void *)own_memory.memory,
+                             buf_size(&own_memory) / sizeof(struct addr)};
 }
 
 json_t *sandboxes_connections(void)
@@ -204,7 +201,7 @@ int sandboxes_budgets(uint32_t id, bool reset, json_t *list)
 
 void sandboxes_close(struct buf *denials)
 {
-    for (struct list *node; (node = list_pop(&sandboxes));)
+    list_each (node, &sandboxes)
         close_sandbox(CONTAINER_OF(node, struct sandbox, link), denials, false);
     buf_free(&own_memory);
     own = (struct addr_list){0};

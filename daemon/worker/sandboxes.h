@@ -1,23 +1,24 @@
 /* The worker's sandboxes, and the list of this machine's addresses that they share. */
 #pragma once
 
-#include "ipc/channel.h"
+#include "ipc/message.h"
 #include "worker/sandbox/sandbox.h"
 
-/* Serves the sandbox of an "add" request, and takes its descriptors. */
+/* These take the request's descriptors. If either fails, the caller removes the sandbox. */
 int sandboxes_add(struct message *request);
+int sandboxes_open_relay(struct message *request);
 
 /* By the time it returns, all that the new policy forbids has ended. */
 int sandboxes_set_policy(uint32_t id, const struct buf *source);
 
-/* Cuts its connections. */
-int sandboxes_remove(uint32_t id);
+/* Cuts its connections. What it has spent is forgotten only if it is `gone` for good. */
+void sandboxes_remove(uint32_t id, bool gone);
 
 /* NULL if there is none. */
 struct sandbox *sandboxes_find(uint32_t id);
 
-/* Copies an array of struct addr. */
-int sandboxes_set_own(const struct buf *addresses);
+/* Takes an array of struct addr. */
+void sandboxes_set_own(struct buf *addresses);
 
 /* A new object: each sandbox's name, and its live connections. */
 json_t *sandboxes_connections(void);

@@ -1,15 +1,15 @@
 #include "worker/worker.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "ipc/channel.h"
+#include "ipc/worker_protocol.h"
 #include "sys/egress.h"
 #include "sys/log.h"
-#include "sys/loop.h"
 #include "sys/privilege.h"
 #include "worker/dns/resolver.h"
 #include "worker/http/approvals.h"
@@ -21,156 +21,69 @@
 #include "worker/packets.h"
 #include "worker/quota/ledger.h"
 #include "worker/sandboxes.h"
-#include "worker/udp.h"
 
 enum {
-    CHANNEL_TIMEOUT_MS = 10000
+    LAST_REPLY_TIMEOUT_MS = 10000
 };
 
-struct worker_setup {
-    int channel, audit_fd, marker;
-    struct audit_head *head;
+struct request {
+    struct list link;
+    enum worker_op op;
+    struct message message, reply;
 };
 
 static struct {
-    struct worker_setup setup;
     uv_loop_t uv;
-    uv_poll_t channel, marker;
-    bool stop_requested;
+    struct audit_head *head;
+    struct channel channel;
+    struct watch marker;
+    struct list queue;        /* requests that wait for their turn */
+    struct request *deferred; /* the one that they wait behind */
+    struct task resume;
+    bool has_finder;
+    int error;
 } worker;
 
-static int set_upstreams(struct message *request, struct message *reply)
+static void stop(int error)
 {
-    (void)reply;
-    /* A payload is not aligned; a fresh buf is. */
-    struct buf copy = {0};
-    buf_append(&copy, buf_data(&request->payload), buf_size(&request->payload));
-    size_t count = buf_size(&copy) / sizeof(struct endpoint);
-    int error =
-        copy.failed ? -ENOMEM : resolver_set_upstreams((const void *)buf_data(&copy), count);
-    buf_free(&copy);
+    worker.error = worker.error ? worker.error : error;
+    worker.channel.on_message = NULL;
+    uv_stop(&worker.uv);
+}
+
+static int take_fd(struct message *message)
+{
+    assert(message->fd_count == 1);
+    return message->fds[--message->fd_count];
+}
+
+static int open_ledger(struct message *message)
+{
+    int error = ledger_open(take_fd(message), message_text(message, "boot_id"));
+    if (error)
+        log_msg("cannot read %s: %s", message_text(message, "path"),
+                error == -EPROTO ? "it is damaged; removing it forgets what was spent"
+                                 : strerror(-error));
     return error;
 }
 
-static int set_addresses(struct message *request, struct message *reply)
+static int append_record(const json_t *record)
 {
-    (void)reply;
-    return sandboxes_set_own(&request->payload);
-}
-
-static int set_authority(struct message *request, struct message *reply)
-{
-    (void)reply;
-    return certificates_set_authority(&request->payload);
-}
-
-static int set_roots(struct message *request, struct message *reply)
-{
-    (void)reply;
-    return certificates_set_roots(&request->payload);
-}
-
-static int set_credentials(struct message *request, struct message *reply)
-{
-    (void)reply;
-    return credential_set_values(&request->payload);
-}
-
-static int append_record(struct message *request, struct message *reply)
-{
-    (void)reply;
     return audit_append(&(struct audit_record){
-        .event = (enum audit_event)message_number(request, "event"),
-        .policy = message_text(request, "policy"),
-        .sandbox = json_string_value(json_object_get(request->body, "sandbox")),
-        .extra = json_object_get(request->body, "extra"),
+        .event = (enum audit_event)json_integer_value(json_object_get(record, "event")),
+        .policy = json_string_value(json_object_get(record, "policy")),
+        .sandbox = json_string_value(json_object_get(record, "sandbox")),
+        .extra = json_object_get(record, "extra"),
     });
 }
 
-static int add_sandbox(struct message *request, struct message *reply)
+/* These two take `report`. A payload may be larger than a body, and is passed on unread. */
+static int reply_in_body(struct message *reply, json_t *report)
 {
-    (void)reply;
-    return sandboxes_add(request);
+    return json_object_update_new(reply->body, report) ? -ENOMEM : 0;
 }
 
-static int set_policy(struct message *request, struct message *reply)
-{
-    (void)reply;
-    return sandboxes_set_policy((uint32_t)message_number(request, "id"), &request->payload);
-}
-
-static int remove_sandbox(struct message *request, struct message *reply)
-{
-    (void)reply;
-    return sandboxes_remove((uint32_t)message_number(request, "id"));
-}
-
-static int open_relay(struct message *request, struct message *reply)
-{
-    (void)reply;
-    struct sandbox *sandbox = sandboxes_find((uint32_t)message_number(request, "id"));
-    if (!sandbox || request->fd_count % 2)
-        return -EINVAL;
-    if (sandbox->datagrams)
-        return 0;
-    size_t families = request->fd_count / 2;
-    request->fd_count = 0;
-    bool redirected = json_is_true(json_object_get(request->body, "redirected"));
-    return udp_open(sandbox, request->fds, families, redirected ? packets_read_now : NULL);
-}
-
-static int take_descriptor(struct message *request)
-{
-    if (request->fd_count != 1)
-        return -1;
-    request->fd_count = 0;
-    return request->fds[0];
-}
-
-static int open_packets(struct message *request, struct message *reply)
-{
-    (void)reply;
-    int fd = take_descriptor(request);
-    return fd < 0 ? -EBADF : packets_open(fd, sandboxes_find);
-}
-
-static int use_diag(struct message *request, struct message *reply)
-{
-    (void)reply;
-    int fd = take_descriptor(request);
-    return fd < 0 ? -EBADF : attribution_use_diag(fd);
-}
-
-static int use_finder(struct message *request, struct message *reply)
-{
-    (void)reply;
-    int fd = take_descriptor(request);
-    return fd < 0 ? -EBADF : attribution_use_finder(fd);
-}
-
-static int open_metrics(struct message *request, struct message *reply)
-{
-    (void)reply;
-    int fd = take_descriptor(request);
-    return fd < 0 ? -EBADF : metrics_open(fd);
-}
-
-static int reopen_log(struct message *request, struct message *reply)
-{
-    (void)reply;
-    int fd = take_descriptor(request);
-    return fd < 0 ? -EBADF : audit_reopen(fd);
-}
-
-static int open_ledger(struct message *request, struct message *reply)
-{
-    (void)reply;
-    int fd = take_descriptor(request);
-    return fd < 0 ? -EBADF : ledger_open(fd, message_text(request, "boot_id"));
-}
-
-/* For a report that may be too large for a body. Takes `report`. */
-static int reply_with(struct message *reply, json_t *report)
+static int reply_in_payload(struct message *reply, json_t *report)
 {
     char *text = json_dumps(report, JSON_COMPACT);
     json_decref(report);
@@ -178,201 +91,250 @@ static int reply_with(struct message *reply, json_t *report)
         return -ENOMEM;
     buf_append_text(&reply->payload, text);
     free(text);
-    return reply->payload.failed ? -ENOMEM : 0;
-}
-
-static int report_approvals(struct message *request, struct message *reply)
-{
-    return reply_with(reply, approvals_list(message_text(request, "sandbox")));
-}
-
-static int decide(struct message *request, struct message *reply)
-{
-    json_t *described = NULL;
-    int error = approvals_decide(message_text(request, "id"),
-                                 json_is_true(json_object_get(request->body, "approve")),
-                                 json_object_get(request->body, "actor"), &described);
-    return error ? error : reply_with(reply, described);
-}
-
-static int report_budgets(struct message *request, struct message *reply)
-{
-    json_t *list = json_array();
-    int error = sandboxes_budgets((uint32_t)message_number(request, "id"),
-                                  json_is_true(json_object_get(request->body, "reset")), list);
-    int result = reply_with(reply, list);
-    return error ? error : result;
-}
-
-static int report_status(struct message *request, struct message *reply)
-{
-    (void)request;
-    const struct audit_head *head = worker.setup.head;
-    json_t *status =
-        json_pack("{so si sI ss}", "connections", sandboxes_connections(), "audit_error",
-                  audit_health(), "seq", (json_int_t)head->seq, "head", head->hash);
-    return json_object_update_new(reply->body, status) ? -ENOMEM : 0;
-}
-
-static int cut_connections(struct message *request, struct message *reply)
-{
-    (void)request, (void)reply;
-    sandboxes_cut();
     return 0;
 }
 
-static int report_uploads(struct message *request, struct message *reply)
+static int decide(const struct message *message, struct message *reply)
 {
-    (void)request;
-    return json_object_update_new(reply->body, sandboxes_uploads()) ? -ENOMEM : 0;
+    json_t *described = NULL;
+    int error =
+        approvals_decide(message_text(message, "approval"), message_flag(message, "approve"),
+                         json_object_get(message->body, "actor"), &described);
+    return error ? error : reply_in_payload(reply, described);
 }
 
-static const struct {
-    const char *op;
-    int (*handle)(struct message *request, struct message *reply);
-} handlers[] = {
-    {"upstreams", set_upstreams},
-    {"addresses", set_addresses},
-    {"record", append_record},
-    {"add", add_sandbox},
-    {"relay", open_relay},
-    {"packets", open_packets},
-    {"diag", use_diag},
-    {"finder", use_finder},
-    {"status", report_status},
-    {"cut", cut_connections},
-    {"uploads", report_uploads},
-    {"metrics", open_metrics},
-    {"log", reopen_log},
-    {"policy", set_policy},
-    {"remove", remove_sandbox},
-    {"authority", set_authority},
-    {"roots", set_roots},
-    {"ledger", open_ledger},
-    {"approvals", report_approvals},
-    {"decide", decide},
-    {"budgets", report_budgets},
-    {"credentials", set_credentials},
-};
-
-static int answer(struct message *request)
+static int report_budgets(uint32_t id, const json_t *reset, struct message *reply)
 {
-    struct message reply = {.body = json_object()};
-    int error = -EOPNOTSUPP;
-    for (size_t i = 0; i < COUNT_OF(handlers); i++)
-        if (strcmp(handlers[i].op, message_text(request, "op")) == 0)
-            error = handlers[i].handle(request, &reply);
-    error = json_object_set_new(reply.body, "error", json_integer(error))
-                ? -ENOMEM
-                : channel_send(worker.setup.channel, &reply, CHANNEL_TIMEOUT_MS);
-    message_free(&reply);
-    return error;
+    if (reset && append_record(reset))
+        return -ENOBUFS;
+    json_t *list = json_array();
+    int error = sandboxes_budgets(id, reset != NULL, list), result = reply_in_payload(reply, list);
+    return error ? error : result;
 }
 
-static void on_request(uv_poll_t *poll, int status, int events)
+static json_t *describe_status(void)
 {
-    (void)status, (void)events;
-    struct message request;
-    int error = channel_receive(worker.setup.channel, &request, CHANNEL_TIMEOUT_MS);
-    if (!error && strcmp(message_text(&request, "op"), "stop") == 0)
-        worker.stop_requested = true;
-    else if (!error)
-        error = answer(&request);
-    message_free(&request);
-    if (error || worker.stop_requested)
-        uv_stop(poll->loop);
+    return json_pack("{so si sI ss}", "connections", sandboxes_connections(), "audit_error",
+                     audit_health(), "log_seq", (json_int_t)worker.head->seq, "log_head",
+                     worker.head->hash);
+}
+
+static int handle(enum worker_op op, struct message *message, struct message *reply)
+{
+    const struct buf *payload = &message->payload;
+    uint32_t id = (uint32_t)message_number(message, "id");
+    switch (op) {
+    case WORKER_LEDGER:
+        return open_ledger(message);
+    case WORKER_ADDRESSES:
+        sandboxes_set_own(&message->payload);
+        return 0;
+    case WORKER_UPSTREAMS:
+        return resolver_set_upstreams((const void *)payload->memory,
+                                      buf_size(payload) / sizeof(struct endpoint));
+    case WORKER_CA:
+        return certificates_set_authority(payload);
+    case WORKER_ROOTS:
+        return certificates_set_roots(payload);
+    case WORKER_CREDENTIALS:
+        return credential_set_values(payload);
+    case WORKER_DIAG:
+        return attribution_use_diag(take_fd(message));
+    case WORKER_FINDER:
+        worker.has_finder = true;
+        return attribution_use_finder(take_fd(message));
+    case WORKER_PACKETS:
+        return packets_open(take_fd(message), sandboxes_find);
+    case WORKER_METRICS:
+        return metrics_open(take_fd(message));
+    case WORKER_LOG:
+        return audit_reopen(take_fd(message));
+    case WORKER_ADD:
+        return sandboxes_add(message);
+    case WORKER_POLICY:
+        return sandboxes_set_policy(id, payload);
+    case WORKER_RELAY:
+        return sandboxes_open_relay(message);
+    case WORKER_REMOVE:
+        sandboxes_remove(id, true);
+        return 0;
+    case WORKER_RECORD:
+        return append_record(message->body);
+    case WORKER_STATUS:
+        return reply_in_body(reply, describe_status());
+    case WORKER_APPROVALS:
+        return reply_in_payload(reply, approvals_list(message_text(message, "sandbox")));
+    case WORKER_DECIDE:
+        return decide(message, reply);
+    case WORKER_BUDGETS:
+        return report_budgets(id, json_object_get(message->body, "reset"), reply);
+    case WORKER_UPLOADS:
+        return reply_in_body(reply, sandboxes_uploads());
+    case WORKER_CUT:
+        sandboxes_cut();
+        return 0;
+    case WORKER_KILLS:
+    case WORKER_SYNC:
+        return 0;
+    case WORKER_STOP:
+        stop(0);
+        return -EINPROGRESS;
+    case WORKER_OP_COUNT:
+        break;
+    }
+    return -EOPNOTSUPP;
+}
+
+static void request_free(struct request *request)
+{
+    message_free(&request->message);
+    message_free(&request->reply);
+    free(request);
+}
+
+static void finish(struct request *request, int error)
+{
+    enum worker_cost cost = error ? worker_ops[request->op].cost : COSTS_REQUEST;
+    /* A sandbox must outlive its questions to the finder; and such a worker has no other. */
+    if (cost == COSTS_SANDBOX && worker.has_finder)
+        cost = COSTS_WORKER;
+    if (cost == COSTS_SANDBOX)
+        sandboxes_remove((uint32_t)message_number(&request->message, "id"), false);
+    if (cost != COSTS_WORKER) {
+        json_t *result =
+            json_pack("{sI si}", "seq", message_number(&request->message, "seq"), "error", error);
+        error = reply_in_body(&request->reply, result);
+        error = error ? error : channel_post(&worker.channel, &request->reply);
+    }
+    if (error) {
+        log_msg("the worker stops, since its request `%s` failed: %s",
+                worker_ops[request->op].message.op, strerror(-error));
+        stop(error);
+    }
+    request_free(request);
+}
+
+static void serve(struct request *request)
+{
+    struct message *message = &request->message;
+    int error = message_check(message, &worker_ops[request->op].message);
+    /* The kernel drops those descriptors for which the table has no room. */
+    if (message_number(message, "fds") != (json_int_t)message->fd_count)
+        error = -EMFILE;
+    if (!error)
+        error = handle(request->op, message, &request->reply);
+    if (error != -EINPROGRESS) {
+        finish(request, error);
+        return;
+    }
+    assert(!worker.deferred && !worker_ops[request->op].overtakes);
+    worker.deferred = request;
+}
+
+static void on_resume(struct task *task)
+{
+    (void)task;
+    while (worker.channel.on_message && !worker.deferred && !list_empty(&worker.queue))
+        serve(CONTAINER_OF(list_pop(&worker.queue), struct request, link));
+}
+
+void worker_complete(int error)
+{
+    struct request *request = worker.deferred;
+    assert(request);
+    worker.deferred = NULL;
+    finish(request, error);
+    task_post(&worker.resume, on_resume);
+}
+
+static bool on_request(struct channel *channel, struct message *message)
+{
+    enum worker_op op = 0;
+    while (op < WORKER_OP_COUNT && strcmp(worker_ops[op].message.op, message_text(message, "op")))
+        op++;
+    struct request *request = op < WORKER_OP_COUNT ? malloc(sizeof *request) : NULL;
+    if (!request) {
+        message_free(message);
+        stop(op < WORKER_OP_COUNT ? -ENOMEM : -EOPNOTSUPP);
+        return false;
+    }
+    *request = (struct request){.op = op, .message = *message, .reply.body = json_object()};
+    if (worker_ops[op].overtakes || (!worker.deferred && list_empty(&worker.queue)))
+        serve(request);
+    else
+        list_append(&worker.queue, &request->link);
+    /* The status that follows a kill must tell whether the kill's record could be written. */
+    return channel->on_message && op != WORKER_KILLS;
+}
+
+static void on_channel_end(struct channel *channel)
+{
+    (void)channel;
+    stop(0);
 }
 
 /* Without its marker a worker can dial nothing; the supervisor starts both anew. */
-static void on_marker_gone(uv_poll_t *poll, int status, int events)
+static void on_marker(struct watch *watch)
 {
-    (void)status, (void)events;
-    uv_stop(poll->loop);
+    if (watch->hung_up)
+        stop(0);
 }
 
-static int poll_for(uv_poll_t *poll, int fd, int events, uv_poll_cb callback)
+static int open_sources(const int *fds)
 {
-    int error = uv_poll_init(&worker.uv, poll, fd);
-    return error ? error : uv_poll_start(poll, events, callback);
+    worker.channel = (struct channel){.on_message = on_request, .on_end = on_channel_end};
+    int marker = fds[WORKER_FD_MARKER],
+        error = channel_open(&worker.channel, fds[WORKER_FD_CHANNEL]);
+    if (error || marker < 0)
+        return error;
+    error = egress_open(marker);
+    return error ? error : watch_start(&worker.marker, marker, on_marker);
 }
 
-static void close_poll(uv_poll_t *poll)
+/* The channel stays open: to the supervisor, its end means that this process has ended. */
+static void close_all(void)
 {
-    if (poll->loop)
-        uv_close((uv_handle_t *)poll, NULL);
-}
-
-static int serve(void)
-{
-    const struct worker_setup *setup = &worker.setup;
-    int error = poll_for(&worker.channel, setup->channel, UV_READABLE, on_request);
-    if (!error && setup->marker >= 0)
-        error = egress_open(setup->marker);
-    if (!error && setup->marker >= 0)
-        error = poll_for(&worker.marker, setup->marker, UV_DISCONNECT, on_marker_gone);
-    if (!error)
-        uv_run(&worker.uv, UV_RUN_DEFAULT);
-    close_poll(&worker.channel);
-    close_poll(&worker.marker);
-    /* What a command sent as it ended may still be waiting for its owner, and is owed a verdict.
-     */
+    /* What a command sent as it ended may still wait for its owner, and is owed a verdict. */
     if (attribution_close())
         uv_run(&worker.uv, UV_RUN_NOWAIT);
-    return error;
-}
-
-static int serve_with_log(struct buf *denials)
-{
-    int error = audit_open(worker.setup.audit_fd, worker.setup.head);
-    if (error) {
-        log_msg("cannot continue the audit log: %s", strerror(-error));
-        return error;
-    }
-    error = serve();
-    if (error)
-        log_msg("the worker cannot serve: %s", strerror(-error));
+    struct request *last = worker.deferred;
+    bool asked = last && last->op == WORKER_STOP;
     metrics_close();
     packets_close();
-    sandboxes_close(denials);
+    sandboxes_close(asked ? &last->reply.payload : NULL);
     credential_free_values();
     ledger_close();
     tls_close();
     certificates_close();
     resolver_close();
+    if (worker.marker.on_ready)
+        watch_release(&worker.marker);
     egress_close();
     audit_close();
-    return error;
+    if (asked)
+        worker_complete(0);
+    channel_flush(&worker.channel, LAST_REPLY_TIMEOUT_MS);
+    loop_close();
+    uv_run(&worker.uv, UV_RUN_DEFAULT);
 }
 
 int worker_main(const struct spawn *spawn)
 {
     const int *fds = spawn->fds;
-    struct audit_head *head =
-        mmap(NULL, sizeof *head, PROT_READ | PROT_WRITE, MAP_SHARED, fds[WORKER_FD_HEAD], 0);
-    if (head == MAP_FAILED || close(fds[WORKER_FD_HEAD]))
+    worker.head =
+        mmap(NULL, sizeof *worker.head, PROT_READ | PROT_WRITE, MAP_SHARED, fds[WORKER_FD_HEAD], 0);
+    if (worker.head == MAP_FAILED || close(fds[WORKER_FD_HEAD]))
         return cannot("map the log's head");
     if (privilege_drop(spawn))
         return -EPERM;
-    worker.setup = (struct worker_setup){fds[WORKER_FD_CHANNEL], fds[WORKER_FD_LOG],
-                                         fds[WORKER_FD_MARKER], head};
-    int error = uv_loop_init(&worker.uv);
-    if (!error)
-        error = loop_open(&worker.uv);
-    if (error) {
-        log_msg("the worker cannot make its loop: %s", strerror(-error));
-        return error;
-    }
-
-    struct message farewell = {.body = json_pack("{si}", "error", 0)};
-    error = serve_with_log(&farewell.payload);
-    loop_close();
+    list_init(&worker.queue);
+    if ((errno = -uv_loop_init(&worker.uv)) || (errno = -loop_open(&worker.uv)))
+        return cannot("make the worker's loop");
+    if ((errno = -audit_open(fds[WORKER_FD_LOG], worker.head)))
+        return cannot("continue the audit log");
+    if ((errno = -open_sources(fds)))
+        return cannot("start the worker's services");
     uv_run(&worker.uv, UV_RUN_DEFAULT);
-    if (uv_loop_close(&worker.uv) && !error)
-        error = -EBUSY;
-
-    /* Answering last tells the supervisor that the log is complete. */
-    if (worker.stop_requested)
-        channel_send(worker.setup.channel, &farewell, CHANNEL_TIMEOUT_MS);
-    message_free(&farewell);
-    return error;
+    close_all();
+    return uv_loop_close(&worker.uv) ? -EBUSY : worker.error;
 }

@@ -3,92 +3,136 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "ipc/channel.h"
 #include "pki/trust_dir.h"
-#include "supervisor/control/control_handlers.h"
-#include "supervisor/metrics.h"
+#include "supervisor/attach/guest.h"
+#include "supervisor/attach/host.h"
+#include "supervisor/attach/rules.h"
+#include "supervisor/control/control_server.h"
 #include "supervisor/reload.h"
+#include "supervisor/worker_sync.h"
 #include "sys/log.h"
+#include "sys/sockets.h"
 #include "sys/users.h"
-#include "worker/owner/diag.h"
 
-/* Says and frees the cause of a failure. */
-static int report(int error, const char *what, struct buf *cause)
+enum {
+    ROTATION_CHECK_MS = 1000
+};
+
+static struct supervisor *supervisor;
+static struct watch signals;
+static struct timeout rotation_check;
+
+/* Why the daemon stops, unless it has failed: a signal, or a client that waits for its `down`. */
+static bool signalled;
+static int down_fd = -1;
+static json_t *down_actor;
+
+static void describe(json_t *status)
 {
+    json_object_update_new(status,
+                           json_pack("{sb ss}", "rules", rules_in_place(), "command", "daemon"));
+}
+
+static void on_down(int fd, json_t *actor)
+{
+    down_fd = fd;
+    down_actor = actor;
+    supervisor_halt(supervisor);
+}
+
+static void on_signals(struct watch *watch)
+{
+    struct signalfd_siginfo info;
+    while (read(watch->fd, &info, sizeof info) == sizeof info) {
+        if (info.ssi_signo != SIGHUP) {
+            signalled = true;
+            supervisor_halt(supervisor);
+        } else if (!supervisor->stopping) {
+            reload_on_signal(supervisor);
+        }
+    }
+}
+
+static int catch_signals(void)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGTERM);
+    sigaddset(&set, SIGINT);
+    sigaddset(&set, SIGHUP);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    int fd = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (fd < 0 || (errno = -watch_start(&signals, fd, on_signals)))
+        return cannot("catch signals");
+    return 0;
+}
+
+static void on_rotation_check(struct timeout *timeout)
+{
+    struct audit_file *log = &supervisor->log;
+    if (log->path && audit_file_follow(log))
+        worker_process_send(supervisor->worker,
+                            (struct worker_request){WORKER_LOG, .fds = &log->fd, .fd_count = 1});
+    timeout_start(timeout, ROTATION_CHECK_MS, on_rotation_check);
+}
+
+static int open_sockets(void)
+{
+    sandbox_each (sandbox, supervisor) {
+        int error = listeners_open(&sandbox->listeners);
+        if (error) {
+            log_msg("cannot listen on loopback: %s",
+                    error == -EADDRNOTAVAIL ? "the interface lo is down" : strerror(-error));
+            return error;
+        }
+    }
+    int fd = netlink_open_fd(NETLINK_SOCK_DIAG);
+    if (fd < 0)
+        log_msg("warning: the log cannot say who made a connection: sock_diag: %s", strerror(-fd));
+    else
+        worker_sync_descriptor(supervisor, WORKER_DIAG, fd);
+    struct buf cause = {0};
+    buf_append_text(&cause, "cannot receive the kernel's reports: ");
+    fd = nft_log_open(&cause);
+    if (fd >= 0)
+        worker_sync_descriptor(supervisor, WORKER_PACKETS, fd);
+    return log_failure(MIN(fd, 0), &cause);
+}
+
+/* ADDR:PORT, localhost:PORT, or :PORT for every address of both families. */
+static int parse_metrics_address(struct endpoint *address, const char *text)
+{
+    static const char localhost[] = "localhost:";
+    const char *port = strrchr(text, ':');
+    *address = (struct endpoint){.addr = {.family = AF_INET6}};
+    bool local = strncmp(text, localhost, strlen(localhost)) == 0;
+    if (local)
+        address->addr = (struct addr){AF_INET, {127, 0, 0, 1}};
+    int error = local || port == text ? port_parse(&address->port, port + 1, strlen(port + 1))
+                                      : endpoint_parse(address, text, 0);
     if (error)
-        log_msg("cannot %s: %s", what, buf_size(cause) ? buf_text(cause) : strerror(-error));
-    buf_free(cause);
+        log_msg("--metrics takes ADDR:PORT or :PORT, such as 127.0.0.1:9400");
     return error;
 }
 
-static int install_guard(struct supervisor *supervisor)
+static int serve_metrics(struct endpoint address)
 {
-    struct buf cause = {0};
-    int error = rules_guard(supervisor, &cause);
-    if (error)
-        log_msg("%s", buf_size(&cause) ? buf_text(&cause) : strerror(-error));
-    buf_free(&cause);
-    return error;
-}
-
-static void on_links(struct host *host)
-{
-    guests_refresh(CONTAINER_OF(host, struct supervisor, host));
-}
-
-static void on_signal(uv_signal_t *handle, int number)
-{
-    struct supervisor *supervisor = CONTAINER_OF(handle->loop, struct supervisor, loop);
-    if (number == SIGHUP) {
-        reload_on_signal(supervisor);
-        return;
-    }
-    supervisor->stop_signal = number;
-    uv_stop(handle->loop);
-}
-
-static int catch_signals(struct supervisor *supervisor)
-{
-    static const int numbers[COUNT_OF(supervisor->signals)] = {SIGTERM, SIGINT, SIGHUP};
-    uv_loop_t *loop = supervisor_loop(supervisor);
-    if (!loop)
-        return -EMFILE;
-    int error = 0;
-    for (size_t i = 0; i < COUNT_OF(numbers) && !error; i++) {
-        error = uv_signal_init(loop, &supervisor->signals[i]);
-        if (!error)
-            error = uv_signal_start(&supervisor->signals[i], on_signal, numbers[i]);
-    }
-    return report(error, "catch signals", &(struct buf){0});
-}
-
-static int start_worker(struct supervisor *supervisor)
-{
-    struct buf cause = {0};
-    int error = 0;
-    list_each (node, &supervisor->sandboxes)
-        if (!error)
-            error = listeners_open(&CONTAINER_OF(node, struct supervised, link)->listeners);
-    if (error == -EADDRNOTAVAIL)
-        buf_append_text(&cause, "the interface lo is down");
-    if (error)
-        return report(error, "listen on loopback", &cause);
-    supervisor->senders_fd = diag_open();
-    int nflog_fd = nft_log_open(&cause);
-    return nflog_fd < 0 ? report(nflog_fd, "receive the kernel's reports", &cause)
-                        : supervisor_serve(supervisor, nflog_fd);
-}
-
-/* Each guest's listeners take four. */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    int fd = socket_listen(&address, (struct listen_options){SOCK_STREAM, .dual_stack = true});
+    if (fd == -EAFNOSUPPORT && addr_equal(&address.addr, &(struct addr){.family = AF_INET6}))
+        fd = socket_listen(&(struct endpoint){{.family = AF_INET}, address.port},
+                           (struct listen_options){.type = SOCK_STREAM});
+    char text[ENDPOINT_TEXT_SIZE];
+    if (fd < 0)
+        log_msg("cannot serve metrics on %s: %s", endpoint_format(&address, text), strerror(-fd));
+    else
+        worker_sync_descriptor(supervisor, WORKER_METRICS, fd);
+    return MIN(fd, 0);
 }
 
 /* sd_notify(3), for a unit of Type=notify. */
@@ -111,25 +155,13 @@ static void tell_service_manager(void)
     close(fd);
 }
 
-/* Only now, so that nothing reports health before the rules are in place. */
-static int start_metrics(struct supervisor *supervisor)
-{
-    int fd = metrics_listen(&supervisor->metrics_address);
-    if (fd < 0)
-        return fd;
-    supervisor->metrics_fd = fd;
-    briefing_send_metrics(supervisor);
-    return 0;
-}
-
-static int write_trust_dir(const struct supervisor *supervisor)
+static int write_trust_dir(const char *path, const struct secrets *secrets)
 {
     struct bundle roots = {0};
-    bundle_add_pem(&roots, supervisor_roots(supervisor));
+    bundle_add_pem(&roots, &secrets->roots);
     if (!buf_size(&roots.entries))
         log_msg("warning: this system has no roots, so the trust directory holds the CA alone");
-    int error = trust_dir_write(supervisor->config.trust_dir, supervisor_ca_certificate(supervisor),
-                                &roots);
+    int error = trust_dir_write(path, &secrets->ca.certificate, &roots);
     buf_free(&roots.entries);
     return error;
 }
@@ -149,106 +181,125 @@ static void warn_of_name_services(void)
                     services[i].name, services[i].socket);
 }
 
-static int go_down(struct supervisor *supervisor)
+/* The rules let nothing out before a worker can log it, and nothing reports health before them. */
+static int start(struct identity identity, struct endpoint metrics)
 {
-    keeper_stop(supervisor, requests_actor(&supervisor->down_peer, "down"), NULL);
-    struct buf cause = {0};
-    return report(nft_remove(supervisor->rules.nft, &cause), "remove the rules", &cause);
+    static const struct control_hooks hooks = {describe, on_down};
+    /* For the rules, and to start and end children of another user. */
+    static const uint64_t capabilities = CAPABILITY(CAP_NET_ADMIN) | CAPABILITY(CAP_SETUID) |
+                                         CAPABILITY(CAP_SETGID) | CAPABILITY(CAP_KILL);
+    const struct supervisor_config *config = &supervisor->config;
+    const char *state_dir = config->state_dir ? config->state_dir : STATE_DIR_DAEMON;
+    if (catch_signals() || supervisor_open_files(supervisor, state_dir, audit_file_open) ||
+        ca_store_keep(&supervisor->secrets.ca, &supervisor->state_dir) ||
+        (config->trust_dir && write_trust_dir(config->trust_dir, &supervisor->secrets)) ||
+        open_sockets() || control_server_open(supervisor, &hooks) ||
+        supervisor_start(supervisor, identity, true) ||
+        worker_process_await_ready(supervisor->worker) || host_follow_cgroups() || rules_start() ||
+        (config->metrics && serve_metrics(metrics)) ||
+        supervisor_keep_capabilities(supervisor, capabilities))
+        return -EIO;
+    if (config->interfaces.count)
+        guests_attach(supervisor);
+    if (config->watch)
+        watch_files_start(supervisor);
+    timeout_start(&rotation_check, ROTATION_CHECK_MS, on_rotation_check);
+    control_server_start();
+    warn_of_name_services();
+    return worker_process_await_ready(supervisor->worker);
 }
 
-/* From the guard's installation on, every way out of here but go_down() leaves egress closed. */
-static int serve_guarded(struct supervisor *supervisor)
+static int serve(void)
 {
-    int error = catch_signals(supervisor);
-    if (!error)
-        error = supervisor_open_files(supervisor);
-    if (!error && supervisor->config.trust_dir)
-        error = write_trust_dir(supervisor);
-    if (!error)
-        error = start_worker(supervisor);
-    if (!error)
-        error = rules_start(supervisor);
-    if (!error && supervisor->config.metrics)
-        error = start_metrics(supervisor);
-    /* For the rules, and to start and end children of another user. */
-    if (!error)
-        error = supervisor_keep_capabilities(supervisor,
-                                             CAPABILITY(CAP_NET_ADMIN) | CAPABILITY(CAP_SETUID) |
-                                                 CAPABILITY(CAP_SETGID) | CAPABILITY(CAP_KILL));
-    if (error)
-        return error;
-    supervisor->on_addresses = rules_follow_addresses;
-    if (supervisor->config.interfaces.count) {
-        supervisor->host.on_links = on_links;
-        guests_start(supervisor);
-    }
-    if (supervisor->config.watch)
-        watch_files_start(supervisor);
-    warn_of_name_services();
     log_msg("ready");
     tell_service_manager();
-    uv_run(&supervisor->loop, UV_RUN_DEFAULT);
-    if (supervisor->down_fd >= 0)
-        return go_down(supervisor);
-
-    rules_check_guard(supervisor);
+    while (!supervisor->stopping)
+        uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+    guests_freeze();
+    watch_files_stop();
+    if (down_fd >= 0) {
+        supervisor_record(supervisor, AUDIT_CONTROL, NULL, down_actor);
+        worker_process_await_stop(supervisor->worker, NULL);
+        return rules_remove();
+    }
     /* The guard alone would let no reset reach an origin. */
-    keeper_exchange(&supervisor->keeper, keeper_request("cut"), NULL);
+    struct message reply;
+    worker_process_await(supervisor->worker, WORKER_CUT, &reply);
+    message_free(&reply);
     /* First the rules that let UDP pass, while a worker is there to log it. */
-    nft_close(supervisor->rules.nft);
-    supervisor->rules.nft = NULL;
-    supervisor_stop(supervisor, NULL);
-    return supervisor->stop_signal ? 0 : -EIO;
+    rules_close();
+    supervisor_record(supervisor, AUDIT_CONTROL, NULL, json_pack("{ss}", "action", "stop"));
+    return signalled ? 0 : -EIO;
+}
+
+static int open_supervisor(const struct supervisor_config *config)
+{
+    if (guests_check_patterns(config->interfaces))
+        return -EINVAL;
+    supervisor = supervisor_new(config);
+    return supervisor ? host_attach(supervisor) : -ENOMEM;
+}
+
+/* The rules go before the listeners, so that they never name a port that anyone could take. */
+static void close_supervisor(void)
+{
+    if (!supervisor)
+        return;
+    rules_close();
+    worker_process_await_stop(supervisor->worker, NULL);
+    control_server_close();
+    watch_close(&signals);
+    timeout_stop(&rotation_check);
+    guests_detach();
+    host_detach();
+    supervisor_free(supervisor);
 }
 
 int daemon_serve(const struct supervisor_config *config)
 {
     /* Left ignored by a parent, it would have the kernel discard the children's statuses. */
     signal(SIGCHLD, SIG_DFL);
-    struct supervisor *supervisor;
-    raise_descriptor_limit();
-    int error = supervisor_new(&supervisor, config);
-    if (!error)
-        error = selectors_parse(supervisor);
-    if (!error)
-        error = supervisor_configure(supervisor);
-    if (!error)
-        error = user_choose(&supervisor->identity, config->run_as);
-    if (!error && config->metrics)
-        error = metrics_parse_address(&supervisor->metrics_address, config->metrics);
-    if (!error && install_guard(supervisor))
-        error = -EIO;
-    if (error) {
-        supervisor_free(supervisor);
-        return error;
+    /* Each guest's listeners take four descriptors. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+
+    struct identity identity;
+    struct endpoint metrics = {0};
+    struct buf cause = {0};
+    int error = open_supervisor(config);
+    if (error || (error = supervisor_configure(supervisor)) ||
+        (error = user_choose(&identity, config->run_as)) ||
+        (config->metrics && (error = parse_metrics_address(&metrics, config->metrics))) ||
+        log_failure(rules_open(supervisor, identity.uid, &cause), &cause)) {
+        close_supervisor();
+        return error ? error : -EIO;
     }
 
-    error = serve_guarded(supervisor) ? -EIO : 0;
-    int down_fd = supervisor->down_fd;
-    supervisor_free(supervisor);
+    /* From here on, every way out but `down` leaves egress closed. */
+    error = start(identity, metrics) || serve() ? -EIO : 0;
+    close_supervisor();
     if (error || down_fd < 0)
         log_msg("stopped; egress stays closed until postern starts again, or `postern down`");
-    /* Answering last lets the client start another daemon at once. */
-    if (down_fd >= 0)
-        requests_reply(down_fd,
-                       error ? json_pack("{ss}", "refusal", "the daemon could not remove its rules")
-                             : json_object());
+    /* Replying last lets the client start another daemon at once. */
+    if (down_fd >= 0) {
+        const char *refusal = error ? "the daemon could not remove its rules" : NULL;
+        struct message reply = {.body = json_pack("{ss*}", "refusal", refusal)};
+        channel_send(down_fd, &reply, 0);
+        message_free(&reply);
+        close(down_fd);
+    }
     return error;
 }
 
 int daemon_guard(const struct supervisor_config *config)
 {
-    struct supervisor *supervisor;
     struct buf cause = {0};
-    int error = supervisor_new(&supervisor, config);
-    if (!error)
-        error = selectors_parse(supervisor);
-    int result = error ? 0 : rules_guard(supervisor, &cause);
+    int error = open_supervisor(config), result = error ? 0 : rules_open(supervisor, 0, &cause);
     if (result == -EBUSY)
         log_msg("a daemon is running, and keeps the guard itself");
-    else if (result)
-        log_msg("%s", buf_size(&cause) ? buf_text(&cause) : strerror(-result));
-    buf_free(&cause);
-    supervisor_free(supervisor);
-    return result && result != -EBUSY ? -EIO : error;
+    if (log_failure(result == -EBUSY ? 0 : result, &cause))
+        error = -EIO;
+    close_supervisor();
+    return error;
 }

@@ -1,7 +1,7 @@
-/* A supervisor that also holds the rules of the network namespace that it runs in. */
+/* `postern daemon`: a supervisor with host sandboxes, guests, and the rules that they share. */
 #pragma once
 
-#include "supervisor/supervisor.h"
+#include "supervisor/config.h"
 
 /*
  * Filters what the selectors name until a signal, which leaves egress closed, or `postern down`.

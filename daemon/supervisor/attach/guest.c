@@ -1,12 +1,13 @@
-/*
- * One sandbox for each interface that --interface matches. The rules close such an interface by its
- * name, so whatever goes wrong here leaves it closed, with a `problem` that says why.
- */
+#include "supervisor/attach/guest.h"
+
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "supervisor/state.h"
+#include "supervisor/attach/links.h"
+#include "supervisor/attach/rules.h"
+#include "supervisor/kill_switch.h"
+#include "supervisor/policy_apply.h"
+#include "supervisor/worker_sync.h"
 #include "sys/log.h"
 
 enum {
@@ -27,80 +28,139 @@ static const char BYPASSES[] =
     "NOT FILTERED: its packets go round the rules, and it could not be closed; use a routed tap";
 static const char UNADDRESSED[] = "closed: the interface has no address for postern to answer at";
 
-static void record(struct supervisor *supervisor, const struct supervised *guest,
-                   const char *action)
+struct guest {
+    struct sandbox_entry entry;
+    struct list link;
+    struct link interface;
+    bool rules_outdated, addressed;
+    unsigned ticks; /* without an address */
+};
+
+static struct supervisor *supervisor;
+static struct list guests = {&guests, &guests};
+static struct timeout tick;
+static bool listing_failed, shutting_failed; /* of the interfaces; each is tried again */
+
+static struct guest *guest_of(struct list *node)
 {
-    keeper_record(supervisor, AUDIT_POLICY, guest,
-                  json_pack("{ss sI ss*}", "action", action, "ifindex",
-                            (json_int_t)guest->interface.index, "detail", guest->problem));
+    return CONTAINER_OF(node, struct guest, link);
 }
 
-static void set_problem(struct supervisor *supervisor, struct supervised *guest, const char *text)
+int guests_check_patterns(struct text_list patterns)
 {
-    if (guest->problem && text && strcmp(guest->problem, text) == 0)
-        return;
-    free(guest->problem);
-    guest->problem = text ? strdup(text) : NULL;
-    if (!text)
-        return;
-    log_msg("warning: %s is %s", guest->name, text);
-    record(supervisor, guest, "problem");
+    for (size_t i = 0; i < patterns.count; i++) {
+        const char *pattern = patterns.items[i], *star = strchr(pattern, '*'), *fault = NULL;
+        if (strpbrk(pattern, "?[]/: \t") || (star && star[1]))
+            fault = "expected a name, or the beginning of one and a star, such as 'tap*'";
+        else if (strcspn(pattern, "*") >= IF_NAMESIZE)
+            fault = "an interface's name has at most 15 characters";
+        else if (link_matches(pattern, "lo"))
+            fault = "this would match lo; use --all for the machine's own traffic";
+        if (fault) {
+            log_msg("--interface %s: %s", pattern, fault);
+            return -EINVAL;
+        }
+    }
+    return 0;
 }
 
-static int open_guest(struct supervisor *supervisor, struct supervised *guest, struct buf *cause)
+static int apply(struct sandbox_entry *only, struct buf *cause)
 {
-    int error = policies_load_named(&guest->policy, &supervisor->config, NULL, guest->name, cause);
-    if (!error && guest->policy.parsed)
-        error = secrets_load(supervisor, guest->policy.parsed, cause);
-    if (!error)
-        error = swap_derive(supervisor, guest, cause);
-    if (!error)
-        error = listeners_open_guest(&guest->listeners, guest->interface.index);
-    if (!error)
-        error = rules_put_guest(supervisor, guest, cause);
-    if (error) {
-        listeners_close(&guest->listeners);
-        policies_free(&guest->policy);
-        policies_free(&guest->effective);
+    int error = 0;
+    list_each (node, &guests) {
+        struct guest *guest = guest_of(node);
+        if (!error && guest->entry.listeners.count && (!only || only == &guest->entry))
+            error = rules_put_guest(&guest->entry, &guest->rules_outdated, cause);
     }
     return error;
 }
 
-static void serve(struct supervisor *supervisor, struct supervised *guest)
+static void select_packets(const struct sandbox_entry *sandbox, struct nft_sandbox *rules)
 {
-    struct link *link = &guest->interface;
-    if (link->fault) {
-        link->bypasses = supervisor->guests.shut_stale;
-        set_problem(supervisor, guest, link->bypasses ? BYPASSES : FAULTS[link->fault]);
+    rules->selector = NFT_SELECT_INTERFACE;
+    rules->ifindex = sandbox->ifindex;
+}
+
+static const struct attachment attachment = {.apply = apply, .select = select_packets};
+
+static void record(const struct sandbox_entry *sandbox, const char *action)
+{
+    supervisor_record(
+        supervisor, AUDIT_POLICY, sandbox,
+        json_pack("{ss sI}", "action", action, "ifindex", (json_int_t)sandbox->ifindex));
+}
+
+static int open_guest(struct sandbox_entry *sandbox, struct buf *cause)
+{
+    struct loaded_policy *own = &sandbox->policy;
+    int error = policies_load_named(own, &supervisor->config, NULL, sandbox->name, cause);
+    if (error ||
+        (own->parsed && (error = secrets_load(&supervisor->secrets, own->parsed, cause))) ||
+        (error = policy_apply_derive(supervisor, sandbox, cause)) ||
+        (error = listeners_open_guest(&sandbox->listeners, sandbox->ifindex)) ||
+        (error = apply(sandbox, cause))) {
+        listeners_close(&sandbox->listeners);
+        policies_free(own);
+        policies_free(&sandbox->effective);
+    }
+    return error;
+}
+
+static void serve(struct guest *guest)
+{
+    struct sandbox_entry *sandbox = &guest->entry;
+    if (guest->interface.fault) {
+        sandbox->unfiltered = shutting_failed;
+        sandbox_set_problem(sandbox, shutting_failed ? BYPASSES : FAULTS[guest->interface.fault]);
         return;
     }
     struct buf cause = {0};
     buf_append_text(&cause, "closed: ");
     size_t unexplained = buf_size(&cause);
-    int error = open_guest(supervisor, guest, &cause);
+    int error = open_guest(sandbox, &cause);
     if (error && buf_size(&cause) == unexplained)
         buf_append_text(&cause, strerror(-error));
-    set_problem(supervisor, guest, error ? buf_text(&cause) : NULL);
+    sandbox_set_problem(sandbox, error ? buf_text(&cause) : NULL);
     buf_free(&cause);
-    if (!error) {
-        record(supervisor, guest, "add");
-        swap_announce(supervisor, guest, guest->policy.parsed, NULL);
-        briefing_send_sandbox(supervisor, guest);
-    }
+    if (error)
+        return;
+    record(sandbox, "add");
+    policy_announce(supervisor, sandbox, sandbox->policy.parsed, NULL);
+    worker_sync_sandbox(sandbox);
 }
 
-static void dismiss(struct supervisor *supervisor, struct supervised *guest)
+static int add(const struct link *link)
 {
-    list_remove(&guest->link); /* so that a new worker is not told of it */
-    if (guest->listeners.count) {
-        rules_drop_guest(supervisor, guest);
-        briefing_remove_sandbox(supervisor, guest);
-        set_problem(supervisor, guest, NULL);
-        record(supervisor, guest, "remove");
+    struct guest *guest = malloc(sizeof *guest);
+    if (!guest)
+        return -ENOMEM;
+    *guest =
+        (struct guest){.entry.ifindex = link->index, .interface = *link, .rules_outdated = true};
+    list_append(&guests, &guest->link);
+    sandbox_table_add(supervisor, &guest->entry, &attachment, link->name);
+    kill_switch_restore(supervisor, &guest->entry);
+    serve(guest);
+    return 0;
+}
+
+static void guest_free(struct guest *guest)
+{
+    list_remove(&guest->link);
+    sandbox_table_remove(&guest->entry);
+    free(guest);
+}
+
+static void dismiss(struct guest *guest)
+{
+    struct sandbox_entry *sandbox = &guest->entry;
+    if (sandbox->listeners.count) {
+        rules_drop_guest(sandbox);
+        json_t *body = json_pack("{sI}", "id", (json_int_t)sandbox->id);
+        worker_process_send(sandbox->worker, (struct worker_request){WORKER_REMOVE, .body = body});
+        record(sandbox, "remove");
     }
-    grants_drop(supervisor, guest);
-    kills_forget(supervisor, guest);
-    supervised_free(guest);
+    kill_switch_forget(sandbox);
+    guest_free(guest);
 }
 
 /* Zeroes the index of the link that is this guest's, so that those left over are new. */
@@ -116,85 +176,89 @@ static bool claim(struct link *links, size_t count, const struct link *own)
     return false;
 }
 
-static void shut(struct supervisor *supervisor)
+static void shut(void)
 {
     struct buf cause = {0};
-    int error = links_shut(supervisor->rules.nft, supervisor->config.interfaces, &cause);
-    if (error && !supervisor->guests.shut_stale)
+    int error = rules_shut_links(&cause);
+    if (error && !shutting_failed)
         log_msg("warning: %s", buf_size(&cause) ? buf_text(&cause) : strerror(-error));
-    supervisor->guests.shut_stale = error != 0;
+    shutting_failed = error != 0;
     buf_free(&cause);
 }
 
-static int reconcile(struct supervisor *supervisor, struct link *links, size_t count)
+static int reconcile(struct link *links, size_t count)
 {
-    bool reshut = supervisor->guests.shut_stale;
-    list_each (node, &supervisor->sandboxes) {
-        struct supervised *guest = CONTAINER_OF(node, struct supervised, link);
-        if (guest->selector != NFT_SELECT_INTERFACE || claim(links, count, &guest->interface))
+    bool reshut = shutting_failed;
+    list_each (node, &guests) {
+        if (claim(links, count, &guest_of(node)->interface))
             continue;
-        reshut |= guest->interface.fault != LINK_ROUTED;
-        dismiss(supervisor, guest);
+        reshut |= guest_of(node)->interface.fault != LINK_ROUTED;
+        dismiss(guest_of(node));
     }
     for (const struct link *link = links; link < links + count; link++)
         reshut |= link->index && link->fault;
     if (reshut)
-        shut(supervisor);
-    for (const struct link *link = links; link < links + count; link++) {
-        if (!link->index)
-            continue;
-        struct supervised *guest = supervised_add(supervisor, link->name);
-        if (!guest)
+        shut();
+    for (const struct link *link = links; link < links + count; link++)
+        if (link->index && add(link))
             return -ENOMEM;
-        guest->selector = NFT_SELECT_INTERFACE;
-        guest->interface = *link;
-        kills_restore(supervisor, guest);
-        serve(supervisor, guest);
-    }
     return 0;
 }
 
-void guests_refresh(struct supervisor *supervisor)
+static void on_links(struct machine *machine)
 {
+    (void)machine;
     struct buf links = {0};
     int error = links_read(&links, supervisor->config.interfaces);
     if (!error)
-        error = reconcile(supervisor, (void *)links.memory, buf_size(&links) / sizeof(struct link));
-    if (error && !supervisor->guests.stale)
+        error = reconcile((void *)links.memory, buf_size(&links) / sizeof(struct link));
+    if (error && !listing_failed)
         log_msg("cannot follow the interfaces, so new ones stay closed: %s", strerror(-error));
-    supervisor->guests.stale = error != 0;
+    listing_failed = error != 0;
     buf_free(&links);
 }
 
-static void check_address(struct supervisor *supervisor, struct supervised *guest)
+static void check_address(struct guest *guest)
 {
     guest->addressed = link_has_address(guest->interface.name);
     if (guest->addressed)
-        set_problem(supervisor, guest, NULL);
+        sandbox_set_problem(&guest->entry, NULL);
     else if (++guest->ticks >= TICKS_TO_GET_AN_ADDRESS)
-        set_problem(supervisor, guest, UNADDRESSED);
+        sandbox_set_problem(&guest->entry, UNADDRESSED);
 }
 
-static void on_tick(uv_timer_t *timer)
+static void on_tick(struct timeout *timeout)
 {
-    struct supervisor *supervisor = CONTAINER_OF(timer, struct supervisor, guests.tick);
-    if (supervisor->guests.stale || supervisor->guests.shut_stale)
-        guests_refresh(supervisor);
-    list_each (node, &supervisor->sandboxes) {
-        struct supervised *guest = CONTAINER_OF(node, struct supervised, link);
-        if (guest->selector != NFT_SELECT_INTERFACE)
-            continue;
-        if (!guest->listeners.count)
-            serve(supervisor, guest);
-        else if (!guest->addressed)
-            check_address(supervisor, guest);
+    if (listing_failed || shutting_failed)
+        on_links(&supervisor->machine);
+    list_each (node, &guests) {
+        struct guest *guest = guest_of(node);
+        if (!guest->entry.listeners.count)
+            serve(guest);
+        else if (!guest->addressed && !guest->entry.dropped)
+            check_address(guest);
     }
+    timeout_start(timeout, TICK_MS, on_tick);
 }
 
-void guests_start(struct supervisor *supervisor)
+void guests_attach(struct supervisor *to)
 {
-    uv_timer_init(&supervisor->loop, &supervisor->guests.tick);
-    uv_timer_start(&supervisor->guests.tick, on_tick, TICK_MS, TICK_MS);
-    shut(supervisor); /* one that was closed at the start may have been mended since */
-    guests_refresh(supervisor);
+    supervisor = to;
+    supervisor->machine.on_links = on_links;
+    timeout_start(&tick, TICK_MS, on_tick);
+    shut(); /* one that was closed at the start may have been mended since */
+    on_links(&supervisor->machine);
+}
+
+void guests_freeze(void)
+{
+    if (supervisor)
+        supervisor->machine.on_links = NULL;
+    timeout_stop(&tick);
+}
+
+void guests_detach(void)
+{
+    list_each (node, &guests)
+        guest_free(guest_of(node));
 }

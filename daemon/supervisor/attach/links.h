@@ -7,7 +7,7 @@
 
 #include "base/buf.h"
 #include "nft/nft.h"
-#include "supervisor/supervisor.h"
+#include "supervisor/config.h"
 
 /* How a guest's packets would go round the rules. */
 enum link_fault {
@@ -21,7 +21,6 @@ struct link {
     uint32_t index, parent;
     char name[IF_NAMESIZE];
     enum link_fault fault;
-    bool bypasses; /* set by guests.c: it has a fault, and could not be closed */
 };
 
 /* Fills `links` with an array of struct link: those that fit one of the patterns. */

@@ -1,11 +1,11 @@
-/* Keeps the kernel's rules in step with the daemon's sandboxes, and mends the guard. */
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/inotify.h>
-#include <unistd.h>
+#include "supervisor/attach/rules.h"
 
-#include "supervisor/state.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "supervisor/attach/links.h"
+#include "supervisor/worker_sync.h"
 #include "sys/log.h"
 
 enum {
@@ -15,211 +15,164 @@ enum {
 
 typedef int install_function(struct nft *nft, const struct nft_ruleset *ruleset, struct buf *error);
 
-/* Says and frees the cause of a failure. */
-static int report(int error, struct buf *cause)
-{
-    if (error)
-        log_msg("%s", buf_size(cause) ? buf_text(cause) : strerror(-error));
-    buf_free(cause);
-    return error;
-}
+static struct {
+    struct supervisor *supervisor;
+    struct nft *nft;
+    uid_t worker_uid;
+    struct watch monitor; /* open from rules_start() on */
+    struct timeout retry;
+} rules;
 
 /* The kernel cannot keep a budget. Once a sandbox has needed that, the worker relays all its UDP.
  */
-static int open_relay(struct supervised *sandbox, const struct policy *policy, struct buf *cause)
+static int open_relay(struct sandbox_entry *sandbox, const struct policy *policy, struct buf *cause)
 {
     struct listeners *listeners = &sandbox->listeners;
     if (!listeners->count || listeners->relay_port || !policy_limits_udp(policy))
         return 0;
-    int error = listeners_open_redirect(listeners, sandbox->interface.index);
+    int error = listeners_open_redirect(listeners, sandbox->ifindex);
     if (error)
         buf_printf(cause, "cannot hold UDP to `upload` and `duration`: %s",
                    error == -ENOPROTOOPT ? "that needs Linux 5.19 or later" : strerror(-error));
     return error;
 }
 
-/* The caller frees `rules->udp.items`. */
-static int describe(const struct supervisor *supervisor, struct supervised *sandbox,
-                    struct nft_sandbox *rules, struct buf *cause)
+/* The caller frees `out->udp.items`. */
+static int describe(struct sandbox_entry *sandbox, struct nft_sandbox *out, struct buf *cause)
 {
-    const struct policy *policy = supervised_policy(supervisor, sandbox)->parsed;
+    const struct policy *policy = sandbox_policy(sandbox)->parsed;
     struct address_range *udp = NULL;
     size_t count = 0;
-    int error = policy ? policy_address_ranges(policy, PROTOCOL_UDP,
-                                               supervisor_own_addresses(supervisor), &udp, &count)
-                       : 0;
+    int error = 0;
+    if (policy && !sandbox->dropped)
+        error = policy_address_ranges(policy, PROTOCOL_UDP,
+                                      supervisor_own_addresses(rules.supervisor), &udp, &count);
     if (count)
         error = open_relay(sandbox, policy, cause);
-    *rules = (struct nft_sandbox){
-        .id = sandbox->id,
-        .selector = sandbox->selector,
-        .uids = {(const void *)sandbox->uids.memory,
-                 buf_size(&sandbox->uids) / sizeof(struct uid_range)},
-        .cgroup = cgroup_describe(&sandbox->cgroup),
-        .ifindex = sandbox->interface.index,
-        .tcp_port = sandbox->listeners.tcp_port,
-        .dns_port = sandbox->listeners.udp_port,
-        .relay_port = sandbox->listeners.relay_port,
-        .udp = {udp, count},
-    };
+    *out = (struct nft_sandbox){.id = sandbox->id,
+                                .tcp_port = sandbox->listeners.tcp_port,
+                                .dns_port = sandbox->listeners.udp_port,
+                                .relay_port = sandbox->listeners.relay_port,
+                                .udp = {udp, count}};
+    sandbox->attachment->select(sandbox, out);
     return error;
 }
 
-static int install(struct supervisor *supervisor, install_function *how, struct buf *cause)
+static int install(install_function *how, struct buf *cause)
 {
-    const struct supervisor_config *config = &supervisor->config;
+    const struct supervisor_config *config = &rules.supervisor->config;
     struct nft_sandbox *all = calloc(config->cgroups.count + config->users.count + 1, sizeof *all);
     if (!all)
         return -ENOMEM;
     struct nft_ruleset ruleset = {.flavour = NFT_SHARED,
-                                  .worker_uid = supervisor->identity.uid,
+                                  .worker_uid = rules.worker_uid,
                                   .sandboxes = all,
                                   .patterns = config->interfaces.items,
                                   .pattern_count = config->interfaces.count,
                                   .denials_per_s = DENIALS_PER_S};
     int error = 0;
-    list_each (node, &supervisor->sandboxes) {
-        struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
-        if (!error && sandbox->selector != NFT_SELECT_INTERFACE)
-            error = describe(supervisor, sandbox, &all[ruleset.sandbox_count++], cause);
-    }
+    sandbox_each (sandbox, rules.supervisor)
+        if (!error && !sandbox->ifindex)
+            error = describe(sandbox, &all[ruleset.sandbox_count++], cause);
     if (!error)
-        error = how(supervisor->rules.nft, &ruleset, cause);
+        error = how(rules.nft, &ruleset, cause);
     for (size_t i = 0; i < ruleset.sandbox_count; i++)
         free((void *)all[i].udp.items);
     free(all);
     return error;
 }
 
-int rules_guard(struct supervisor *supervisor, struct buf *cause)
+int rules_shut_links(struct buf *cause)
 {
-    int error = nft_open(&supervisor->rules.nft, cause);
-    if (!error)
-        error = install(supervisor, nft_guard, cause);
-    /* A daemon tries that again, and meanwhile serves the other guests. */
-    struct buf warning = {0};
-    if (!error)
-        report(links_shut(supervisor->rules.nft, supervisor->config.interfaces, &warning),
-               &warning);
-    return error;
+    return links_shut(rules.nft, rules.supervisor->config.interfaces, cause);
 }
 
-int rules_put_guest(struct supervisor *supervisor, struct supervised *guest, struct buf *cause)
+int rules_open(struct supervisor *supervisor, uid_t worker_uid, struct buf *cause)
 {
-    struct nft_sandbox rules;
-    int error = describe(supervisor, guest, &rules, cause);
-    if (!error)
-        error = nft_put_guest(supervisor->rules.nft, &rules, cause);
-    if (!error)
-        guest->passes_udp = rules.udp.count > 0;
-    free((void *)rules.udp.items);
-    return error;
+    rules.supervisor = supervisor;
+    rules.worker_uid = worker_uid;
+    int error = nft_open(&rules.nft, cause);
+    if (error || (error = install(nft_guard, cause)))
+        return error;
+    /* If this fails a daemon tries again, and meanwhile serves the other guests. */
+    log_failure(rules_shut_links(cause), cause);
+    return 0;
 }
 
-/* Rules that cannot follow a change must not stay. The guard does. */
-static void stop_if_failed(struct supervisor *supervisor, int error, struct buf *cause)
+int rules_apply(struct buf *cause)
 {
-    if (report(error, cause))
-        uv_stop(&supervisor->loop);
-}
-
-void rules_drop_guest(struct supervisor *supervisor, const struct supervised *guest)
-{
-    struct nft_sandbox rules = {.id = guest->id, .ifindex = guest->interface.index};
-    struct buf cause = {0};
-    stop_if_failed(supervisor, nft_drop_guest(supervisor->rules.nft, &rules, &cause), &cause);
+    return rules.monitor.on_ready ? install(nft_apply, cause) : 0;
 }
 
 /* Only the UDP rules depend on the policy, so a guest that has none and gets none is left alone. */
-static int follow_guest(struct supervisor *supervisor, struct supervised *guest, struct buf *cause)
+int rules_put_guest(struct sandbox_entry *guest, bool *outdated, struct buf *cause)
 {
-    struct nft_sandbox rules;
-    int error = describe(supervisor, guest, &rules, cause);
-    free((void *)rules.udp.items);
-    bool concerned = guest->listeners.count && (guest->passes_udp || rules.udp.count);
-    return error || !concerned ? error : rules_put_guest(supervisor, guest, cause);
-}
-
-int rules_follow_policy(struct supervisor *supervisor, const struct supervised *only,
-                        struct buf *cause)
-{
-    int error = 0;
-    bool local = false;
-    list_each (node, &supervisor->sandboxes) {
-        struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
-        if (error || (only && sandbox != only))
-            continue;
-        if (sandbox->selector == NFT_SELECT_INTERFACE)
-            error = follow_guest(supervisor, sandbox, cause);
-        else
-            local = true;
-    }
-    return error || !local ? error : install(supervisor, nft_apply, cause);
-}
-
-void rules_follow_addresses(struct supervisor *supervisor)
-{
-    struct buf cause = {0};
-    stop_if_failed(supervisor, rules_follow_policy(supervisor, NULL, &cause), &cause);
-}
-
-static int scan_cgroups(struct supervisor *supervisor)
-{
-    int error = 0;
-    list_each (node, &supervisor->sandboxes) {
-        struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
-        if (!error && sandbox->selector == NFT_SELECT_CGROUP)
-            error = cgroup_scan(&sandbox->cgroup, supervisor->rules.inotify);
-    }
+    if (!rules.monitor.on_ready)
+        return 0;
+    struct nft_sandbox described;
+    int error = describe(guest, &described, cause);
+    if (!error && (*outdated || described.udp.count))
+        error = nft_put_guest(rules.nft, &described, cause);
+    if (!error)
+        *outdated = described.udp.count > 0;
+    free((void *)described.udp.items);
     return error;
 }
 
-static void on_cgroups(uv_poll_t *poll, int status, int events)
+void rules_drop_guest(const struct sandbox_entry *guest)
 {
-    (void)status, (void)events;
-    struct supervisor *supervisor = CONTAINER_OF(poll, struct supervisor, rules.cgroups_poll);
-    char unread[4 * KIB];
-    while (read(supervisor->rules.inotify, unread, sizeof unread) > 0)
-        continue;
+    struct nft_sandbox described = {.id = guest->id, .ifindex = guest->ifindex};
     struct buf cause = {0};
-    int error = scan_cgroups(supervisor);
-    stop_if_failed(supervisor, error ? error : install(supervisor, nft_apply, &cause), &cause);
+    if (rules.monitor.on_ready &&
+        log_failure(nft_drop_guest(rules.nft, &described, &cause), &cause))
+        supervisor_halt(rules.supervisor);
 }
 
-static void on_retry(uv_timer_t *timer);
+static void on_retry(struct timeout *retry);
 
 /* The daemon goes on if this fails: its own table is then all that keeps egress closed. */
-static bool repair(struct supervisor *supervisor)
+static bool repair(void)
 {
     struct buf cause = {0};
-    int error = install(supervisor, nft_repair, &cause);
-    if (!error)
-        error = links_shut(supervisor->rules.nft, supervisor->config.interfaces, &cause);
-    if (report(error, &cause) == 0)
+    int error = install(nft_repair, &cause);
+    if (log_failure(error ? error : rules_shut_links(&cause), &cause) == 0)
         return true;
-    uv_timer_start(&supervisor->rules.retry, on_retry, REPAIR_RETRY_MS, 0);
+    timeout_start(&rules.retry, REPAIR_RETRY_MS, on_retry);
     return false;
 }
 
-static void on_retry(uv_timer_t *timer)
+static void on_retry(struct timeout *retry)
 {
-    repair(CONTAINER_OF(timer, struct supervisor, rules.retry));
+    (void)retry;
+    repair();
 }
 
-static bool guard_is_gone(struct supervisor *supervisor)
+/* Nothing is there, for all that is known, if this fails. */
+static struct nft_state inspect(void)
 {
     struct nft_state state;
     struct buf cause = {0};
-    return report(nft_inspect(supervisor->rules.nft, &state, &cause), &cause) || !state.guard;
+    bool known = rules.nft && !log_failure(nft_inspect(rules.nft, &state, &cause), &cause);
+    return known ? state : (struct nft_state){0};
 }
 
-void rules_check_guard(struct supervisor *supervisor)
+bool rules_in_place(void)
 {
-    struct nft_change change = nft_monitor_read(supervisor->rules.nft);
+    sandbox_each (sandbox, rules.supervisor)
+        if (sandbox->unfiltered)
+            return false;
+    struct nft_state state = inspect();
+    return state.rules && state.owned && state.guard;
+}
+
+static void on_monitor(struct watch *monitor)
+{
+    (void)monitor;
+    struct nft_change change = nft_monitor_read(rules.nft);
     if (!change.guard && !change.lost)
         return;
-    bool certain = change.guard || guard_is_gone(supervisor);
-    bool repaired = repair(supervisor);
+    bool certain = change.guard || !inspect().guard;
+    bool repaired = repair();
     if (!certain)
         return;
     json_t *extra = json_pack("{ss ss}", "table", "postern_guard", "action",
@@ -232,47 +185,38 @@ void rules_check_guard(struct supervisor *supervisor)
     log_msg("%s changed the guard table%s", buf_size(&program) ? buf_text(&program) : "something",
             repaired ? "; it is repaired" : "");
     buf_free(&program);
-    keeper_record(supervisor, AUDIT_TAMPER, NULL, extra);
+    supervisor_record(rules.supervisor, AUDIT_TAMPER, NULL, extra);
 }
 
-static void on_notice(uv_poll_t *poll, int status, int events)
+/* Watching before acting leaves no change unseen. */
+int rules_start(void)
 {
-    (void)events;
-    rules_check_guard(CONTAINER_OF(poll, struct supervisor, rules.monitor_poll));
-    if (status < 0) /* libuv stops a poll at an error, and an overrun is one */
-        uv_poll_start(poll, UV_READABLE, on_notice);
-}
-
-int rules_start(struct supervisor *supervisor)
-{
-    struct rules *rules = &supervisor->rules;
     struct buf cause = {0};
-    uv_timer_init(&supervisor->loop, &rules->retry);
-    /* Watching before acting leaves no change unseen. */
-    int error = rules->monitor = nft_monitor_open(rules->nft, &cause);
-    if (error >= 0)
-        error = supervisor_poll(supervisor, &rules->monitor_poll, rules->monitor, on_notice);
-    if (!error && supervisor->config.cgroups.count) {
-        rules->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-        error = rules->inotify < 0
-                    ? -errno
-                    : supervisor_poll(supervisor, &rules->cgroups_poll, rules->inotify, on_cgroups);
-    }
-    if (!error)
-        error = scan_cgroups(supervisor);
-    if (report(error ? error : install(supervisor, nft_apply, &cause), &cause))
+    int fd = nft_monitor_open(rules.nft, &cause);
+    if (fd >= 0 && (fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
+        fd = -errno;
+    int error = fd < 0 ? fd : watch_start(&rules.monitor, fd, on_monitor);
+    if (log_failure(error ? error : rules_apply(&cause), &cause))
         return -EIO;
-    list_each (node, &supervisor->sandboxes) {
-        const struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
-        if (sandbox->listeners.relay_port)
-            briefing_send_policy(supervisor, sandbox);
-    }
+    sandbox_each (sandbox, rules.supervisor)
+        worker_sync_relay(sandbox);
     return 0;
 }
 
-void rules_close(struct rules *rules)
+int rules_remove(void)
 {
-    nft_close(rules->nft);
-    if (rules->inotify >= 0)
-        close(rules->inotify);
+    watch_close(&rules.monitor);
+    struct buf cause = {0};
+    buf_append_text(&cause, "cannot remove the rules: ");
+    return log_failure(nft_remove(rules.nft, &cause), &cause);
+}
+
+void rules_close(void)
+{
+    if (rules.monitor.on_ready)
+        on_monitor(&rules.monitor);
+    watch_close(&rules.monitor);
+    timeout_stop(&rules.retry);
+    nft_close(rules.nft);
+    rules.nft = NULL;
 }

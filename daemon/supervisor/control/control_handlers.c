@@ -2,50 +2,12 @@
 
 #include <errno.h>
 #include <pwd.h>
-#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
+#include "supervisor/kill_switch.h"
+#include "supervisor/reload.h"
 #include "sys/files.h"
-
-enum {
-    CLIENT_TIMEOUT_MS = 2000
-};
-
-void requests_send(int fd, struct message *reply)
-{
-    channel_send(fd, reply, CLIENT_TIMEOUT_MS);
-    message_free(reply);
-    close(fd);
-}
-
-void requests_reply(int fd, json_t *body)
-{
-    requests_send(fd, &(struct message){.body = body});
-}
-
-void requests_refuse(int fd, const char *format, ...)
-{
-    char cause[4 * KIB];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
-    requests_reply(fd, json_pack("{so}", "refusal", message_string(cause)));
-}
-
-void requests_refuse_unknown(int fd, json_t *cause)
-{
-    requests_reply(fd, json_pack("{so sb}", "refusal", cause, "unknown", true));
-}
-
-void requests_refuse_invalid(int fd, struct buf *cause)
-{
-    const char *text = buf_size(cause) ? buf_text(cause) : "out of memory";
-    requests_reply(fd, json_pack("{so sb}", "refusal", message_string(text), "invalid", true));
-    buf_free(cause);
-}
 
 /* Who logged in, which sudo does not change. */
 static json_t *describe_login(pid_t pid)
@@ -60,81 +22,223 @@ static json_t *describe_login(pid_t pid)
     return uid < UINT32_MAX ? json_integer((json_int_t)uid) : NULL;
 }
 
-json_t *requests_actor(const struct ucred *peer, const char *action)
+json_t *control_actor(const struct control_request *request, const char *action)
 {
+    const struct ucred *peer = &request->peer;
     const struct passwd *user = getpwuid(peer->uid);
     return json_pack("{ss sI so* si so*}", "action", action, "uid", (json_int_t)peer->uid, "user",
                      user ? message_string(user->pw_name) : NULL, "pid", peer->pid, "loginuid",
                      describe_login(peer->pid));
 }
 
-int requests_sandbox(struct supervisor *supervisor, const struct request *request,
-                     struct supervised **sandbox)
+const char *control_log_error(const struct message *worker_status)
 {
-    const char *name = message_text(request->message, "sandbox");
-    *sandbox = *name ? supervised_named(supervisor, name) : NULL;
-    if (*sandbox || !*name)
-        return 0;
-    requests_refuse_unknown(
-        request->fd,
-        json_sprintf("there is no sandbox named %s; `postern status` lists them", name));
-    return -ENOENT;
+    int error = (int)-(message_number(worker_status, "audit_error") % 4096);
+    return error ? strerror(error) : NULL;
 }
 
-/* The daemon answers once its loop has ended and the rules are gone. */
-static void answer_down(struct supervisor *supervisor, const struct request *request)
+static void ask_worker(struct control_request *request, enum worker_op op, json_t *body,
+                       worker_callback *on_reply)
 {
-    if (!supervisor->config.daemon) {
-        requests_refuse(request->fd,
-                        "this instance is a `postern run`, which ends with its command");
+    worker_process_send(
+        request->supervisor->worker,
+        (struct worker_request){op, body, .on_reply = on_reply, .context = request});
+}
+
+static void handle_ca(struct control_request *request)
+{
+    const struct buf *pem = &request->supervisor->secrets.ca.certificate;
+    if (buf_size(pem))
+        control_reply(request, json_pack("{ss%}", "certificate", buf_data(pem), buf_size(pem)));
+    else
+        control_refuse(request, NULL, "this run has no CA, since its policy inspects no host");
+}
+
+static void handle_down(struct control_request *request)
+{
+    const struct control_hooks *hooks = request->hooks;
+    if (!hooks->on_down) {
+        control_refuse(request, NULL,
+                       "this instance is a `postern run`, which ends with its command");
         return;
     }
-    supervisor->down_fd = request->fd;
-    supervisor->down_peer = request->peer;
-    uv_stop(&supervisor->loop);
+    json_t *actor = control_actor(request, "down");
+    hooks->on_down(control_take_socket(request), actor);
 }
 
-static void answer_ca(struct supervisor *supervisor, const struct request *request)
+/* Changes of policy. A worker that has ended passes nothing, and the next is told the new one. */
+
+static void on_in_force(void *context, int error, struct message *reply)
 {
-    const struct buf *pem = supervisor_ca_certificate(supervisor);
-    if (buf_size(pem))
-        requests_reply(request->fd,
-                       json_pack("{ss%}", "certificate", buf_data(pem), buf_size(pem)));
+    (void)error, (void)reply;
+    struct control_request *request = context;
+    control_reply(request, json_incref(request->report));
+}
+
+static void reply_when_in_force(struct control_request *request, struct buf *cause)
+{
+    if (request->report)
+        ask_worker(request, WORKER_SYNC, NULL, on_in_force);
     else
-        requests_refuse(request->fd, "this run has no CA, since its policy inspects no host");
+        control_refuse(request, "invalid", "%s",
+                       buf_size(cause) ? buf_text(cause) : "out of memory");
+    buf_free(cause);
 }
 
-static const struct {
-    const char *op;
-    request_handler *answer;
-} handlers[] = {
-    {"status", status_answer},
-    {"ca", answer_ca},
-    {"down", answer_down},
-    {"approvals", approvals_answer},
-    {"decide", decide_answer},
-    {"budgets", budgets_answer},
-    {"reload", reload_answer},
-    {"allow", grants_answer},
-    {"kill", kills_answer_kill},
-    {"resume", kills_answer_resume},
-    {"credential", credential_answer},
-};
-
-bool requests_is_public(const struct message *message)
+static void handle_reload(struct control_request *request)
 {
-    const char *op = message_text(message, "op");
-    return strcmp(op, "status") == 0 || strcmp(op, "ca") == 0;
+    struct buf cause = {0};
+    request->report = reload_now(request->supervisor, control_actor(request, "reload"), &cause);
+    reply_when_in_force(request, &cause);
 }
 
-void requests_answer(struct supervisor *supervisor, const struct request *request)
+static void handle_allow(struct control_request *request)
 {
-    for (size_t i = 0; i < COUNT_OF(handlers); i++) {
-        if (strcmp(handlers[i].op, message_text(request->message, "op")) == 0) {
-            handlers[i].answer(supervisor, request);
-            return;
-        }
+    struct buf cause = {0};
+    request->report = grants_add(
+        request->supervisor, request->sandbox, message_text(&request->message, "rule"),
+        message_number(&request->message, "duration_ms"), control_actor(request, "grant"), &cause);
+    reply_when_in_force(request, &cause);
+}
+
+/* The kill switch. Only the report of a kill has "leaks". */
+
+static void on_switched(void *context, int error, struct message *status)
+{
+    struct control_request *request = context;
+    json_t *warnings = json_object_get(request->report, "warnings");
+    json_t *leaks = json_object_get(request->report, "leaks");
+    pid_t stray = worker_process_stray(request->supervisor->worker);
+    if (stray)
+        json_array_append_new(leaks, json_sprintf("the stalled worker, pid %d, could not be ended "
+                                                  "and still holds its connections",
+                                                  stray));
+    if (error == -ESRCH)
+        json_array_append_new(warnings, json_string("the record waits for the worker's restart"));
+    else if (error)
+        json_array_append_new(
+            leaks, json_sprintf("the worker did not confirm the kill: %s", strerror(-error)));
+    else if (control_log_error(status))
+        json_array_append_new(warnings,
+                              json_sprintf("the record waits, since the log cannot be written: %s",
+                                           control_log_error(status)));
+    control_reply(request, json_incref(request->report));
+}
+
+static void handle_kill(struct control_request *request)
+{
+    request->report =
+        kill_switch_kill(request->supervisor, request->sandbox, control_actor(request, "kill"));
+    ask_worker(request, WORKER_STATUS, NULL, on_switched);
+}
+
+static void handle_resume(struct control_request *request)
+{
+    if (request->sandbox && request->supervisor->killed) {
+        control_refuse(
+            request, NULL,
+            "every sandbox is killed; only `postern resume` without --sandbox ends that");
+        return;
     }
-    requests_refuse(request->fd,
-                    "the running postern " POSTERN_VERSION " does not know this request");
+    request->report =
+        kill_switch_resume(request->supervisor, request->sandbox, control_actor(request, "resume"));
+    if (request->report)
+        ask_worker(request, WORKER_STATUS, NULL, on_switched);
+    else
+        control_refuse(request, NULL, "postern is stopping, since it could not change its rules");
+}
+
+/* Approvals and budgets. The worker's reports hold the workload's text, and are passed on unread.
+ */
+
+static void on_report(void *request, int error, struct message *reply)
+{
+    if (error == -ESRCH)
+        control_refuse(request, NULL, "the worker is restarting; try again");
+    else if (error)
+        control_refuse(request, NULL, "the worker could not do it: %s", strerror(-error));
+    else
+        control_reply_with(request, json_object(), &reply->payload);
+}
+
+/* What a worker held has ended with it. */
+static void on_approvals(void *request, int error, struct message *reply)
+{
+    struct message none = {0};
+    buf_append_text(&none.payload, "[]");
+    on_report(request, error == -ESRCH ? 0 : error, error == -ESRCH ? &none : reply);
+    message_free(&none);
+}
+
+static void handle_approvals(struct control_request *request)
+{
+    const char *name = request->sandbox ? request->sandbox->name : "";
+    ask_worker(request, WORKER_APPROVALS, json_pack("{ss}", "sandbox", name), on_approvals);
+}
+
+static void on_decided(void *context, int error, struct message *reply)
+{
+    struct control_request *request = context;
+    if (error == -ENOENT || error == -ESRCH)
+        control_refuse(request, "unknown",
+                       "no request %s waits: it has lapsed, or was already decided",
+                       message_text(&request->message, "id"));
+    else
+        on_report(request, error, reply);
+}
+
+static void handle_decide(struct control_request *request)
+{
+    bool approve = message_flag(&request->message, "approve");
+    ask_worker(request, WORKER_DECIDE,
+               json_pack("{ss sb so}", "approval", message_text(&request->message, "id"), "approve",
+                         approve, "actor", control_actor(request, approve ? "approve" : "reject")),
+               on_decided);
+}
+
+static void on_budgets(void *request, int error, struct message *reply)
+{
+    if (error == -ENOBUFS)
+        control_refuse(request, NULL, "nothing was reset, because that cannot be logged now");
+    else
+        on_report(request, error, reply);
+}
+
+static void handle_budgets(struct control_request *request)
+{
+    const struct sandbox_entry *sandbox = request->sandbox;
+    json_int_t id = sandbox ? sandbox->id : 0;
+    json_t *body =
+        message_flag(&request->message, "reset")
+            ? json_pack("{sI so}", "id", id, "reset",
+                        supervisor_make_record(request->supervisor, AUDIT_CONTROL, sandbox,
+                                               control_actor(request, "budgets-reset")))
+            : json_pack("{sI}", "id", id);
+    ask_worker(request, WORKER_BUDGETS, body, on_budgets);
+}
+
+// clang-format off
+static const struct control_op ops[] = {
+    {{.op = "status"}, control_status, .is_public = true},
+    {{.op = "ca"}, handle_ca, .is_public = true},
+    {{.op = "down"}, .handle = handle_down},
+    {{.op = "reload"}, .handle = handle_reload},
+    {{"allow", {{"rule", JSON_STRING}, {"duration_ms", JSON_INTEGER}}}, handle_allow,
+     .selects_sandbox = true},
+    {{.op = "kill"}, handle_kill, .selects_sandbox = true, .outlives_client = true},
+    {{.op = "resume"}, handle_resume, .selects_sandbox = true},
+    {{.op = "approvals"}, handle_approvals, .selects_sandbox = true},
+    {{"decide", {{"id", JSON_STRING}, {"approve", JSON_TRUE}}}, .handle = handle_decide},
+    {{"budgets", {{"reset", JSON_TRUE}}}, handle_budgets, .selects_sandbox = true},
+    {{"credential", {{"host", JSON_STRING}, {"nonce", JSON_STRING}}}, control_credential,
+     .selects_sandbox = true},
+};
+// clang-format on
+
+const struct control_op *control_find_op(const struct message *message)
+{
+    for (const struct control_op *op = ops; op < ops + COUNT_OF(ops); op++)
+        if (strcmp(op->message.op, message_text(message, "op")) == 0)
+            return message_check(message, &op->message) ? NULL : op;
+    return NULL;
 }

@@ -1,55 +1,47 @@
-/* The control socket's requests. Each handler has a line in the table in requests.c. */
+/* What the server and its handlers share. Private to control/. */
 #pragma once
 
-#include "supervisor/state.h"
+#include "supervisor/control/control_server.h"
 
-/* A handler ends with requests_reply() or requests_refuse(). It borrows the message. */
-struct request {
-    int fd;
+/* The server owns it. A handler ends, at once or later, with one call that replies or refuses. */
+struct control_request {
+    struct supervisor *supervisor;
+    const struct control_hooks *hooks;
     struct ucred peer;
-    const struct message *message;
+    struct message message;
+    struct sandbox_entry *sandbox; /* or NULL for all; valid only until the handler returns */
+    json_t *report;                /* for a handler to keep while it waits for the worker */
 };
 
-typedef void request_handler(struct supervisor *supervisor, const struct request *request);
+typedef void control_handler(struct control_request *request);
 
-/* control_server.c listens. It is closed after the loop. */
-int control_server_open(struct supervisor *supervisor);
-void control_server_accept(struct supervisor *supervisor); /* those who wait now */
-int control_server_socket(const struct supervisor *supervisor);
-const char *control_server_dir(const struct supervisor *supervisor);
-void control_server_close(struct supervisor *supervisor);
+struct control_op {
+    struct message_type message;
+    control_handler *handle;
+    bool is_public;       /* a workload that can reach the socket may ask it */
+    bool selects_sandbox; /* the request's "sandbox" is looked up */
+    bool outlives_client; /* it is carried out even if its client has gone */
+};
 
-/* callers.c decides who may ask for what is not public. It takes `fd`, and returns whether
- * the caller is still there. */
-bool callers_add(struct supervisor *supervisor, int fd, struct ucred peer);
-void callers_close(struct supervisor *supervisor);
+/* control_handlers.c. NULL if the request is none that this version knows. */
+const struct control_op *control_find_op(const struct message *message);
 
-/* While the loop is held up: whether a kill waits. Its caller is judged only when it is read. */
-bool callers_want_kill(struct supervisor *supervisor);
+/* For a record: a new object with "action", "uid", "pid", and any "user" and "loginuid". */
+json_t *control_actor(const struct control_request *request, const char *action);
 
-bool requests_is_public(const struct message *message);
-void requests_answer(struct supervisor *supervisor, const struct request *request);
+/* The worker's "audit_error", as text; NULL if the log can be written. */
+const char *control_log_error(const struct message *worker_status);
 
-/* These take `fd`, and any `reply` or `body`. */
-void requests_send(int fd, struct message *reply);
-void requests_reply(int fd, json_t *body);
-void requests_refuse(int fd, const char *format, ...) PRINTF_LIKE(2, 3);
+control_handler control_status, control_credential;
 
-/* For a sandbox or a held request that another instance may have. */
-void requests_refuse_unknown(int fd, json_t *cause); /* takes `cause` */
+/* control_server.c. Each of these four ends the request. `body` is taken, `payload` borrowed. */
+void control_reply(struct control_request *request, json_t *body);
+void control_reply_with(struct control_request *request, json_t *body, const struct buf *payload);
+int control_take_socket(struct control_request *request);
 
-/* For a usage or policy error. Frees `cause`. */
-void requests_refuse_invalid(int fd, struct buf *cause);
+/* `mark` is NULL, "invalid" for a usage or policy error, or "unknown" for what is not here. */
+void control_refuse(struct control_request *request, const char *mark, const char *format, ...)
+    PRINTF_LIKE(3, 4);
 
-/* A new object for keeper_record(): "action", "uid", "pid", and any "user" and "loginuid". */
-json_t *requests_actor(const struct ucred *peer, const char *action);
-
-/* Finds the request's "sandbox"; NULL if it names none. After -ENOENT it has been refused. */
-int requests_sandbox(struct supervisor *supervisor, const struct request *request,
-                     struct supervised **sandbox);
-
-/* worker_requests.c */
-request_handler approvals_answer, decide_answer, budgets_answer;
-
-request_handler credential_answer;
-request_handler status_answer, reload_answer, grants_answer, kills_answer_kill, kills_answer_resume;
+/* Where the control socket is now. */
+const char *control_server_dir(void);

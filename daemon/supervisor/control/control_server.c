@@ -1,124 +1,392 @@
-/* The listeners of the control socket and of the beacon; see ipc/control_socket.h. */
+/*
+ * Only root and the supervisor's own user connect at all, but a workload may be either. So whatever
+ * is more than a report is for operators: clients outside every sandbox that pass ipc/cap_check.h.
+ * Nothing in a request has any effect before that is settled, and no client is waited for.
+ */
+#include "supervisor/control/control_server.h"
+
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "ipc/cap_check.h"
+#include "ipc/channel.h"
 #include "ipc/control_socket.h"
 #include "supervisor/control/control_handlers.h"
+#include "sys/log.h"
 
-struct control_server {
-    struct supervisor *supervisor;
-    int fd, beacon;
-    uv_poll_t poll, beacon_poll;
-    struct stat file;       /* the socket, as it was bound */
-    struct state_dir spare; /* holds the socket once the state directory has lost it */
+enum {
+    UNJUDGED_MAX = 64, /* a further one ends the oldest */
+    PUBLIC_MAX = 256,  /* public requests that are not yet answered; a further one is refused */
+    REPLY_TIMEOUT_MS = 10000,
+    REFUSAL_RECORD_MS = 1000,
+    ACCEPT_PAUSE_MS = 10,
 };
 
-static const struct state_dir *dir_of(const struct control_server *server)
+struct client {
+    struct list link;
+    size_t *count; /* of the limit that it counts against; or NULL */
+    struct channel channel;
+    struct timeout timeout;
+    int cap_check; /* -1 until it is asked for */
+    struct control_request request;
+};
+
+struct listener {
+    struct watch watch;
+    struct task more;
+    struct timeout pause;
+    void (*on_client)(struct client *client);
+};
+
+static struct {
+    struct supervisor *supervisor;
+    const struct control_hooks *hooks;
+    struct listener control, beacon;
+    bool started;
+    struct stat file;       /* the socket, as it was bound */
+    struct state_dir spare; /* holds the socket once the state directory has lost it */
+    struct list clients;    /* oldest first */
+    size_t unjudged, public;
+    uint64_t next_refusal_record_ms;
+} server = {.clients = {&server.clients, &server.clients}};
+
+static void count_as(struct client *client, size_t *count)
 {
-    return server->spare.path ? &server->spare : &server->supervisor->state_dir;
+    if (client->count)
+        --*client->count;
+    if ((client->count = count))
+        ++*count;
 }
 
-static int stat_socket(const struct control_server *server, struct stat *file)
+static void client_free(struct client *client)
 {
-    struct buf path = {0};
-    buf_printf(&path, "%s/" STATE_CONTROL_NAME, dir_of(server)->path);
-    int error = lstat(buf_text(&path), file) < 0 ? -errno : 0;
-    buf_free(&path);
+    count_as(client, NULL);
+    list_remove(&client->link);
+    channel_close(&client->channel);
+    timeout_stop(&client->timeout);
+    if (client->cap_check >= 0)
+        close(client->cap_check);
+    message_free(&client->request.message);
+    json_decref(client->request.report);
+    free(client);
+}
+
+static void on_client_end(struct channel *channel)
+{
+    client_free(CONTAINER_OF(channel, struct client, channel));
+}
+
+static void on_reply_unread(struct timeout *timeout)
+{
+    client_free(CONTAINER_OF(timeout, struct client, timeout));
+}
+
+void control_reply_with(struct control_request *request, json_t *body, const struct buf *payload)
+{
+    struct client *client = CONTAINER_OF(request, struct client, request);
+    int error =
+        channel_post(&client->channel, &(struct message){.body = body, .payload = *payload});
+    json_decref(body);
+    if (!error && channel_flush(&client->channel, 0) == -ETIMEDOUT)
+        timeout_start(&client->timeout, REPLY_TIMEOUT_MS, on_reply_unread);
+    else
+        client_free(client);
+}
+
+void control_reply(struct control_request *request, json_t *body)
+{
+    control_reply_with(request, body, &(struct buf){0});
+}
+
+void control_refuse(struct control_request *request, const char *mark, const char *format, ...)
+{
+    char *cause;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&cause, format, arguments) < 0)
+        cause = NULL;
+    va_end(arguments);
+    json_t *body = json_pack("{so}", "refusal", message_string(cause ? cause : "out of memory"));
+    free(cause);
+    if (mark)
+        json_object_set_new(body, mark, json_true());
+    control_reply(request, body);
+}
+
+int control_take_socket(struct control_request *request)
+{
+    struct client *client = CONTAINER_OF(request, struct client, request);
+    int fd = watch_release(&client->channel.watch);
+    client_free(client);
+    return fd;
+}
+
+static const struct sandbox_entry *sandbox_of(const struct client *client)
+{
+    sandbox_each (sandbox, server.supervisor)
+        if (sandbox->attachment->contains &&
+            sandbox->attachment->contains(sandbox, client->channel.watch.fd, client->request.peer))
+            return sandbox;
+    return NULL;
+}
+
+/* A run needs no privilege. Its user is known by its network, in which no run's command is. */
+static bool is_operator(const struct client *client)
+{
+    if (server.supervisor->config.shares_user &&
+        control_same_network(client->channel.watch.fd, server.control.watch.fd))
+        return true;
+    return client->cap_check >= 0 && cap_check_passed(client->cap_check);
+}
+
+static int ask_for_proof(struct client *client)
+{
+    client->cap_check = cap_check_open();
+    if (client->cap_check < 0)
+        return client->cap_check;
+    struct message question = {
+        .body = json_pack("{sb ss}", "prove", true, "refusal", "this needs a newer postern"),
+        .fds = {client->cap_check},
+        .fd_count = 1};
+    int error = channel_send(client->channel.watch.fd, &question, 0);
+    json_decref(question.body);
     return error;
 }
 
-/* Those who came during a stop have mostly left, and a kill may wait behind them. */
-void control_server_accept(struct supervisor *supervisor)
+static void refuse_client(struct control_request *request, const struct sandbox_entry *inside)
 {
-    for (int i = 0; i <= SOMAXCONN; i++) {
-        struct ucred peer;
-        int fd = control_accept(supervisor->control->fd, &peer);
-        if (fd < 0 || callers_add(supervisor, fd, peer))
-            return;
+    if (loop_now_ms() >= server.next_refusal_record_ms) {
+        server.next_refusal_record_ms = loop_now_ms() + REFUSAL_RECORD_MS;
+        supervisor_record(server.supervisor, AUDIT_TAMPER, inside,
+                          control_actor(request, "control-refused"));
     }
+    if (inside)
+        control_refuse(request, NULL, "this process is in the sandbox %s, and so cannot control it",
+                       inside->name);
+    else
+        control_refuse(request, NULL,
+                       "this needs CAP_NET_ADMIN over postern's network namespace: "
+                       "use sudo, or run it in postern's container");
 }
 
-static void on_connection(uv_poll_t *poll, int status, int events)
+static void dispatch(struct control_request *request, const struct control_op *op)
 {
-    (void)status, (void)events;
-    control_server_accept(CONTAINER_OF(poll, struct control_server, poll)->supervisor);
+    const char *name = op && op->selects_sandbox ? message_text(&request->message, "sandbox") : "";
+    if (!op)
+        control_refuse(request, NULL,
+                       "the running postern " POSTERN_VERSION " does not know this request");
+    else if (op->is_public && server.public > PUBLIC_MAX)
+        control_refuse(request, NULL, "too many requests are waiting; try again");
+    else if (*name && !(request->sandbox = sandbox_table_find(server.supervisor, name)))
+        control_refuse(request, "unknown",
+                       "there is no sandbox named %s; `postern status` lists them", name);
+    else
+        op->handle(request);
+}
+
+static bool has_left(int fd)
+{
+    return poll(&(struct pollfd){.fd = fd}, 1, 0) > 0;
+}
+
+/* A client's first message is its request. A second only says that it has tried the check. */
+static bool on_client_message(struct channel *channel, struct message *message)
+{
+    struct client *client = CONTAINER_OF(channel, struct client, channel);
+    struct control_request *request = &client->request;
+    bool first = client->cap_check < 0;
+    if (first)
+        request->message = *message;
+    else
+        message_free(message);
+    const struct control_op *op = control_find_op(&request->message);
+    /* One that gave up has reported a failure, which must stay true. */
+    if (server.supervisor->stopping ||
+        (has_left(channel->watch.fd) && !(op && op->outlives_client))) {
+        client_free(client);
+        return false;
+    }
+    bool is_public = op && op->is_public;
+    const struct sandbox_entry *inside = is_public ? NULL : sandbox_of(client);
+    bool allowed = is_public || (!inside && is_operator(client));
+    if (!allowed && !inside && first) {
+        if (ask_for_proof(client))
+            client_free(client);
+        return false;
+    }
+    channel->on_message = NULL;
+    count_as(client, is_public ? &server.public : NULL);
+    if (allowed)
+        dispatch(request, op);
+    else
+        refuse_client(request, inside);
+    return false;
+}
+
+static void on_control_client(struct client *client)
+{
+    client->channel.on_message = on_client_message;
+    count_as(client, &server.unjudged);
+    channel_pump(&client->channel);
+    list_each (node, &server.clients)
+        if (server.unjudged > UNJUDGED_MAX &&
+            CONTAINER_OF(node, struct client, link)->count == &server.unjudged)
+            client_free(CONTAINER_OF(node, struct client, link));
+}
+
+/* Returns whether the client was still there, or a negative errno. */
+static int accept_client(struct listener *listener)
+{
+    struct ucred peer;
+    int fd = control_accept(listener->watch.fd, &peer);
+    if (fd < 0)
+        return fd == -EACCES ? false : fd;
+    bool present = !has_left(fd);
+    struct client *client = malloc(sizeof *client);
+    if (!client) {
+        close(fd);
+        return -ENOMEM;
+    }
+    *client = (struct client){.channel = {.on_end = on_client_end, .refuses_payloads = true},
+                              .cap_check = -1,
+                              .request = {server.supervisor, server.hooks, .peer = peer}};
+    list_append(&server.clients, &client->link);
+    if (channel_open(&client->channel, fd))
+        client_free(client);
+    else
+        listener->on_client(client);
+    return present;
+}
+
+static void on_listener(struct watch *watch);
+
+static void on_more(struct task *more)
+{
+    on_listener(&CONTAINER_OF(more, struct listener, more)->watch);
+}
+
+static void on_pause_over(struct timeout *pause)
+{
+    on_listener(&CONTAINER_OF(pause, struct listener, pause)->watch);
+}
+
+/*
+ * One live client in a turn, which gives an operator time for the check during a flood. Those who
+ * came while postern was stopped have mostly left, and a kill may wait behind them.
+ */
+static void on_listener(struct watch *watch)
+{
+    struct listener *listener = CONTAINER_OF(watch, struct listener, watch);
+    if (!server.started)
+        return;
+    int result = 0;
+    for (int i = 0; i <= SOMAXCONN && result == 0; i++)
+        result = accept_client(listener);
+    if (result >= 0)
+        task_post(&listener->more, on_more);
+    else if (result != -EAGAIN)
+        timeout_start(&listener->pause, ACCEPT_PAUSE_MS, on_pause_over);
+}
+
+void control_server_catch_up(void)
+{
+    list_each (node, &server.clients)
+        channel_pump(&CONTAINER_OF(node, struct client, link)->channel);
+    for (int i = 0; i <= SOMAXCONN && accept_client(&server.control) >= 0;)
+        i++;
+}
+
+static const struct state_dir *socket_dir(void)
+{
+    return server.spare.path ? &server.spare : &server.supervisor->state_dir;
+}
+
+const char *control_server_dir(void)
+{
+    return socket_dir()->path;
+}
+
+static int stat_socket(struct stat *file)
+{
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/" STATE_CONTROL_NAME, socket_dir()->path);
+    return lstat(path, file);
 }
 
 /* Never to the old place: once that was removed, a workload may have made it anew. */
-static void move_socket(struct control_server *server)
+static void move_socket(void)
 {
     struct state_dir spare;
+    struct watch moved;
     if (state_dir_open_temporary(&spare))
         return;
     int fd = control_listen(spare.fd);
-    if (fd < 0) {
+    if (fd < 0 || watch_start(&moved, fd, on_listener)) {
         state_dir_close(&spare);
         return;
     }
-    state_dir_close(&server->spare);
-    server->spare = spare;
-    uv_poll_stop(&server->poll);
-    dup3(fd, server->fd, O_CLOEXEC);
-    close(fd);
-    uv_poll_start(&server->poll, UV_READABLE, on_connection);
-    (void)stat_socket(server, &server->file);
+    watch_close(&server.control.watch);
+    watch_move(&server.control.watch, &moved, on_listener);
+    state_dir_close(&server.spare);
+    server.spare = spare;
+    (void)stat_socket(&server.file);
 }
 
-static void on_beacon(uv_poll_t *poll, int status, int events)
+static void on_beacon_client(struct client *client)
 {
-    (void)status, (void)events;
-    struct control_server *server = CONTAINER_OF(poll, struct control_server, beacon_poll);
-    struct ucred peer;
-    int fd = control_accept(server->beacon, &peer);
-    if (fd < 0)
-        return;
     struct stat file;
-    if (stat_socket(server, &file) || file.st_dev != server->file.st_dev ||
-        file.st_ino != server->file.st_ino)
-        move_socket(server);
-    requests_reply(fd, json_pack("{so}", "state_dir", message_string(dir_of(server)->path)));
+    if (stat_socket(&file) || file.st_dev != server.file.st_dev ||
+        file.st_ino != server.file.st_ino)
+        move_socket();
+    control_reply(&client->request,
+                  json_pack("{so}", "state_dir", message_string(control_server_dir())));
 }
 
-int control_server_open(struct supervisor *supervisor)
+static int listener_open(struct listener *listener, int fd, void (*on_client)(struct client *))
 {
-    struct control_server *server = supervisor->control = malloc(sizeof *server);
-    if (!server)
-        return -ENOMEM;
-    *server = (struct control_server){.supervisor = supervisor,
-                                      .fd = control_listen(supervisor->state_dir.fd),
-                                      .beacon = beacon_listen()};
-    if (server->fd < 0 || server->beacon < 0)
-        return MIN(server->fd, server->beacon);
-    (void)stat_socket(server, &server->file);
-    int error = supervisor_poll(supervisor, &server->poll, server->fd, on_connection);
-    return error ? error
-                 : supervisor_poll(supervisor, &server->beacon_poll, server->beacon, on_beacon);
+    listener->on_client = on_client;
+    return fd < 0 ? fd : watch_start(&listener->watch, fd, on_listener);
 }
 
-int control_server_socket(const struct supervisor *supervisor)
+int control_server_open(struct supervisor *supervisor, const struct control_hooks *hooks)
 {
-    return supervisor->control->fd;
+    server.supervisor = supervisor;
+    server.hooks = hooks;
+    int fd = control_listen(supervisor->state_dir.fd);
+    if ((errno = -listener_open(&server.control, fd, on_control_client)) ||
+        (errno = -listener_open(&server.beacon, beacon_listen(), on_beacon_client)))
+        return cannot("open the control socket in %s", supervisor->state_dir.path);
+    (void)stat_socket(&server.file);
+    return 0;
 }
 
-const char *control_server_dir(const struct supervisor *supervisor)
+void control_server_start(void)
 {
-    return dir_of(supervisor->control)->path;
+    server.started = true;
+    task_post(&server.control.more, on_more);
+    task_post(&server.beacon.more, on_more);
 }
 
-void control_server_close(struct supervisor *supervisor)
+static void listener_close(struct listener *listener)
 {
-    struct control_server *server = supervisor->control;
-    if (!server)
-        return;
-    if (server->beacon >= 0)
-        close(server->beacon);
-    if (server->fd >= 0) {
-        unlinkat(dir_of(server)->fd, STATE_CONTROL_NAME, 0);
-        close(server->fd);
-    }
-    state_dir_close(&server->spare);
-    free(server);
+    watch_close(&listener->watch);
+    task_cancel(&listener->more);
+    timeout_stop(&listener->pause);
+}
+
+void control_server_close(void)
+{
+    list_each (node, &server.clients)
+        client_free(CONTAINER_OF(node, struct client, link));
+    if (server.control.watch.on_ready)
+        unlinkat(socket_dir()->fd, STATE_CONTROL_NAME, 0);
+    listener_close(&server.beacon);
+    listener_close(&server.control);
+    state_dir_close(&server.spare);
 }

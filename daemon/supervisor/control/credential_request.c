@@ -14,8 +14,8 @@
 #include <unistd.h>
 
 #include "ipc/control_socket.h"
+#include "ipc/credential.h"
 #include "supervisor/control/control_handlers.h"
-#include "worker/http/credential_inject.h"
 
 /* Only a file in memory has seals, and to read one never blocks. */
 static int read_sample(int fd, struct buf *sample)
@@ -51,16 +51,14 @@ static int describe(json_t *reply, const struct credential *credential, const ch
     struct buf salted = {0}, name = {0};
     char digest[SHA256_HEX_SIZE];
     buf_append_text(&salted, nonce);
-    broker_format(&salted, credential, value);
+    credential_format(&salted, credential, value);
     for (const char *letter = credential->header; *letter; letter++)
         buf_printf(&name, "%c", tolower((unsigned char)*letter));
     const char *text = buf_text(&salted);
     int error = salted.failed || name.failed ? -ENOMEM : text_sha256(digest, text, strlen(text));
-    if (!error)
-        error = json_object_set_new(json_object_get(reply, "digests"), buf_text(&name),
-                                    json_string(digest))
-                    ? -ENOMEM
-                    : 0;
+    if (!error && json_object_set_new(json_object_get(reply, "digests"), buf_text(&name),
+                                      json_string(digest)))
+        error = -ENOMEM;
     if (!error &&
         (holds(sample, value) || (credential->username && holds(sample, strrchr(text, ' ') + 1))))
         json_object_set_new(reply, "found", json_true());
@@ -71,32 +69,28 @@ static int describe(json_t *reply, const struct credential *credential, const ch
     return error;
 }
 
-void credential_answer(struct supervisor *supervisor, const struct request *request)
+void control_credential(struct control_request *request)
 {
-    const struct message *message = request->message;
-    struct supervised *sandbox;
-    if (requests_sandbox(supervisor, request, &sandbox))
-        return;
+    struct supervisor *supervisor = request->supervisor;
+    const struct message *message = &request->message;
     const struct policy *policy =
-        sandbox ? supervised_files(supervisor, sandbox)->parsed : supervisor->policy.parsed;
+        request->sandbox ? sandbox_files(request->sandbox)->parsed : supervisor->policy.parsed;
     const char *host = message_text(message, "host");
 
     struct buf sample = {0};
-    json_t *reply = json_pack("{s{} s[] sb}", "digests", "files", "found", false);
+    json_t *reply = request->report = json_pack("{s{} s[] sb}", "digests", "files", "found", false);
     int error = message->fd_count ? read_sample(message->fds[0], &sample) : 0;
     size_t cursor = 0;
     for (const struct credential *each;
          !error && (each = policy_next_credential(policy, host, &cursor));) {
-        const char *value = credential_store_value(&supervisor->secrets.vault, each);
+        const char *value = credential_store_value(&supervisor->secrets.credentials, each);
         error =
             value ? describe(reply, each, value, message_text(message, "nonce"), &sample) : -ENOKEY;
     }
     buf_free(&sample);
-    if (!error) {
-        requests_reply(request->fd, reply);
-        return;
-    }
-    json_decref(reply);
-    requests_refuse(request->fd, "cannot check the credential for %s: %s", host,
-                    error == -ENOKEY ? "its value cannot be read" : strerror(-error));
+    if (error)
+        control_refuse(request, NULL, "cannot check the credential for %s: %s", host,
+                       error == -ENOKEY ? "its value cannot be read" : strerror(-error));
+    else
+        control_reply(request, json_incref(reply));
 }

@@ -1,29 +1,9 @@
 /* The answer to `status`. */
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "policy/report.h"
 #include "supervisor/control/control_handlers.h"
-
-enum {
-    ARGV_MAX_BYTES = 4096 /* an agent's whole prompt may be an argument */
-};
-
-/* A run's rules are in a namespace in which nothing has the capability to change them. */
-static bool rules_in_place(struct supervisor *supervisor)
-{
-    if (!supervisor->config.daemon)
-        return true;
-    struct nft_state state;
-    struct buf cause = {0};
-    int error = nft_inspect(supervisor->rules.nft, &state, &cause);
-    buf_free(&cause);
-    list_each (node, &supervisor->sandboxes)
-        if (CONTAINER_OF(node, struct supervised, link)->interface.bypasses)
-            return false;
-    return !error && state.rules && state.owned && state.guard;
-}
+#include "supervisor/kill_switch.h"
 
 static json_t *describe_width(const struct policy *policy)
 {
@@ -37,17 +17,17 @@ static json_t *describe_sandboxes(struct supervisor *supervisor, const json_t *c
                                   json_int_t *total)
 {
     json_t *all = json_array();
-    list_each (node, &supervisor->sandboxes) {
-        const struct supervised *sandbox = CONTAINER_OF(node, struct supervised, link);
-        const struct policy *policy = supervised_policy(supervisor, sandbox)->parsed;
+    sandbox_each (sandbox, supervisor) {
+        const struct policy *policy = sandbox_policy(sandbox)->parsed;
         json_int_t count =
             (uint32_t)json_integer_value(json_object_get(connections, sandbox->name));
         *total += count;
         json_array_append_new(
-            all, json_pack("{ss ss ss sI sb so ss*}", "name", sandbox->name, "policy",
+            all, json_pack("{ss ss ss sI sb so so*}", "name", sandbox->name, "policy",
                            policy_hash(policy), "mode", policy_mode_name(policy_mode(policy)),
-                           "connections", count, "killed", kills_apply(supervisor, sandbox), "wide",
-                           describe_width(policy), "problem", sandbox->problem));
+                           "connections", count, "killed", kill_switch_covers(sandbox), "wide",
+                           describe_width(policy), "problem",
+                           sandbox->problem ? message_string(sandbox->problem) : NULL));
     }
     return all;
 }
@@ -65,52 +45,40 @@ static json_t *describe_resolvers(const struct buf *upstreams)
 
 static json_t *describe_log(const struct supervisor *supervisor, const struct message *worker)
 {
-    const char *head = message_text(worker, "head");
-    int error = (int)-(message_number(worker, "audit_error") % 4096);
+    const char *head = message_text(worker, "log_head");
     return json_pack("{so? sI ss% ss?}", "path", json_string(supervisor->log.path), "seq",
-                     message_number(worker, "seq"), "head", head, strspn(head, "0123456789abcdef"),
-                     "error", error ? strerror(error) : NULL);
+                     message_number(worker, "log_seq"), "head", head,
+                     strspn(head, "0123456789abcdef"), "error", control_log_error(worker));
 }
 
-static json_t *describe_run(char *const *argv)
+static void on_worker_status(void *context, int error, struct message *worker)
 {
-    json_t *words = json_array();
-    size_t room = ARGV_MAX_BYTES;
-    for (; *argv && strlen(*argv) < room; room -= strlen(*argv++) + 1)
-        json_array_append_new(words, message_string(*argv));
-    if (*argv)
-        json_array_append_new(words, json_string("..."));
-    char *directory = getcwd(NULL, 0);
-    json_t *run = json_pack("{so so?}", "argv", words, "directory",
-                            directory ? message_string(directory) : NULL);
-    free(directory);
-    return run;
-}
-
-void status_answer(struct supervisor *supervisor, const struct request *request)
-{
-    struct message worker = {0};
-    bool serving = keeper_ask_status(supervisor, &worker) == 0;
-    bool rules = rules_in_place(supervisor);
+    struct control_request *request = context;
+    struct supervisor *supervisor = request->supervisor;
+    const struct policy *policy = supervisor->policy.parsed;
     json_int_t connections = 0;
     json_t *sandboxes =
-        describe_sandboxes(supervisor, json_object_get(worker.body, "connections"), &connections);
-    json_t *body =
-        json_pack("{sb sb sb sb ss ss si si ss sI so so so}", "running", true, "ready",
-                  rules && serving, "rules", rules, "listeners", serving, "command",
-                  supervisor->config.daemon ? "daemon" : "run", "version", POSTERN_VERSION, "pid",
-                  getpid(), "worker_pid", supervisor->keeper.children.worker, "policy",
-                  policy_hash(supervisor->policy.parsed), "connections", connections, "sandboxes",
-                  sandboxes, "resolvers", describe_resolvers(&supervisor->host.upstreams), "log",
-                  describe_log(supervisor, &worker));
+        describe_sandboxes(supervisor, json_object_get(worker->body, "connections"), &connections);
     const char *failure = buf_text(&supervisor->reload_error);
-    json_object_update_new(body, json_pack("{sb so so so?}", "killed", supervisor->killed, "wide",
-                                           describe_width(supervisor->policy.parsed), "grants",
-                                           grants_describe(supervisor), "reload_error",
-                                           *failure ? message_string(failure) : NULL));
-    json_object_set_new(body, "state_dir", message_string(control_server_dir(supervisor)));
-    if (!supervisor->config.daemon)
-        json_object_update_new(body, describe_run(supervisor->config.argv));
-    message_free(&worker);
-    requests_reply(request->fd, body);
+    json_t *status = json_pack("{sb sb}", "running", true, "ready", false);
+    request->hooks->describe(status);
+    bool ready = !error && json_is_true(json_object_get(status, "rules"));
+    json_object_update_new(
+        status, json_pack("{sb sb ss si si ss sI so so so sb so so so? so}", "ready", ready,
+                          "listeners", !error, "version", POSTERN_VERSION, "pid", getpid(),
+                          "worker_pid", worker_process_pid(supervisor->worker), "policy",
+                          policy_hash(policy), "connections", connections, "sandboxes", sandboxes,
+                          "resolvers", describe_resolvers(&supervisor->machine.upstreams), "log",
+                          describe_log(supervisor, worker), "killed", supervisor->killed, "wide",
+                          describe_width(policy), "grants", grants_describe(supervisor),
+                          "reload_error", *failure ? message_string(failure) : NULL, "state_dir",
+                          message_string(control_server_dir())));
+    control_reply(request, status);
+}
+
+void control_status(struct control_request *request)
+{
+    worker_process_send(
+        request->supervisor->worker,
+        (struct worker_request){WORKER_STATUS, .on_reply = on_worker_status, .context = request});
 }

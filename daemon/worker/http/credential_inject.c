@@ -1,12 +1,11 @@
 #include "worker/http/credential_inject.h"
 
 #include <errno.h>
-#include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/map.h"
-#include "base/text.h"
+#include "ipc/credential.h"
 
 /* A value that is lost, or no longer used, is not sent, but is still blanked. Texts end with a NUL.
  */
@@ -22,13 +21,6 @@ static struct {
     struct map values;
     unsigned generation;
 } broker;
-
-void broker_name(struct buf *out, const struct credential *credential)
-{
-    const char *place = credential->file ? credential->file : credential->env;
-    buf_append_text(out, credential->file ? "the file " : "the variable ");
-    text_escape(out, place, strlen(place));
-}
 
 static struct value *lookup(const void *name, size_t size)
 {
@@ -86,7 +78,7 @@ unsigned credential_generation(void)
 static const struct value *find_value(const struct credential *credential, bool *failed)
 {
     struct buf name = {0};
-    broker_name(&name, credential);
+    credential_name(&name, credential);
     const struct value *value = name.failed ? NULL : lookup(buf_data(&name), buf_size(&name));
     *failed |= name.failed;
     buf_free(&name);
@@ -105,40 +97,10 @@ void credential_remove(const struct policy *policy, const char *host, struct buf
         http_fields_drop(fields, is_header_of, each);
 }
 
-static void append_base64(struct buf *out, const struct buf *bytes)
-{
-    out->failed |= bytes->failed;
-    uint8_t *room = buf_reserve(out, EVP_ENCODE_LENGTH(buf_size(bytes)));
-    if (room)
-        buf_commit(out, (size_t)EVP_EncodeBlock(room, buf_data(bytes), (int)buf_size(bytes)));
-}
-
-/* RFC 7617. */
-static void append_basic(struct buf *out, const char *username, const char *password)
-{
-    struct buf pair = BUF_SECRET;
-    buf_printf(&pair, "%s:", username);
-    buf_append_text(&pair, password);
-    append_base64(out, &pair);
-    buf_free(&pair);
-}
-
-void broker_format(struct buf *out, const struct credential *credential, const char *value)
-{
-    out->secret = true;
-    if (credential->username) {
-        buf_append_text(out, "Basic ");
-        append_basic(out, credential->username, value);
-    } else {
-        buf_append_text(out, credential->prefix);
-        buf_append_text(out, value);
-    }
-}
-
 static void add_header(struct buf *fields, const struct credential *credential, const char *value)
 {
     struct buf text = {0};
-    broker_format(&text, credential, value);
+    credential_format(&text, credential, value);
     fields->secret = true;
     http_fields_add(fields, credential->header, buf_text(&text));
     fields->failed |= text.failed;
@@ -174,7 +136,7 @@ static void teach_base64(struct redactor *redactor, const char *value, size_t of
     struct buf bytes = BUF_SECRET, form = BUF_SECRET;
     buf_append(&bytes, "..", offset);
     buf_append_text(&bytes, value);
-    append_base64(&form, &bytes);
+    credential_encode_base64(&form, &bytes);
     /* The characters at either end depend on the value's neighbours too. */
     if (!form.failed)
         form.end = buf_size(&bytes) * 8 / 6;
@@ -190,9 +152,9 @@ static void teach_value(struct redactor *redactor, const struct credential *cred
     bool is_short = strlen(value) < REDACT_SECRET_MIN;
     struct buf form = BUF_SECRET;
     if (credential->username)
-        append_basic(&form, credential->username, value);
+        credential_encode_basic(&form, credential->username, value);
     else if (is_short)
-        broker_format(&form, credential, value);
+        credential_format(&form, credential, value);
     teach_form(redactor, &form, 0);
     redactor_add(redactor, value);
     for (size_t offset = 0; !is_short && offset < 3; offset++)

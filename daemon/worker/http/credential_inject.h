@@ -4,14 +4,7 @@
 #include "policy/policy.h"
 #include "wire/redact.h"
 
-/* Appends what its value is known by, which is fit to show: "the file PATH", "the variable NAME".
- */
-void broker_name(struct buf *out, const struct credential *credential);
-
-/* Appends what its header holds for this value. */
-void broker_format(struct buf *out, const struct credential *credential, const char *value);
-
-/* Replaces all values. `pairs` holds such names and their values, as a list of fields. */
+/* Replaces all values. `pairs` holds names (ipc/credential.h) and values, as fields. */
 int credential_set_values(const struct buf *pairs);
 
 /*

@@ -1,0 +1,64 @@
+/*
+ * What the supervisor asks of a worker, which starts knowing nothing. Each request has a "seq",
+ * and gets one reply with that "seq" and an "error": zero or a negative errno. The supervisor does
+ * not wait for one reply before it sends the next request.
+ *
+ * Requests are served in order, and one that takes time holds up those behind it. Those that
+ * `overtake` keep their order only among themselves.
+ */
+#pragma once
+
+#include "ipc/message.h"
+
+/* The descriptors that a worker is started with. */
+enum {
+    WORKER_FD_CHANNEL,
+    WORKER_FD_LOG,
+    WORKER_FD_HEAD,   /* a file that holds a struct audit_head */
+    WORKER_FD_MARKER, /* sys/egress.h; -1 where sockets need no mark */
+    WORKER_FD_COUNT
+};
+
+enum worker_op {
+    WORKER_LEDGER,      /* descriptor: the file of what is spent */
+    WORKER_ADDRESSES,   /* payload: this machine's, as struct addr */
+    WORKER_UPSTREAMS,   /* payload: the DNS servers, as struct endpoint */
+    WORKER_CA,          /* payload: the CA's key and certificates, as PEM */
+    WORKER_ROOTS,       /* payload: the system's roots, as PEM */
+    WORKER_CREDENTIALS, /* payload: names (ipc/credential.h) and values, as a list of fields */
+    WORKER_DIAG,        /* descriptor: a sock_diag socket */
+    WORKER_FINDER,      /* descriptor: the channel to the finder */
+    WORKER_PACKETS,     /* descriptor: the NFLOG socket */
+    WORKER_METRICS,     /* descriptor: the listener for --metrics */
+    WORKER_LOG,         /* descriptor: the audit log, after a rotation */
+    WORKER_KILLS,       /* every kill that is in force */
+    WORKER_ADD,         /* payload: the policy's source; descriptors: TCP, then UDP listeners */
+    WORKER_POLICY,      /* payload: the new policy's source */
+    WORKER_RELAY,       /* descriptors: those that relay UDP (sys/listeners.h) */
+    WORKER_REMOVE,
+    WORKER_RECORD,
+    WORKER_STATUS,    /* reply: "connections" by sandbox, "audit_error", "log_seq", "log_head" */
+    WORKER_APPROVALS, /* reply's payload: a JSON array */
+    WORKER_DECIDE,    /* reply's payload: a JSON object */
+    WORKER_BUDGETS,   /* resets them, after logging `reset`; reply's payload: a JSON array */
+    WORKER_UPLOADS,   /* reply: "count", "open", "bytes" (worker/tcp/listen.h) */
+    WORKER_SYNC,      /* the reply means that all earlier requests are in force */
+    WORKER_CUT,       /* resets every connection */
+    WORKER_STOP,      /* replied to once the log is complete; payload: the summary of denials */
+    WORKER_OP_COUNT
+};
+
+/* What is given up when a request fails, so that nothing is judged by a stale state. */
+enum worker_cost {
+    COSTS_WORKER,  /* it exits without a reply, since every sandbox depends on the request */
+    COSTS_SANDBOX, /* it drops the sandbox with that "id", until that is added again */
+    COSTS_REQUEST,
+};
+
+struct worker_op_type {
+    struct message_type message;
+    enum worker_cost cost;
+    bool overtakes;
+};
+
+extern const struct worker_op_type worker_ops[WORKER_OP_COUNT];

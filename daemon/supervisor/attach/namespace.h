@@ -1,0 +1,39 @@
+/*
+ * The namespace attachment, and the supervisor of `postern run`: one sandbox, in a network
+ * namespace of its own whose rules never change. Call these in the order of this file. One that
+ * fails has already said why.
+ */
+#pragma once
+
+#include "supervisor/supervisor.h"
+
+/*
+ * Loads the policy, locks the state directory and opens the audit log. It starts no process and
+ * changes no signal, and every descriptor is close-on-exec. Returns NULL on failure.
+ */
+struct supervisor *namespace_prepare(const struct supervisor_config *config);
+
+/* Starts the worker, which needs no network yet. Does not wait. */
+int namespace_start_worker(void);
+
+/* Gives it the sandbox, and does not wait. Takes the listeners and `nflog_fd`, even on failure. */
+int namespace_attach(struct listeners *listeners, int nflog_fd, pid_t init);
+
+/* Waits until the sandbox is served. The caller then runs libuv's default loop. */
+int namespace_await_ready(void);
+
+/*
+ * Nothing passes while the worker is paused, and the loop must not run meanwhile. A kill that
+ * arrives during the pause takes effect before anything passes again.
+ */
+void namespace_pause(bool paused);
+
+/*
+ * Once the command is gone. The first waits until origins have all that it sent, logs the stop and
+ * tells the worker. The second waits for the worker's end, and appends the summary of denials.
+ */
+void namespace_begin_stop(void);
+void namespace_await_stop(struct buf *denials);
+
+/* At any stage. Removes a default state directory. The loop must not run afterwards. */
+void namespace_close(void);

@@ -1,0 +1,31 @@
+/*
+ * The rules of the network namespace that a daemon runs in, which its host sandboxes and its guests
+ * share. A process has one set. Functions without a `cause` say why they failed.
+ */
+#pragma once
+
+#include "nft/nft.h"
+#include "supervisor/supervisor.h"
+
+/* Installs the guard: from now on egress is closed, unless these rules open it. */
+int rules_open(struct supervisor *supervisor, uid_t worker_uid, struct buf *cause);
+
+/* Installs the rules that redirect, and from now on repairs the guard. */
+int rules_start(void);
+
+/*
+ * Before rules_start() and after rules_close() these do nothing. The first is for every sandbox but
+ * the guests. `*outdated` starts true, and says whether the guest's rules need putting at the next
+ * call even if its policy passes no UDP.
+ */
+int rules_apply(struct buf *cause);
+int rules_put_guest(struct sandbox_entry *guest, bool *outdated, struct buf *cause);
+void rules_drop_guest(const struct sandbox_entry *guest);
+
+/* Closes the interfaces that cannot be filtered. */
+int rules_shut_links(struct buf *cause);
+bool rules_in_place(void);
+
+/* The first opens egress. The second leaves the guard, repaired if need be; it may be repeated. */
+int rules_remove(void);
+void rules_close(void);

@@ -1,0 +1,98 @@
+#include "supervisor/sandbox_table.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "supervisor/supervisor.h"
+#include "sys/log.h"
+
+struct sandbox_entry *sandbox_table_next(const struct supervisor *supervisor,
+                                         const struct sandbox_entry *sandbox)
+{
+    struct list *node = sandbox ? sandbox->link.next : supervisor->sandboxes.next;
+    return node == &supervisor->sandboxes ? NULL : CONTAINER_OF(node, struct sandbox_entry, link);
+}
+
+void sandbox_table_add(struct supervisor *supervisor, struct sandbox_entry *sandbox,
+                       const struct attachment *attachment, const char *name)
+{
+    static uint32_t next_id = SANDBOX_FIRST_ID;
+    sandbox->supervisor = supervisor;
+    sandbox->attachment = attachment;
+    sandbox->worker = supervisor->worker;
+    sandbox->id = next_id++;
+    (void)snprintf(sandbox->name, sizeof sandbox->name, "%s", name);
+    /* The name goes into JSON, onto terminals and into a file's name. */
+    for (unsigned char *byte = (unsigned char *)sandbox->name; *byte; byte++)
+        if (*byte < ' ' || *byte > '~' || *byte == '/')
+            *byte = '_';
+    list_append(&supervisor->sandboxes, &sandbox->link);
+}
+
+void sandbox_table_remove(struct sandbox_entry *sandbox)
+{
+    list_remove(&sandbox->link);
+    worker_process_forget(sandbox->worker, sandbox);
+    timeout_stop(&sandbox->retry);
+    grants_drop(sandbox->supervisor, sandbox);
+    listeners_close(&sandbox->listeners);
+    policies_free(&sandbox->policy);
+    policies_free(&sandbox->effective);
+    free(sandbox->problem);
+}
+
+struct sandbox_entry *sandbox_table_find(const struct supervisor *supervisor, const char *name)
+{
+    sandbox_each (sandbox, supervisor)
+        if (strcmp(sandbox->name, name) == 0)
+            return sandbox;
+    return NULL;
+}
+
+int sandbox_table_apply(struct supervisor *supervisor, struct sandbox_entry *only,
+                        struct buf *cause)
+{
+    const struct attachment *last = NULL;
+    sandbox_each (sandbox, supervisor) {
+        if ((only && sandbox != only) || sandbox->attachment == last)
+            continue;
+        last = sandbox->attachment;
+        int error = last->apply ? last->apply(only, cause) : 0;
+        if (error)
+            return error;
+    }
+    return 0;
+}
+
+int sandbox_table_apply_or_halt(struct supervisor *supervisor, struct sandbox_entry *only)
+{
+    struct buf cause = {0};
+    int error = log_failure(sandbox_table_apply(supervisor, only, &cause), &cause);
+    if (error)
+        supervisor_halt(supervisor);
+    return error;
+}
+
+const struct loaded_policy *sandbox_files(const struct sandbox_entry *sandbox)
+{
+    return sandbox->policy.parsed ? &sandbox->policy : &sandbox->supervisor->policy;
+}
+
+const struct loaded_policy *sandbox_policy(const struct sandbox_entry *sandbox)
+{
+    return sandbox->effective.parsed ? &sandbox->effective : sandbox_files(sandbox);
+}
+
+void sandbox_set_problem(struct sandbox_entry *sandbox, const char *text)
+{
+    if (sandbox->problem && text && strcmp(sandbox->problem, text) == 0)
+        return;
+    free(sandbox->problem);
+    sandbox->problem = text ? strdup(text) : NULL;
+    if (!text)
+        return;
+    log_msg("warning: %s is %s", sandbox->name, text);
+    supervisor_record(sandbox->supervisor, AUDIT_POLICY, sandbox,
+                      json_pack("{ss sI so}", "action", "problem", "ifindex",
+                                (json_int_t)sandbox->ifindex, "detail", message_string(text)));
+}

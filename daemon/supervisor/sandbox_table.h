@@ -1,0 +1,86 @@
+/* The supervisor's sandboxes, and how each is attached to postern. */
+#pragma once
+
+#include <limits.h>
+#include <sys/socket.h>
+
+#include "supervisor/policies.h"
+#include "sys/listeners.h"
+#include "sys/loop.h"
+
+struct nft_sandbox;
+struct sandbox_entry;
+struct supervisor;
+
+/* One way to get a sandbox's traffic to its listeners; see attach/. Any operation may be NULL. */
+struct attachment {
+    /* Refuses a new policy, or the rule of a grant, that it could not enforce. */
+    int (*admit_policy)(const struct loaded_policy *policy, struct buf *cause);
+    int (*admit_grant)(const struct policy *grant, struct buf *cause);
+
+    /* Makes the kernel's rules follow the policy in force. NULL stands for all its sandboxes. */
+    int (*apply)(struct sandbox_entry *only, struct buf *cause);
+
+    /* Says which packets are the sandbox's, where rules that sandboxes share redirect them. */
+    void (*select)(const struct sandbox_entry *sandbox, struct nft_sandbox *rules);
+
+    /* Whether the client at this accepted control socket is in the sandbox. */
+    bool (*contains)(const struct sandbox_entry *sandbox, int fd, struct ucred peer);
+
+    bool summarizes_denials; /* the worker does, when it stops */
+};
+
+/* Its attachment owns it, as a member of a struct of its own. */
+struct sandbox_entry {
+    struct list link;
+    struct supervisor *supervisor;
+    const struct attachment *attachment;
+    struct worker_process *worker;
+    uint32_t id;      /* from SANDBOX_FIRST_ID; never reused */
+    uint32_t ifindex; /* of a guest, which tells it from an earlier one of that name */
+    char name[NAME_MAX + 1];
+
+    /* They stay open here, so that clients wait in their queues while a worker restarts. */
+    struct listeners listeners;
+
+    struct loaded_policy policy;    /* its own, if it has one */
+    struct loaded_policy effective; /* while a grant or a kill makes it differ from the files */
+    uint64_t grants_applied;
+    bool killed; /* by name */
+
+    char *problem;   /* why it does not work; NULL if it does */
+    bool unfiltered; /* its packets go round the rules */
+    bool dropped;    /* by the worker, which failed to serve it; it is closed until `retry` */
+    struct timeout retry;
+};
+
+enum {
+    SANDBOX_FIRST_ID = 1
+};
+
+/* The body may remove `sandbox`, and no other. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `sandbox` is a name that the macro declares.
+#define sandbox_each(sandbox, supervisor)                                               \
+    for (struct sandbox_entry *sandbox = sandbox_table_next(supervisor, NULL), *after_; \
+         sandbox && (after_ = sandbox_table_next(supervisor, sandbox), 1); sandbox = after_)
+// NOLINTEND(bugprone-macro-parentheses)
+struct sandbox_entry *sandbox_table_next(const struct supervisor *supervisor,
+                                         const struct sandbox_entry *sandbox);
+
+/* Appends a zeroed entry. It is served once it has listeners: see worker_sync_sandbox(). */
+void sandbox_table_add(struct supervisor *supervisor, struct sandbox_entry *sandbox,
+                       const struct attachment *attachment, const char *name);
+void sandbox_table_remove(struct sandbox_entry *sandbox);
+struct sandbox_entry *sandbox_table_find(const struct supervisor *supervisor, const char *name);
+
+/* Calls apply(), for one sandbox or for all. Rules that cannot follow a change must not stay. */
+int sandbox_table_apply(struct supervisor *supervisor, struct sandbox_entry *only,
+                        struct buf *cause);
+int sandbox_table_apply_or_halt(struct supervisor *supervisor, struct sandbox_entry *only);
+
+/* What its files say, and what is in force. */
+const struct loaded_policy *sandbox_files(const struct sandbox_entry *sandbox);
+const struct loaded_policy *sandbox_policy(const struct sandbox_entry *sandbox);
+
+/* Warns of a new problem, and logs it. NULL means that there is none any more. */
+void sandbox_set_problem(struct sandbox_entry *sandbox, const char *text);

@@ -1,0 +1,19 @@
+/* What a worker is told: everything when it starts, and then each change. None of these waits. */
+#pragma once
+
+#include "supervisor/supervisor.h"
+
+void worker_sync_all(struct supervisor *supervisor);
+
+/* These do nothing for a sandbox without listeners. One that the worker drops is sent again. */
+void worker_sync_sandbox(struct sandbox_entry *sandbox);
+void worker_sync_policy(struct sandbox_entry *sandbox);
+void worker_sync_relay(struct sandbox_entry *sandbox); /* if it has one */
+
+void worker_sync_kills(struct supervisor *supervisor, bool urgent);
+void worker_sync_credentials(struct supervisor *supervisor); /* if they have changed */
+void worker_sync_payload(struct supervisor *supervisor, enum worker_op op,
+                         const struct buf *payload);
+
+/* Takes the descriptor of WORKER_DIAG, _FINDER, _PACKETS or _METRICS, for later workers too. */
+void worker_sync_descriptor(struct supervisor *supervisor, enum worker_op op, int fd);
