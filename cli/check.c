@@ -5,14 +5,200 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/answer.h"
 #include "cli/commands.h"
 #include "cli/common/json.h"
 #include "cli/common/offline.h"
+#include "cli/surface/bypass.h"
+#include "policy/connection.h"
+#include "policy/localhost.h"
+#include "policy/sibling.h"
 
 enum {
     EXIT_DENIED = 1
 };
+
+struct question {
+    struct policy_target target;
+    struct http_head request; /* a GET, unless --method is given */
+    bool is_url, has_method;
+};
+
+/* What the worker would do. The policy may be for another machine, so no address is "own". */
+struct answer {
+    struct verdict verdict;
+    bool inspected, asks;
+    const struct rule *sibling;                   /* of the host for whose sake this one is read */
+    bool may_be_sibling;                          /* that depends on addresses */
+    const struct limits *limits, *sandbox_limits; /* these and `asks` only for what is allowed */
+    const char *method; /* NULL, like the path, where the answer is about a connection alone */
+    char *path;
+    const char *detail;
+    struct buf suggestion, permitted;
+    json_t *bypass; /* as in cli/surface/bypass.h */
+};
+
+/* Leaves `out` empty where no --allow would help, or one would undo the host's restrictions. */
+static void suggest(struct buf *out, const struct policy *policy,
+                    const struct policy_target *target, struct verdict verdict)
+{
+    const char *host = target->host[0] ? target->host : NULL;
+    if (host && policy_has_request_rules(policy, host))
+        return;
+    if (verdict.reason == REASON_NOT_ALLOWED ||
+        (verdict.reason == REASON_ADDRESS_NOT_ALLOWED && !host))
+        policy_suggest(out, host, &target->destination, target->protocol);
+}
+
+/* The name `localhost` and its addresses stand for each other. */
+static void complete_localhost(struct policy_target *target, const struct policy *policy)
+{
+    struct endpoint *destination = &target->destination;
+    if (!target->host[0] && target->protocol == PROTOCOL_TCP &&
+        addr_list_has(localhost_addresses, &destination->addr)) {
+        struct verdict named =
+            policy_judge_name(policy, LOCALHOST, destination->port, PROTOCOL_TCP, false);
+        if (named.allow && named.rule)
+            memcpy(target->host, LOCALHOST, sizeof LOCALHOST);
+    }
+    if (destination->addr.family || !localhost_covers(target->host))
+        return;
+    for (size_t i = 0; i < localhost_addresses.count && !destination->addr.family; i++) {
+        struct endpoint each = {localhost_addresses.items[i], destination->port};
+        if (policy_judge_address(policy, PROTOCOL_TCP, &each, (struct addr_list){0}).allow)
+            *destination = each;
+    }
+}
+
+/* The daemon knows the address of a name under a wildcard once the sandbox has been given it. */
+static const struct rule *restriction_at(const struct policy *policy,
+                                         const struct policy_target *target)
+{
+    const struct rule *rule = policy_restriction(policy, target->host, "");
+    if (!rule || !policy_judge_lookup(policy, target->host).allow)
+        return NULL;
+    bool known = rule->host[0] != '*' ||
+                 policy_permits_answer(policy, target->host, &target->destination.addr,
+                                       (struct addr_list){0});
+    return known ? rule : NULL;
+}
+
+/* As sibling_find() in the worker, which knows addresses. Here only the target's is known. */
+static void find_sibling(struct answer *answer, const struct policy_target *target,
+                         const struct decision *decision, const char *sni)
+{
+    const struct policy *policy = decision->policy;
+    struct passage passage = {decision->verdict.rule, decision->host, sni,
+                              target->destination.port};
+    bool screened = policy_screens(policy, &passage);
+    answer->sibling = policy_find_sibling(policy, &passage);
+    if (screened && !answer->sibling && !decision->host[0])
+        answer->sibling = restriction_at(policy, target);
+    answer->may_be_sibling = screened && !answer->sibling && policy_watched_rule(policy, 0);
+}
+
+/* Reads as much of the connection as the worker would. Returns whether that includes requests. */
+static bool sniff(struct answer *answer, const struct policy_target *target,
+                  struct connection_facts *facts)
+{
+    struct decision decision = connection_judge(facts);
+    if (connection_skips_name(&decision, target->destination.port)) {
+        find_sibling(answer, target, &decision, "");
+        if (!answer->sibling)
+            return false;
+    }
+    /* Other streams carry no name, but where the address allows none, the name's rules say why. */
+    if (target->protocol != PROTOCOL_TCP || !decision.verdict.allow)
+        facts->name = target->host;
+    /* Under a rule for its name, plain HTTP is read whether or not it goes to a sibling. */
+    bool is_http = target->protocol == PROTOCOL_HTTP, is_tls = target->protocol == PROTOCOL_TLS;
+    if (answer->inspected || (is_http && !verdict_allows_by_rule(decision.verdict)))
+        return true;
+    decision = connection_judge(facts);
+    if (!decision.verdict.allow)
+        return false;
+    find_sibling(answer, target, &decision, is_tls ? target->host : "");
+    answer->inspected = answer->sibling && (is_http || is_tls);
+    return answer->inspected || is_http;
+}
+
+static void judge_stream(struct answer *answer, struct policy *policy,
+                         const struct policy_target *target, const struct question *question)
+{
+    const struct endpoint *destination = &target->destination;
+    struct connection_facts facts = {.policy = policy,
+                                     .destination = *destination,
+                                     .resolved = target->host,
+                                     .protocol = target->protocol,
+                                     .name = ""};
+    answer->inspected =
+        target->host[0] &&
+        policy_governs_requests(policy, target->host, destination->port, target->protocol);
+    bool reads_requests = sniff(answer, target, &facts);
+    struct decision decision = connection_judge(&facts);
+    const struct rule *connection_rule = decision.verdict.rule;
+    if (question->has_method || (question->is_url && answer->inspected)) {
+        answer->method = question->request.method;
+        answer->path = http_path(&question->request);
+    }
+    if (decision.verdict.allow && answer->method && reads_requests) {
+        facts.request = &question->request;
+        decision = connection_judge(&facts);
+        if (!decision.verdict.allow && !decision.detail)
+            policy_describe_requests(&answer->permitted, policy, target->host, destination->port,
+                                     target->protocol);
+    }
+    answer->verdict = decision.verdict;
+    answer->detail = decision.detail;
+    if (!decision.verdict.allow) {
+        /* No rule refuses TRACE, so show the one that let the request be read. */
+        if (!answer->verdict.rule)
+            answer->verdict.rule = connection_rule;
+        if (answer->verdict.reason == REASON_NO_NAME)
+            answer->verdict.reason = REASON_NOT_ALLOWED;
+    } else if (answer->sibling && target->protocol == PROTOCOL_TCP) {
+        answer->verdict = (struct verdict){false, REASON_NO_NAME, answer->sibling};
+        answer->detail = SIBLING_REFUSAL;
+    } else if (decision.host[0] && destination->addr.family) {
+        struct verdict upstream = connection_judge_upstream(&decision, destination, facts.own);
+        answer->verdict = upstream.allow ? decision.verdict : upstream;
+    }
+}
+
+static json_t *find_bypasses(const struct policy *policy, const struct policy_target *target,
+                             const struct rule *rule)
+{
+    const struct endpoint *destination = &target->destination;
+    struct buf ports = {0};
+    buf_append(&ports, &(struct port_range){destination->port, destination->port},
+               sizeof(struct port_range));
+    struct bypasses all;
+    bypasses_collect(&all, policy);
+    json_t *list =
+        bypasses_find(&all, rule, &ports, destination->addr.family ? &destination->addr : NULL);
+    bypasses_free(&all);
+    buf_free(&ports);
+    return list;
+}
+
+static void find_answer(struct answer *answer, struct policy *policy,
+                        const struct question *question)
+{
+    struct policy_target target = question->target;
+    complete_localhost(&target, policy);
+    if (target.protocol == PROTOCOL_UDP)
+        answer->verdict =
+            policy_judge_address(policy, PROTOCOL_UDP, &target.destination, (struct addr_list){0});
+    else
+        judge_stream(answer, policy, &target, question);
+    suggest(&answer->suggestion, policy, &target, answer->verdict);
+    if (answer->verdict.rule && (!answer->verdict.allow || rule_asks(answer->verdict.rule)))
+        answer->bypass = find_bypasses(policy, &target, answer->verdict.rule);
+    if (!answer->verdict.allow)
+        return;
+    answer->asks = rule_asks(answer->verdict.rule);
+    answer->limits = rule_limits(answer->verdict.rule);
+    answer->sandbox_limits = target.protocol == PROTOCOL_UDP ? NULL : policy_limits(policy);
+}
 
 static json_t *describe_policy(const struct policy *policy)
 {
@@ -100,16 +286,19 @@ static void print_answer(const struct policy_target *target, struct answer *answ
                addr_format(&target->destination.addr, text));
 }
 
-static int explain(const struct policy *policy, const struct question *question, bool json)
+static int explain(struct policy *policy, const struct question *question, bool json)
 {
     struct answer answer = {0};
-    answer_find(&answer, policy, question);
+    find_answer(&answer, policy, question);
     int status = answer.verdict.allow ? EXIT_SUCCESS : EXIT_DENIED;
     if (json)
         status = offline_print_json(describe_answer(policy, &question->target, &answer), status);
     else
         print_answer(&question->target, &answer);
-    answer_free(&answer);
+    free(answer.path);
+    buf_free(&answer.suggestion);
+    buf_free(&answer.permitted);
+    json_decref(answer.bypass);
     return status;
 }
 

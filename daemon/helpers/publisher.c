@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "helpers/helpers.h"
+#include "policy/localhost.h"
 #include "sys/log.h"
 #include "sys/loopback.h"
 #include "sys/privilege.h"
@@ -137,7 +138,7 @@ static int dial(struct pair *pair)
 static void dial_failed(struct pair *pair)
 {
     watch_close(&pair->server);
-    bool again = !pair->second_try && loopback_twin(&pair->target, &pair->target);
+    bool again = !pair->second_try && localhost_twin(&pair->target, &pair->target);
     pair->second_try = true;
     if (!again || dial(pair) < 0)
         pair_close(pair, socket_reset);

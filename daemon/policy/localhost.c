@@ -7,6 +7,14 @@
 static const struct addr both[] = {{AF_INET, {127, 0, 0, 1}}, {AF_INET6, {[15] = 1}}};
 const struct addr_list localhost_addresses = {both, COUNT_OF(both)};
 
+bool localhost_twin(const struct endpoint *endpoint, struct endpoint *twin)
+{
+    if (!addr_list_has(localhost_addresses, &endpoint->addr))
+        return false;
+    *twin = (struct endpoint){both[endpoint->addr.family == AF_INET], endpoint->port};
+    return true;
+}
+
 bool localhost_covers(const char *host)
 {
     const char *dot = strrchr(host, '.');

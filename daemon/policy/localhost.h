@@ -8,6 +8,9 @@
 /* 127.0.0.1 and ::1. */
 extern const struct addr_list localhost_addresses;
 
+/* If `endpoint` is at one of the two, gives the same port at the other. They may be one object. */
+bool localhost_twin(const struct endpoint *endpoint, struct endpoint *twin);
+
 /* Whether a host or pattern is `localhost` or lies under it (RFC 6761, section 6.3). */
 bool localhost_covers(const char *host);
 

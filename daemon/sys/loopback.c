@@ -15,15 +15,6 @@ static int other_family(const struct addr *addr)
     return addr->family == AF_INET ? AF_INET6 : AF_INET;
 }
 
-bool loopback_twin(const struct endpoint *endpoint, struct endpoint *twin)
-{
-    struct addr same = loopback_address(endpoint->addr.family);
-    if (!addr_equal(&endpoint->addr, &same))
-        return false;
-    *twin = (struct endpoint){loopback_address(other_family(&same)), endpoint->port};
-    return true;
-}
-
 static bool covers_localhost(const struct address_range *range)
 {
     struct addr localhost = loopback_address(range->cidr.addr.family);

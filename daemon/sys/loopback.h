@@ -9,9 +9,6 @@
 /* 127.0.0.1 or ::1. */
 struct addr loopback_address(int family);
 
-/* If `endpoint` is at one of the two, gives the same port at the other. They may be one object. */
-bool loopback_twin(const struct endpoint *endpoint, struct endpoint *twin);
-
 /*
  * Appends, as struct address_range, the TCP to loopback that goes to postern. The first match
  * decides, and the rest stays in the sandbox. A port that is forwarded at one of the two

@@ -9,6 +9,7 @@
 #include "sys/log.h"
 #include "worker/dns/resolver.h"
 #include "worker/dns/service.h"
+#include "worker/http/session.h"
 #include "worker/packets.h"
 #include "worker/quota/budget.h"
 #include "worker/sandbox/denials.h"
@@ -44,7 +45,7 @@ static int open_services(struct sandbox *sandbox, struct message *request)
     if (error)
         return error;
     request->fd_count = 0;
-    return tcp_open(sandbox, request->fds, families);
+    return tcp_open(sandbox, request->fds, families, &session_handler);
 }
 
 /* Sandboxes with the same source share one policy. */
@@ -108,7 +109,7 @@ int sandboxes_open_relay(struct message *request)
     struct sandbox *sandbox = sandboxes_find((uint32_t)message_number(request, "id"));
     if (!sandbox)
         return -ENOENT;
-    if (sandbox->datagrams)
+    if (sandbox->udp)
         return 0;
     size_t families = request->fd_count / 2;
     request->fd_count = 0;

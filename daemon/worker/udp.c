@@ -8,12 +8,13 @@
 #include <unistd.h>
 
 #include "sys/egress.h"
+#include "sys/fdpass.h"
 #include "sys/loop.h"
 #include "worker/owner/attribution.h"
 #include "worker/quota/quota.h"
 #include "worker/tcp/listen.h"
 
-#define HELD_MAX (64 * KIB)
+#define QUEUED_MAX_BYTES (64 * KIB)
 
 enum {
     FLOWS_MAX = 256,  /* a further one ends the longest idle */
@@ -36,13 +37,13 @@ struct udp_flow {
     uint32_t number;             /* of a redirected flow */
     struct endpoint peer, local; /* the ends that the listener sees, which NAT may have changed */
     struct audit_wait logged;
-    struct buf held;     /* until the record is written: datagrams, each after its size_t */
+    struct buf queued;   /* until the record is written: datagrams, each after its size_t */
     struct watch origin; /* started once it is */
     struct task turn;
     struct timeout idle;
 };
 
-struct datagrams {
+struct udp {
     struct port ports[2];
     size_t port_count;
     struct list flows; /* the last one used comes first */
@@ -70,11 +71,11 @@ static struct udp_flow *flow_of(struct list *node)
 
 static void flow_close(struct udp_flow *flow)
 {
-    flow->sandbox->datagrams->flow_count--;
+    flow->sandbox->udp->flow_count--;
     tcp_give_back(flow->sandbox);
     list_remove(&flow->link);
     audit_cancel(&flow->logged);
-    buf_free(&flow->held);
+    buf_free(&flow->queued);
     watch_close(&flow->origin);
     task_cancel(&flow->turn);
     timeout_stop(&flow->idle);
@@ -89,21 +90,22 @@ static void on_idle(struct timeout *timeout)
 static void flow_touch(struct udp_flow *flow)
 {
     list_remove(&flow->link);
-    list_append(flow->sandbox->datagrams->flows.next, &flow->link);
+    list_append(flow->sandbox->udp->flows.next, &flow->link);
     timeout_start(&flow->idle, IDLE_MS, on_idle);
 }
 
-/* Applies the policy, and then `usage` (worker/quota/quota.h) to `size` bytes. */
+/* Applies the policy, and then one of the two quota_*_packet() functions to `size` bytes. */
 static struct verdict judge(struct sandbox *sandbox, const struct endpoint *destination,
-                            __typeof__(quota_spend_packet) *usage, uint64_t size,
+                            __typeof__(quota_spend_packet) *check_quota, uint64_t size,
                             struct quota_denial *denial)
 {
     struct verdict verdict =
         policy_judge_address(sandbox->policy, PROTOCOL_UDP, destination, *sandbox->own);
     *denial = (struct quota_denial){0};
-    if (!verdict.allow || usage(&(struct quota_subject){sandbox, verdict.rule, NULL}, size, denial))
+    if (!verdict.allow ||
+        check_quota(&(struct quota_subject){sandbox, verdict.rule, NULL}, size, denial))
         return verdict;
-    return (struct verdict){false, REASON_LIMIT, denial->scope == SCOPE_RULE ? verdict.rule : NULL};
+    return quota_verdict(denial, verdict.rule);
 }
 
 /* What was paid for may still be sent, and answered, when the upload budget is spent. */
@@ -164,8 +166,8 @@ static void reply(const struct udp_flow *flow, size_t size)
         .uh_dport = htons(flow->client.port),
         .uh_ulen = htons((uint16_t)(sizeof header + size)),
     };
-    const struct datagrams *datagrams = flow->sandbox->datagrams;
-    bool raw = !datagrams->read_reports;
+    const struct udp *udp = flow->sandbox->udp;
+    bool raw = !udp->read_reports;
     struct iovec parts[] = {{&header, raw ? sizeof header : 0}, {payload, size}};
     struct endpoint peer = {flow->peer.addr, raw ? 0 : flow->peer.port};
     union socket_address client;
@@ -178,7 +180,7 @@ static void reply(const struct udp_flow *flow, size_t size)
         .msg_control = &control,
     };
     set_source(&message, &flow->local.addr);
-    sendmsg(datagrams->ports[peer.addr.family == AF_INET6].replies, &message, 0);
+    sendmsg(udp->ports[peer.addr.family == AF_INET6].replies, &message, 0);
 }
 
 static void on_origin_turn(struct task *task)
@@ -234,20 +236,20 @@ static void on_logged(struct audit_wait *wait, int log_error)
         return;
     }
     bool allowed = may_go_on(flow);
-    while (allowed && flow->held.memory && !flow->held.failed && buf_size(&flow->held) > 0) {
+    while (allowed && flow->queued.memory && !flow->queued.failed && buf_size(&flow->queued) > 0) {
         size_t size;
-        memcpy(&size, buf_data(&flow->held), sizeof size);
-        forward(flow, buf_data(&flow->held) + sizeof size, size);
-        buf_consume(&flow->held, sizeof size + size);
+        memcpy(&size, buf_data(&flow->queued), sizeof size);
+        forward(flow, buf_data(&flow->queued) + sizeof size, size);
+        buf_consume(&flow->queued, sizeof size + size);
     }
-    buf_free(&flow->held);
+    buf_free(&flow->queued);
 }
 
 static struct udp_flow *flow_open(struct sandbox *sandbox, const struct flow *ends)
 {
-    struct datagrams *datagrams = sandbox->datagrams;
-    if (datagrams->flow_count == FLOWS_MAX)
-        flow_close(flow_of(datagrams->flows.prev));
+    struct udp *udp = sandbox->udp;
+    if (udp->flow_count == FLOWS_MAX)
+        flow_close(flow_of(udp->flows.prev));
     struct udp_flow *flow = malloc(sizeof *flow);
     if (!flow || !tcp_borrow(sandbox)) {
         free(flow);
@@ -257,15 +259,15 @@ static struct udp_flow *flow_open(struct sandbox *sandbox, const struct flow *en
     }
     *flow = (struct udp_flow){
         .sandbox = sandbox, .client = ends->source, .destination = ends->destination};
-    datagrams->flow_count++;
+    udp->flow_count++;
     flow_touch(flow);
     return flow;
 }
 
-static struct udp_flow *flow_find(struct datagrams *datagrams, const struct endpoint *client,
+static struct udp_flow *flow_find(struct udp *udp, const struct endpoint *client,
                                   const struct endpoint *destination)
 {
-    list_each (node, &datagrams->flows) {
+    list_each (node, &udp->flows) {
         struct udp_flow *flow = flow_of(node);
         if (endpoint_equal(&flow->client, client) &&
             endpoint_equal(&flow->destination, destination))
@@ -280,7 +282,7 @@ static void on_owner(struct owner *owner, void *context)
     struct sandbox *sandbox = arrival->sandbox;
     const struct endpoint *destination = &arrival->flow.destination;
     /* During the wait the flow may have ended, and another may have taken its place. */
-    struct udp_flow *flow = flow_find(sandbox->datagrams, &arrival->flow.source, destination);
+    struct udp_flow *flow = flow_find(sandbox->udp, &arrival->flow.source, destination);
     struct quota_denial denial;
     struct verdict verdict =
         judge(sandbox, destination, quota_covers_packet, flow ? 0 : EMPTY_COST, &denial);
@@ -310,7 +312,7 @@ struct datagram {
 static void flow_send(struct udp_flow *flow, const struct datagram *datagram)
 {
     size_t size = datagram->size;
-    if (!flow->origin.on_ready && buf_size(&flow->held) >= HELD_MAX)
+    if (!flow->origin.on_ready && buf_size(&flow->queued) >= QUEUED_MAX_BYTES)
         return;
     struct quota_denial denial;
     struct verdict verdict =
@@ -325,8 +327,8 @@ static void flow_send(struct udp_flow *flow, const struct datagram *datagram)
     if (flow->origin.on_ready) {
         forward(flow, payload, size);
     } else {
-        buf_append(&flow->held, &size, sizeof size);
-        buf_append(&flow->held, payload, size);
+        buf_append(&flow->queued, &size, sizeof size);
+        buf_append(&flow->queued, payload, size);
     }
 }
 
@@ -335,7 +337,7 @@ static void take(struct sandbox *sandbox, const struct flow *ends, const struct 
                  uint32_t number)
 {
     struct quota_denial denial;
-    struct udp_flow *known = flow_find(sandbox->datagrams, &ends->source, &ends->destination);
+    struct udp_flow *known = flow_find(sandbox->udp, &ends->source, &ends->destination);
     struct udp_flow *flow = known;
     if (!known &&
         judge(sandbox, &ends->destination, quota_covers_packet, EMPTY_COST, &denial).allow)
@@ -351,25 +353,25 @@ static void take(struct sandbox *sandbox, const struct flow *ends, const struct 
 
 void udp_expect(struct sandbox *sandbox, const struct flow *ends, uint32_t number)
 {
-    if (sandbox && sandbox->datagrams)
+    if (sandbox && sandbox->udp)
         take(sandbox, ends, NULL, number);
 }
 
-static struct udp_flow *flow_numbered(struct datagrams *datagrams, uint32_t number)
+static struct udp_flow *flow_numbered(struct udp *udp, uint32_t number)
 {
-    list_each (node, &datagrams->flows)
+    list_each (node, &udp->flows)
         if (flow_of(node)->number == number)
             return flow_of(node);
     return NULL;
 }
 
 /* A flow's report is sent before its datagram, and may not have been read yet. */
-static void take_redirected(struct datagrams *datagrams, const struct datagram *datagram)
+static void take_redirected(struct udp *udp, const struct datagram *datagram)
 {
-    struct udp_flow *flow = flow_numbered(datagrams, datagram->mark);
+    struct udp_flow *flow = flow_numbered(udp, datagram->mark);
     if (!flow) {
-        datagrams->read_reports();
-        flow = flow_numbered(datagrams, datagram->mark);
+        udp->read_reports();
+        flow = flow_numbered(udp, datagram->mark);
     }
     if (flow)
         flow_send(flow, datagram);
@@ -409,8 +411,8 @@ static void on_listener_turn(struct task *task)
         if (endpoint_from_socket(&datagram.ends.source, &peer) < 0 ||
             read_control(&message, &datagram) < 0)
             continue;
-        if (port->sandbox->datagrams->read_reports)
-            take_redirected(port->sandbox->datagrams, &datagram);
+        if (port->sandbox->udp->read_reports)
+            take_redirected(port->sandbox->udp, &datagram);
         else
             take(port->sandbox, &datagram.ends, &datagram, 0);
     }
@@ -424,49 +426,48 @@ static void on_listener(struct watch *watch)
 
 int udp_open(struct sandbox *sandbox, const int *fds, size_t families, void (*read_reports)(void))
 {
-    struct datagrams *datagrams = sandbox->datagrams = calloc(1, sizeof *datagrams);
-    int error = !datagrams ? -ENOMEM : families > COUNT_OF(datagrams->ports) ? -EINVAL : 0;
-    if (datagrams) {
-        list_init(&datagrams->flows);
-        datagrams->read_reports = read_reports;
+    bool fits = families <= COUNT_OF(sandbox->udp->ports);
+    struct udp *udp = sandbox->udp = fits ? calloc(1, sizeof *udp) : NULL;
+    if (!udp) {
+        fdpass_close(fds, 2 * families);
+        return fits ? -ENOMEM : -EINVAL;
     }
+    list_init(&udp->flows);
+    udp->read_reports = read_reports;
     for (size_t i = 0; i < families; i++) {
-        int listener = fds[2 * i], replies = fds[2 * i + 1];
+        struct port *port = &udp->ports[udp->port_count++];
+        *port = (struct port){.sandbox = sandbox, .replies = fds[2 * i + 1]};
+        int error = watch_start(&port->listener, fds[2 * i], on_listener);
         if (error < 0) {
-            close(listener);
-            close(replies);
-            continue;
+            fdpass_close(fds + 2 * (i + 1), 2 * (families - i - 1));
+            udp_close(sandbox);
+            return error;
         }
-        struct port *port = &datagrams->ports[datagrams->port_count++];
-        *port = (struct port){.sandbox = sandbox, .replies = replies};
-        error = watch_start(&port->listener, listener, on_listener);
     }
-    if (error < 0)
-        udp_close(sandbox);
-    return error;
+    return 0;
 }
 
 void udp_recheck(struct sandbox *sandbox)
 {
-    if (!sandbox->datagrams)
+    if (!sandbox->udp)
         return;
-    list_each (node, &sandbox->datagrams->flows)
+    list_each (node, &sandbox->udp->flows)
         if (!may_go_on(flow_of(node)))
             flow_close(flow_of(node));
 }
 
 void udp_close(struct sandbox *sandbox)
 {
-    struct datagrams *datagrams = sandbox->datagrams;
-    if (!datagrams)
+    struct udp *udp = sandbox->udp;
+    if (!udp)
         return;
-    list_each (node, &datagrams->flows)
+    list_each (node, &udp->flows)
         flow_close(flow_of(node));
-    for (size_t i = 0; i < datagrams->port_count; i++) {
-        watch_close(&datagrams->ports[i].listener);
-        task_cancel(&datagrams->ports[i].turn);
-        close(datagrams->ports[i].replies);
+    for (size_t i = 0; i < udp->port_count; i++) {
+        watch_close(&udp->ports[i].listener);
+        task_cancel(&udp->ports[i].turn);
+        close(udp->ports[i].replies);
     }
-    free(datagrams);
-    sandbox->datagrams = NULL;
+    free(udp);
+    sandbox->udp = NULL;
 }

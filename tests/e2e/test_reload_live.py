@@ -86,6 +86,18 @@ def test_a_name_rule_takes_over_from_an_address_rule_only_at_that_names_address(
     assert read(client, 5) == b"still"
 
 
+def test_a_name_is_still_known_after_an_address_rule_has_taken_over(lab, box):
+    lab.dns.set(SCRIPTED, NEAR)
+    inside = box.daemon(policy=policy(SCRIPTED))
+    client, origin = stream(box, inside, NEAR, 443, hello(SCRIPTED))
+    reload(box, inside, f"{NEAR}:443")
+    origin.sendall(b"still")
+    assert read(client, 5) == b"still"
+    reload(box, inside, f"{NEAR}:443", deny=[SCRIPTED])
+    assert read_rest(origin) == b""
+    inside.audit.wait(reason="denied", host=SCRIPTED)
+
+
 @pytest.mark.parametrize(
     "change",
     [{"deny": [SCRIPTED]}, {"allow": [{"host": SCRIPTED, "ports": [7000], "methods": ["GET"]}]}],

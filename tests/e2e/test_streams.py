@@ -1,10 +1,13 @@
 """The relay."""
 
+import contextlib
+import fcntl
 import hashlib
 import random
 import select
 import socket
 import struct
+import termios
 
 import pytest
 from streams import hello, read, read_rest, server_hello
@@ -147,6 +150,27 @@ def test_a_reset_is_passed_on_as_a_reset(inside, ends, step):
     with pytest.raises(ConnectionResetError):
         other.recv(1)
     inside.audit.wait(event="close")
+
+
+@both_ways
+@pytest.mark.parametrize("how", ["close", "reset"])
+def test_a_slow_reader_that_writes_to_a_peer_that_left_loses_nothing(inside, ends, step, how):
+    leaver, reader = ends[::step]
+    reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+    sent = BLOCK[:200_000]
+    leaver.sendall(sent)
+    wait_for(lambda: not any(fcntl.ioctl(leaver, termios.TIOCOUTQ, bytes(4))), "postern to take it")
+    if how == "reset":
+        leaver.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    leaver.close()
+    with contextlib.suppress(ConnectionError):
+        for _ in range(3):
+            reader.sendall(b"too late")
+            select.select([], [], [reader], 0.05)
+    assert read(reader, len(sent)) == sent
+    with pytest.raises(ConnectionResetError) if how == "reset" else contextlib.nullcontext():
+        assert reader.recv(1) == b""
+    assert inside.audit.wait(event="close")["detail"]
 
 
 def test_a_reader_that_vanishes_frees_a_blocked_connection(inside, ends):

@@ -23,9 +23,10 @@
 
 #include "tests/fuzz/session.h"
 #include "worker/http/approvals.h"
+#include "worker/http/session.h"
 #include "worker/quota/budget.h"
 #include "worker/tcp/conn.h"
-#include "worker/tcp/recheck.h"
+#include "worker/tcp/memory_account.h"
 #include "worker/tcp/sibling.h"
 
 #define SAID_MAX (256 * KIB)
@@ -65,7 +66,7 @@ static void parse_policies(void)
     }
 }
 
-static void review(bool reloaded)
+static void recheck(bool reloaded)
 {
     list_each (node, &conns)
         conn_recheck(CONTAINER_OF(node, struct conn, link), reloaded);
@@ -74,7 +75,13 @@ static void review(bool reloaded)
 static void on_expiry(struct sandbox *expired)
 {
     (void)expired;
-    review(false);
+    recheck(false);
+}
+
+/* The one connection is plain HTTP, which is always read. */
+static void on_restricted_address(struct sandbox *owner, const struct addr *address)
+{
+    (void)owner, (void)address;
 }
 
 static void reload(enum regime regime)
@@ -83,7 +90,7 @@ static void reload(enum regime regime)
     sandbox.policy = policies[regime];
     world.in_daemon = true;
     budget_follow(&sandbox);
-    review(true);
+    recheck(true);
     world.in_daemon = false;
 }
 
@@ -98,7 +105,7 @@ static void decide(bool approve)
     json_decref(list);
 }
 
-static void log_msg(struct link *link, struct reader bytes, bool as_frame)
+static void say(struct link *link, struct reader bytes, bool as_frame)
 {
     if (link->ended || link->error || buf_size(&link->said) > SAID_MAX)
         return;
@@ -120,7 +127,7 @@ static void act_on_link(struct link *link, int letter, struct reader argument)
 {
     link->connected = link->changed = true;
     if (letter == 's' || letter == 'f')
-        log_msg(link, argument, letter == 'f');
+        say(link, argument, letter == 'f');
     else if (letter == 'e')
         link->ended = true;
     else if (letter == 'x')
@@ -191,8 +198,12 @@ static void begin(void)
     static const struct addr_list own;
     world = (struct world){.now_ms = 1};
     script = (struct script){0};
-    sandbox = (struct sandbox){
-        .name = "agent", .policy = policies[0], .own = &own, .approval_ms = APPROVAL_MS};
+    sandbox = (struct sandbox){.name = "agent",
+                               .policy = policies[0],
+                               .own = &own,
+                               .approval_ms = APPROVAL_MS,
+                               .http = &session_handler,
+                               .on_restricted_address = on_restricted_address};
     int error = ledger_open(memory_file("", 0), "");
     error = error ? error : budget_open(&sandbox, 0, on_expiry);
     assert(error == 0);
@@ -219,7 +230,7 @@ static void end(void)
     budget_close(&sandbox, true);
     ledger_close();
     assert(world.connections == 0 && world.borrowed == 0 && memory_account_total() == 0);
-    assert(sandbox.held_count == 0 && sandbox.held_bytes == 0);
+    assert(sandbox.held_count == 0 && sandbox.buffered_bytes == 0);
     assert(loop_is_empty() && services_are_idle());
     for (struct link *link = world.links; link < world.links + world.link_count; link++) {
         assert(!link->open);

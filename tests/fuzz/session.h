@@ -1,5 +1,5 @@
 /*
- * The world in which fuzz_session.c runs the real tcp/ and inspect/. Its sockets are memory and
+ * The world in which fuzz_session.c runs the real tcp/ and http/. Its sockets are memory and
  * its clock is a number, so a run reaches no network and repeats exactly.
  */
 #pragma once

@@ -135,12 +135,6 @@ void tcp_give_back(struct sandbox *sandbox)
     world.borrowed--;
 }
 
-/* The one connection is plain HTTP, which is always read. */
-void tcp_recheck_address(struct sandbox *sandbox, const struct addr *address)
-{
-    (void)sandbox, (void)address;
-}
-
 void tcp_count(struct sandbox *sandbox, int change)
 {
     (void)sandbox;

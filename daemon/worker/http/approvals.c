@@ -2,69 +2,50 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 #include "worker/http/exchange.h"
-#include "worker/http/held.h"
 #include "worker/http/peer.h"
-#include "worker/http/session.h"
-#include "worker/tcp/conn.h"
 
 #define TARGET_MAX (16 * KIB)
-#define BODY_MAX (8 * MIB)
-#define SANDBOX_BODIES_MAX (16 * MIB)
-#define ALL_BODIES_MAX (128 * MIB)
+#define PREVIEW_MAX (2 * KIB)
+#define FIELDS_SHOWN_MAX (4 * KIB)
 
 enum {
     SANDBOX_HOLDS_MAX = 32,
     LISTED_MAX = 128, /* one takes under 256 KiB, and the list must fit in a message */
-    RETRY_S = 10
 };
 
 struct hold {
     struct list link;
     struct exchange *exchange;
-    struct buf body;                   /* moved here, so that the client's codec goes on reading */
-    char body_sha256[SHA256_HEX_SIZE]; /* empty until the request is whole */
+    char body_sha256[SHA256_HEX_SIZE]; /* once the exchange is HELD */
     struct timeout timeout;
 };
 
 static struct list holds = {&holds, &holds};
-static size_t all_bodies;
 
 static struct sandbox *sandbox_of(const struct exchange *exchange)
 {
     return exchange->session->conn->sandbox;
 }
 
-/* Ends the hold, and returns its body. */
-static struct buf end_hold(struct exchange *exchange)
+void approvals_forget(struct exchange *exchange)
 {
     struct hold *hold = exchange->hold;
-    struct buf body = hold->body;
+    if (!hold)
+        return;
     sandbox_of(exchange)->held_count--;
-    sandbox_of(exchange)->held_bytes -= buf_size(&body);
-    all_bodies -= buf_size(&body);
     timeout_stop(&hold->timeout);
     list_remove(&hold->link);
     free(hold);
     exchange->hold = NULL;
-    return body;
-}
-
-void approvals_forget(struct exchange *exchange)
-{
-    if (!exchange->hold)
-        return;
-    struct buf body = end_hold(exchange);
-    buf_free(&body);
 }
 
 static void deny(struct exchange *exchange, enum reason reason, unsigned status, const char *detail)
 {
     struct verdict verdict = {.reason = reason, .rule = exchange->decision.verdict.rule};
-    exchange->retry_s = status == 429 ? RETRY_S : 0;
+    exchange->retry_s = status == 429 ? EXCHANGE_BUSY_RETRY_S : 0;
     exchange_refuse(exchange, verdict, status, detail);
     session_wake(exchange->session);
 }
@@ -80,80 +61,39 @@ static void on_timeout(struct timeout *timeout)
                     "no one decided on it in time");
 }
 
-static void refuse_large_body(struct exchange *exchange)
+static void on_whole(struct exchange *exchange)
 {
-    deny(exchange, REASON_LIMIT, 413, "a request that needs approval may have a body of 8 MiB");
-}
-
-/* The origin cannot be asked whether it wants the body, and the approver must see it. */
-static void invite_body(struct exchange *exchange)
-{
-    const char *expectation = http_fields_get(&exchange->request.head.fields, "expect");
-    if (!expectation || strcasecmp(expectation, "100-continue") != 0)
+    const struct buf *body = &exchange->whole_body;
+    if (text_sha256(exchange->hold->body_sha256, buf_data(body), buf_size(body)) < 0) {
+        deny(exchange, REASON_LIMIT, 429, strerror(ENOMEM));
         return;
-    exchange->interim.status = 100;
-    buf_append_text(&exchange->interim.phrase, http_phrase(100));
+    }
+    /* Random, so that an ID from before a restart, or a typing error, approves nothing else. */
+    uint8_t random[(APPROVAL_ID_SIZE - 1) / 2];
+    arc4random_buf(random, sizeof random);
+    text_hex(exchange->approval, random, sizeof random);
+    exchange_enter(exchange, EXCHANGE_HELD);
+    exchange_log_held(exchange);
 }
 
 void approvals_hold(struct exchange *exchange)
 {
+    static const struct body_reader reader = {
+        8 * MIB, "a request that needs approval may have a body of 8 MiB", on_whole};
     struct sandbox *sandbox = sandbox_of(exchange);
-    const struct http_head *head = &exchange->request.head;
     struct hold *hold = NULL;
-    if (buf_size(&head->target) > TARGET_MAX)
+    if (buf_size(&exchange->request.head.target) > TARGET_MAX)
         deny(exchange, REASON_LIMIT, 414, "a request that needs approval may have a URL of 16 KiB");
-    else if (head->length > BODY_MAX)
-        refuse_large_body(exchange);
     else if (sandbox->held_count == SANDBOX_HOLDS_MAX || !(hold = calloc(1, sizeof *hold)))
         deny(exchange, REASON_LIMIT, 429, "32 requests already wait for approval");
     if (!hold)
         return;
     hold->exchange = exchange;
     exchange->hold = hold;
-    exchange->state = EXCHANGE_HELD;
     sandbox->held_count++;
     list_append(&holds, &hold->link);
     timeout_start(&hold->timeout, sandbox->approval_ms, on_timeout);
-    invite_body(exchange);
-}
-
-static bool collect_body(struct hold *hold)
-{
-    struct exchange *exchange = hold->exchange;
-    struct sandbox *sandbox = sandbox_of(exchange);
-    struct buf *body = &exchange->request.body;
-    size_t size = buf_size(body);
-    if (size == 0)
-        return true;
-    if (buf_size(&hold->body) + size > BODY_MAX) {
-        refuse_large_body(exchange);
-        return false;
-    }
-    if (sandbox->held_bytes + size > SANDBOX_BODIES_MAX || all_bodies + size > ALL_BODIES_MAX ||
-        !buf_reserve(&hold->body, size)) {
-        deny(exchange, REASON_LIMIT, 429, "too many bytes already wait for approval");
-        return false;
-    }
-    buf_append(&hold->body, buf_data(body), size);
-    buf_free(body);
-    sandbox->held_bytes += size;
-    all_bodies += size;
-    exchange->session->moved = true;
-    return true;
-}
-
-/* Random, so that an ID from before a restart, or a slip of the hand, approves nothing else. */
-static void announce(struct hold *hold)
-{
-    struct exchange *exchange = hold->exchange;
-    if (text_sha256(hold->body_sha256, buf_data(&hold->body), buf_size(&hold->body)) < 0) {
-        deny(exchange, REASON_LIMIT, 429, strerror(ENOMEM));
-        return;
-    }
-    uint8_t random[(APPROVAL_ID_SIZE - 1) / 2];
-    arc4random_buf(random, sizeof random);
-    text_hex(exchange->approval, random, sizeof random);
-    exchange_log_held(exchange);
+    exchange_buffer_body(exchange, &reader);
 }
 
 /* A client that has only half-closed looks the same, and is taken to have left. */
@@ -164,18 +104,90 @@ static bool client_left(const struct exchange *exchange)
 
 void approvals_advance(struct exchange *exchange)
 {
-    struct hold *hold = exchange->hold;
     if (client_left(exchange))
         approvals_lapse(exchange, "the client left");
-    else if (collect_body(hold) && exchange->request.received && !hold->body_sha256[0])
-        announce(hold);
 }
 
+static json_t *escaped(const void *data, size_t size)
+{
+    struct buf text = {0};
+    text_escape(&text, data, size);
+    json_t *string = json_string(buf_text(&text));
+    if (text.failed) {
+        json_decref(string);
+        string = NULL;
+    }
+    buf_free(&text);
+    return string;
+}
+
+static json_t *describe_url(const struct exchange *exchange)
+{
+    const struct http_head *head = &exchange->request.head;
+    bool tls = exchange->session->conn->protocol == PROTOCOL_TLS;
+    unsigned port = exchange->session->conn->destination.port;
+    struct buf url = {0};
+    buf_printf(&url, "%s://%s", tls ? "https" : "http", exchange->decision.host);
+    if (port != (tls ? 443 : 80))
+        buf_printf(&url, ":%u", port);
+    buf_append(&url, buf_data(&head->target), buf_size(&head->target));
+    json_t *string = url.failed ? NULL : escaped(buf_data(&url), buf_size(&url));
+    buf_free(&url);
+    return string;
+}
+
+/* As many as fit. The sizes beside them tell whether that is all. */
+static json_t *describe_fields(const struct buf *fields)
+{
+    json_t *list = json_array();
+    size_t shown = 0;
+    for (struct http_field field = {0}; http_fields_next(fields, &field);) {
+        size_t name_size = strlen(field.name), value_size = strlen(field.value);
+        if ((shown += name_size + value_size + 2) > FIELDS_SHOWN_MAX)
+            break;
+        json_array_append_new(list, json_pack("[oo]", escaped(field.name, name_size),
+                                              escaped(field.value, value_size)));
+    }
+    return list;
+}
+
+/* The request as its approver sees it, with all of the workload's text escaped; or NULL. */
 static json_t *describe(const struct hold *hold)
 {
+    const struct exchange *exchange = hold->exchange;
+    const struct buf *body = &exchange->whole_body;
     uint64_t now_ms = loop_now_ms(), due_ms = hold->timeout.due_ms;
-    return held_describe(hold->exchange, &hold->body, hold->body_sha256,
-                         due_ms > now_ms ? due_ms - now_ms : 0);
+    const struct conn *conn = exchange->session->conn;
+    const struct http_message *request = &exchange->request;
+    const struct http_head *head = &request->head;
+    const uint8_t *target = buf_data(&head->target), *end = target + buf_size(&head->target);
+    const uint8_t *mark = memchr(target, '?', buf_size(&head->target));
+    const uint8_t *path_end = mark ? mark : end, *query = mark ? mark + 1 : end;
+    size_t preview_size = buf_size(body) < PREVIEW_MAX ? buf_size(body) : PREVIEW_MAX;
+    bool fields_cut = buf_size(&head->fields) > FIELDS_SHOWN_MAX ||
+                      buf_size(&request->trailers) > FIELDS_SHOWN_MAX;
+
+    // clang-format off
+    return json_pack("{ss ss ss so ss si so so so so sb so sI ss so sb ss sI}",
+        "id", exchange->approval,
+        "sandbox", conn->sandbox->name,
+        "method", head->method,
+        "url", describe_url(exchange),
+        "host", exchange->decision.host,
+        "port", conn->destination.port,
+        "path", escaped(target, (size_t)(path_end - target)),
+        "query", escaped(query, (size_t)(end - query)),
+        "headers", describe_fields(&head->fields),
+        "trailers", describe_fields(&request->trailers),
+        "headers_cut", fields_cut,
+        "upgrade", escaped(head->upgrade, strlen(head->upgrade)),
+        "body_size", (json_int_t)buf_size(body),
+        "body_sha256", hold->body_sha256,
+        "body_preview", escaped(buf_data(body), preview_size),
+        "body_preview_cut", preview_size < buf_size(body),
+        "rule", rule_source(exchange->decision.verdict.rule),
+        "expires_in_ms", (json_int_t)(due_ms > now_ms ? due_ms - now_ms : 0));
+    // clang-format on
 }
 
 json_t *approvals_list(const char *sandbox)
@@ -184,7 +196,7 @@ json_t *approvals_list(const char *sandbox)
     list_each (node, &holds) {
         const struct hold *hold = CONTAINER_OF(node, struct hold, link);
         bool wanted = !*sandbox || strcmp(sandbox_of(hold->exchange)->name, sandbox) == 0;
-        if (wanted && hold->body_sha256[0] && json_array_size(list) < LISTED_MAX)
+        if (wanted && hold->exchange->state == EXCHANGE_HELD && json_array_size(list) < LISTED_MAX)
             json_array_append_new(list, describe(hold));
     }
     return list;
@@ -220,7 +232,7 @@ static struct hold *find(const char *id)
 {
     list_each (node, &holds) {
         struct hold *hold = CONTAINER_OF(node, struct hold, link);
-        if (hold->body_sha256[0] && strcasecmp(hold->exchange->approval, id) == 0)
+        if (hold->exchange->state == EXCHANGE_HELD && strcasecmp(hold->exchange->approval, id) == 0)
             return hold;
     }
     return NULL;
@@ -242,8 +254,7 @@ int approvals_decide(const char *id, bool approve, const json_t *actor, json_t *
         approvals_lapse(exchange, "the operator rejected it");
         return 0;
     }
-    exchange->request.body = end_hold(exchange);
-    exchange->state = EXCHANGE_ROUTING;
+    exchange_enter(exchange, EXCHANGE_CONNECTING);
     session_wake(exchange->session);
     return 0;
 }

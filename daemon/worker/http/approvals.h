@@ -12,7 +12,7 @@ struct exchange;
 /* Holds an exchange that its rule allows, or refuses it if there is no room. */
 void approvals_hold(struct exchange *exchange);
 
-/* The turn of an exchange that is held. */
+/* Denies a held exchange if its client has left. */
 void approvals_advance(struct exchange *exchange);
 
 /* Denies a held exchange; `detail` is a constant clause. */

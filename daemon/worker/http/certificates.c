@@ -31,7 +31,7 @@ static struct {
     struct ca issuer;
     EVP_PKEY *leaf_key;
     struct map leaves;
-    bool said_expired;
+    bool expiry_reported;
 } authority;
 
 static struct list leaves_by_use = {&leaves_by_use, &leaves_by_use}; /* the latest is last */
@@ -134,9 +134,9 @@ int certificates_present(SSL *ssl, const char *host)
         return error;
     time_t now = time(NULL);
     if (ca_has_expired(&authority.issuer, now)) {
-        if (!authority.said_expired)
+        if (!authority.expiry_reported)
             log_msg("the CA has expired, so no inspected host can be reached until a restart");
-        authority.said_expired = true;
+        authority.expiry_reported = true;
         return -EKEYEXPIRED;
     }
     X509 *leaf = leaf_for(host, now);

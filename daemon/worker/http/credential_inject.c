@@ -7,8 +7,7 @@
 #include "base/map.h"
 #include "ipc/credential.h"
 
-/* A value that is lost, or no longer used, is not sent, but is still blanked. Texts end with a NUL.
- */
+/* A value that is lost or no longer used is not sent, but still blanked. Texts end with a NUL. */
 struct value {
     struct map_node node;
     struct buf name;
@@ -20,11 +19,11 @@ struct value {
 static struct {
     struct map values;
     unsigned generation;
-} broker;
+} store;
 
 static struct value *lookup(const void *name, size_t size)
 {
-    struct map_node *node = map_find(&broker.values, name, size);
+    struct map_node *node = map_find(&store.values, name, size);
     return node ? CONTAINER_OF(node, struct value, node) : NULL;
 }
 
@@ -43,7 +42,7 @@ static struct value *obtain(const char *name)
         return value;
     buf_append_text(&value->name, name);
     if (!value->name.failed &&
-        map_insert(&broker.values, &value->node, buf_data(&value->name), strlen(name)) == 0)
+        map_insert(&store.values, &value->node, buf_data(&value->name), strlen(name)) == 0)
         return value;
     value_free(value);
     return NULL;
@@ -51,7 +50,7 @@ static struct value *obtain(const char *name)
 
 int credential_set_values(const struct buf *pairs)
 {
-    broker.generation++;
+    store.generation++;
     for (struct http_field pair = {0}; http_fields_next(pairs, &pair);) {
         struct value *value = obtain(pair.name);
         if (!value)
@@ -64,14 +63,14 @@ int credential_set_values(const struct buf *pairs)
         }
         if (value->text.failed)
             return -ENOMEM;
-        value->generation = broker.generation;
+        value->generation = store.generation;
     }
     return 0;
 }
 
 unsigned credential_generation(void)
 {
-    return broker.generation;
+    return store.generation;
 }
 
 /* `*failed` is set if memory ran out. */
@@ -113,7 +112,7 @@ int credential_inject(const struct policy *policy, const char *host, struct buf 
     size_t cursor = 0;
     for (const struct credential *each; (each = policy_next_credential(policy, host, &cursor));) {
         const struct value *value = find_value(each, &fields->failed);
-        if (!value || value->generation != broker.generation)
+        if (!value || value->generation != store.generation)
             return -ENOKEY;
         add_header(fields, each, (const char *)buf_data(&value->text));
         count++;
@@ -122,7 +121,7 @@ int credential_inject(const struct policy *policy, const char *host, struct buf 
 }
 
 /* Takes `form`, and leaves out its first `skip` bytes. */
-static void teach_form(struct redactor *redactor, struct buf *form, size_t skip)
+static void add_form(struct redactor *redactor, struct buf *form, size_t skip)
 {
     const char *text = buf_text(form);
     redactor_add(redactor, text + strnlen(text, skip));
@@ -131,7 +130,7 @@ static void teach_form(struct redactor *redactor, struct buf *form, size_t skip)
 }
 
 /* Within any longer base64, the value starts `offset` bytes into a group of three. */
-static void teach_base64(struct redactor *redactor, const char *value, size_t offset)
+static void add_base64(struct redactor *redactor, const char *value, size_t offset)
 {
     struct buf bytes = BUF_SECRET, form = BUF_SECRET;
     buf_append(&bytes, "..", offset);
@@ -140,12 +139,12 @@ static void teach_base64(struct redactor *redactor, const char *value, size_t of
     /* The characters at either end depend on the value's neighbours too. */
     if (!form.failed)
         form.end = buf_size(&bytes) * 8 / 6;
-    teach_form(redactor, &form, (offset * 8 + 5) / 6);
+    add_form(redactor, &form, (offset * 8 + 5) / 6);
     buf_free(&bytes);
 }
 
-static void teach_value(struct redactor *redactor, const struct credential *credential,
-                        const char *value)
+static void add_value(struct redactor *redactor, const struct credential *credential,
+                      const char *value)
 {
     if (!value[0])
         return;
@@ -155,10 +154,10 @@ static void teach_value(struct redactor *redactor, const struct credential *cred
         credential_encode_basic(&form, credential->username, value);
     else if (is_short)
         credential_format(&form, credential, value);
-    teach_form(redactor, &form, 0);
+    add_form(redactor, &form, 0);
     redactor_add(redactor, value);
     for (size_t offset = 0; !is_short && offset < 3; offset++)
-        teach_base64(redactor, value, offset);
+        add_base64(redactor, value, offset);
 }
 
 void credential_add_secrets(struct redactor *redactor, const struct policy *policy,
@@ -169,14 +168,14 @@ void credential_add_secrets(struct redactor *redactor, const struct policy *poli
         const struct value *value = find_value(each, &redactor->secrets.failed);
         if (!value)
             continue;
-        teach_value(redactor, each, (const char *)buf_data(&value->text));
-        teach_value(redactor, each, (const char *)buf_data(&value->former));
+        add_value(redactor, each, (const char *)buf_data(&value->text));
+        add_value(redactor, each, (const char *)buf_data(&value->former));
     }
 }
 
 void credential_free_values(void)
 {
-    map_each (node, &broker.values)
+    map_each (node, &store.values)
         value_free(CONTAINER_OF(node, struct value, node));
-    map_free(&broker.values);
+    map_free(&store.values);
 }

@@ -10,11 +10,9 @@
 #include "wire/range.h"
 #include "wire/redact.h"
 #include "worker/http/credential_inject.h"
-#include "worker/http/exchange.h"
-#include "worker/http/session.h"
 #include "worker/http/stream.h"
 
-#define INFLATER_WEIGHT (40 * KIB)
+#define INFLATER_BYTES (40 * KIB)
 
 enum {
     WORD_WAIT_MS = 200, /* of silence, after which a word that begins no secret is released */
@@ -25,7 +23,7 @@ struct echo {
     struct exchange *exchange;
     struct http_message reply;
     struct redactor redactor;
-    unsigned generation; /* of the broker's values that the redactor has */
+    unsigned generation; /* of the credentials' values that the redactor has */
     struct range range;
     struct frames frames;
     z_stream inflater;
@@ -267,10 +265,10 @@ void echo_advance(struct exchange *exchange)
     exchange_refuse(exchange, (struct verdict){.reason = REASON_RESPONSE_UNREADABLE}, 0, fault);
 }
 
-size_t echo_weight(const struct echo *echo)
+size_t echo_memory(const struct echo *echo)
 {
     return sizeof *echo + echo->redactor.secrets.capacity + echo->redactor.pending.capacity +
-           (echo->inflates ? INFLATER_WEIGHT : 0);
+           (echo->inflates ? INFLATER_BYTES : 0);
 }
 
 void echo_free(struct exchange *exchange)

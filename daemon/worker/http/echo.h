@@ -8,10 +8,7 @@
  */
 #pragma once
 
-#include <stddef.h>
-
-struct echo;
-struct exchange;
+#include "worker/http/exchange.h"
 
 /* Before a request is sent to a host that has credentials; again if it is sent again. */
 int echo_prepare(struct exchange *exchange);
@@ -20,7 +17,7 @@ int echo_prepare(struct exchange *exchange);
 void echo_advance(struct exchange *exchange);
 
 /* What it holds besides the reply. */
-size_t echo_weight(const struct echo *echo);
+size_t echo_memory(const struct echo *echo);
 
 /* The reply is the response itself again. */
 void echo_free(struct exchange *exchange);

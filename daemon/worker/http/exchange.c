@@ -1,22 +1,24 @@
 #include "worker/http/exchange.h"
 
+#include <assert.h>
 #include <stdlib.h>
-#include <string.h>
+#include <strings.h>
 
 #include "worker/http/approvals.h"
 #include "worker/http/credential_inject.h"
 #include "worker/http/echo.h"
-#include "worker/http/judge.h"
 #include "worker/http/origins.h"
 #include "worker/http/peer.h"
-#include "worker/http/refusal.h"
 #include "worker/http/request_quota.h"
-#include "worker/http/session.h"
-#include "worker/tcp/conn.h"
+
+#define SANDBOX_BUFFERED_MAX_BYTES (16 * MIB)
+#define ALL_BUFFERED_MAX_BYTES (128 * MIB)
 
 enum {
     RETRIES_MAX = 3
 };
+
+static size_t all_buffered_bytes;
 
 struct exchange *exchange_new(struct session *session)
 {
@@ -35,22 +37,50 @@ const char *exchange_host(const struct exchange *exchange)
     return session->name[0] ? session_sni(session) : exchange->request.head.host;
 }
 
-void exchange_leave_origin(struct exchange *exchange)
+/* A body that is to be sent goes back to the request. Any other is dropped. */
+static void end_buffering(struct exchange *exchange, bool sends)
 {
+    exchange->session->conn->sandbox->buffered_bytes -= buf_size(&exchange->whole_body);
+    all_buffered_bytes -= buf_size(&exchange->whole_body);
+    if (sends) {
+        assert(exchange->request.received && buf_size(&exchange->request.body) == 0);
+        exchange->request.body = exchange->whole_body;
+        exchange->whole_body = (struct buf){0};
+    }
+    buf_free(&exchange->whole_body);
+    exchange->body_reader = NULL;
     approvals_forget(exchange);
-    audit_cancel(&exchange->logged);
-    if (exchange->origin)
-        exchange->origin->codec->detach(exchange->origin, exchange);
-    exchange->origin = NULL;
-    exchange->state = EXCHANGE_OVER;
-    exchange->session->moved = true;
+}
+
+void exchange_enter(struct exchange *exchange, enum exchange_state state)
+{
+    static const bool leads_to[EXCHANGE_OVER + 1][EXCHANGE_OVER] = {
+        [EXCHANGE_READING] = {[EXCHANGE_BUFFERING] = true, [EXCHANGE_CONNECTING] = true},
+        [EXCHANGE_BUFFERING] = {[EXCHANGE_HELD] = true, [EXCHANGE_CONNECTING] = true},
+        [EXCHANGE_HELD] = {[EXCHANGE_CONNECTING] = true},
+        [EXCHANGE_CONNECTING] = {[EXCHANGE_LOGGING] = true},
+        [EXCHANGE_LOGGING] = {[EXCHANGE_FORWARDING] = true, [EXCHANGE_CONNECTING] = true},
+        [EXCHANGE_FORWARDING] = {[EXCHANGE_CONNECTING] = true},
+    };
+    assert(state == EXCHANGE_OVER ||
+           (leads_to[exchange->state][state] && exchange->decision.verdict.allow));
+    if (state == EXCHANGE_CONNECTING || state == EXCHANGE_OVER) {
+        if (exchange->body_reader)
+            end_buffering(exchange, state == EXCHANGE_CONNECTING);
+        audit_cancel(&exchange->logged);
+        if (exchange->origin)
+            exchange->origin->codec->detach(exchange->origin, exchange);
+        exchange->origin = NULL;
+        exchange->session->moved = true;
+    }
+    exchange->state = state;
 }
 
 void exchange_free(struct exchange *exchange)
 {
     if (exchange->hold)
         approvals_lapse(exchange, "the client left");
-    exchange_leave_origin(exchange);
+    exchange_enter(exchange, EXCHANGE_OVER);
     quota_release(&exchange->usage);
     echo_free(exchange);
     http_message_free(&exchange->request);
@@ -61,22 +91,22 @@ void exchange_free(struct exchange *exchange)
     free(exchange);
 }
 
-static size_t head_weight(const struct http_head *head)
+static size_t head_memory(const struct http_head *head)
 {
     return head->target.capacity + head->phrase.capacity + head->fields.capacity;
 }
 
 /* A head counts twice, since nghttp2 has a copy until it is sent. */
-static size_t message_weight(const struct http_message *message)
+static size_t message_memory(const struct http_message *message)
 {
-    return 2 * head_weight(&message->head) + message->body.capacity + message->trailers.capacity;
+    return 2 * head_memory(&message->head) + message->body.capacity + message->trailers.capacity;
 }
 
-size_t exchange_weight(const struct exchange *exchange)
+size_t exchange_memory(const struct exchange *exchange)
 {
-    return sizeof *exchange + message_weight(&exchange->request) +
-           message_weight(&exchange->response) + head_weight(&exchange->interim) +
-           (exchange->echo ? message_weight(exchange->reply) + echo_weight(exchange->echo) : 0);
+    return sizeof *exchange + message_memory(&exchange->request) +
+           message_memory(&exchange->response) + head_memory(&exchange->interim) +
+           (exchange->echo ? message_memory(exchange->reply) + echo_memory(exchange->echo) : 0);
 }
 
 /* The caller frees `*path`, which the record points to. */
@@ -85,6 +115,8 @@ static struct audit_record start_record(const struct exchange *exchange, char **
     const struct http_head *head = &exchange->request.head;
     struct audit_record record =
         conn_record(exchange->session->conn, AUDIT_REQUEST, &exchange->decision);
+    if (!exchange->decision.policy) /* refused before it was judged */
+        record.host = session_sni(exchange->session);
     record.method = head->method;
     record.path = *path = exchange->request.head_received ? http_path(head) : NULL;
     record.irregular = record.path && policy_request_is_irregular(head);
@@ -126,7 +158,7 @@ static int log_request(struct exchange *exchange, unsigned status, const char *d
 
 static void answer(struct exchange *exchange, unsigned status, const char *detail)
 {
-    exchange_leave_origin(exchange);
+    exchange_enter(exchange, EXCHANGE_OVER);
     if (exchange->reply->head_sent) {
         exchange->broken = detail ? detail : reason_explain(exchange->decision.verdict.reason);
         return;
@@ -139,12 +171,7 @@ static void answer(struct exchange *exchange, unsigned status, const char *detai
 void exchange_refuse(struct exchange *exchange, struct verdict verdict, unsigned status,
                      const char *detail)
 {
-    exchange->decision.verdict = verdict;
-    if (exchange->decision.protocol == PROTOCOL_NONE) {
-        exchange->decision.protocol = session_protocol(exchange->session);
-        const char *host = session_sni(exchange->session);
-        memcpy(exchange->decision.host, host, strlen(host) + 1);
-    }
+    decision_store(&exchange->decision, decision_denied(&exchange->decision, verdict, NULL));
     if (status == 0)
         status = refusal_status(verdict.reason);
     log_request(exchange, status, detail);
@@ -153,7 +180,7 @@ void exchange_refuse(struct exchange *exchange, struct verdict verdict, unsigned
 
 void exchange_break(struct exchange *exchange, const char *detail)
 {
-    exchange_leave_origin(exchange);
+    exchange_enter(exchange, EXCHANGE_OVER);
     exchange->broken = detail;
 }
 
@@ -168,10 +195,9 @@ bool exchange_retry(struct exchange *exchange)
 {
     if (exchange->retry_count++ >= RETRIES_MAX)
         return false;
-    exchange_leave_origin(exchange);
+    exchange_enter(exchange, EXCHANGE_CONNECTING);
     http_message_free(&exchange->response);
     exchange->request.head_sent = exchange->request.sent = false;
-    exchange->state = EXCHANGE_ROUTING;
     return true;
 }
 
@@ -181,7 +207,8 @@ void exchange_fail(struct exchange *exchange, const char *detail)
         exchange_break(exchange, detail);
         return;
     }
-    exchange->decision.verdict = (struct verdict){.reason = REASON_CONNECT_FAILED};
+    struct verdict failure = {.reason = REASON_CONNECT_FAILED};
+    decision_store(&exchange->decision, decision_denied(&exchange->decision, failure, NULL));
     answer(exchange, refusal_status(REASON_CONNECT_FAILED), detail);
 }
 
@@ -191,33 +218,92 @@ static void on_logged(struct audit_wait *wait, int error)
     if (error < 0)
         exchange_refuse(exchange, (struct verdict){.reason = REASON_AUDIT_UNAVAILABLE}, 0, NULL);
     else
-        exchange->state = EXCHANGE_FORWARDING;
+        exchange_enter(exchange, EXCHANGE_FORWARDING);
     session_wake(exchange->session);
 }
 
-static void judge(struct exchange *exchange)
+/* Returns false if it has refused the request, with `detail` unless the policy gives its own. */
+static bool judge(struct exchange *exchange, const char *detail)
+{
+    const struct session *session = exchange->session;
+    const struct decision *decision = &exchange->decision;
+    decision_store(&exchange->decision,
+                   conn_judge(session->conn, session->resolved, exchange_host(exchange),
+                              &exchange->request.head));
+    if (decision->verdict.allow)
+        return true;
+    exchange_refuse(exchange, decision->verdict, 0, decision->detail ? decision->detail : detail);
+    return false;
+}
+
+static void take_head(struct exchange *exchange)
 {
     struct conn *conn = exchange->session->conn;
     struct http_head *head = &exchange->request.head;
-    const char *detail = judge_request(exchange);
     exchange->session->moved = true;
     exchange->session->awaiting_head = false;
-    if (!exchange->decision.verdict.allow) {
-        exchange_refuse(exchange, exchange->decision.verdict, 0, detail);
+    if (!judge(exchange, NULL))
         return;
-    }
     /* HTTP/1.0 may leave out the Host, which HTTP/1.1 needs. */
     if (!head->authority[0] && session_sni(exchange->session)[0])
         memcpy(head->authority, exchange->session->name, sizeof exchange->session->name);
     else if (!head->authority[0])
         endpoint_format(&conn->destination, head->authority);
-    decision_copy(&conn->decision, &exchange->decision);
+    decision_store(&conn->decision, exchange->decision);
     if (!request_quota_admit(exchange))
         return;
     if (rule_asks(exchange->decision.verdict.rule))
         approvals_hold(exchange);
     else
-        exchange->state = EXCHANGE_ROUTING;
+        exchange_enter(exchange, EXCHANGE_CONNECTING);
+}
+
+static void refuse_body(struct exchange *exchange, unsigned status, const char *detail)
+{
+    struct verdict verdict = {false, REASON_LIMIT, exchange->decision.verdict.rule};
+    exchange->retry_s = status == 429 ? EXCHANGE_BUSY_RETRY_S : 0;
+    exchange_refuse(exchange, verdict, status, detail);
+}
+
+void exchange_buffer_body(struct exchange *exchange, const struct body_reader *reader)
+{
+    const struct http_head *head = &exchange->request.head;
+    exchange_enter(exchange, EXCHANGE_BUFFERING);
+    exchange->body_reader = reader;
+    if (head->length > reader->max_bytes) {
+        refuse_body(exchange, 413, reader->too_large);
+        return;
+    }
+    /* No origin can be asked yet whether it wants the body, so postern invites it. */
+    const char *expectation = http_fields_get(&head->fields, "expect");
+    if (expectation && strcasecmp(expectation, "100-continue") == 0) {
+        exchange->interim.status = 100;
+        buf_append_text(&exchange->interim.phrase, http_phrase(100));
+    }
+}
+
+static void buffer_body(struct exchange *exchange)
+{
+    struct sandbox *sandbox = exchange->session->conn->sandbox;
+    struct buf *body = &exchange->request.body;
+    size_t size = buf_size(body);
+    if (buf_size(&exchange->whole_body) + size > exchange->body_reader->max_bytes) {
+        refuse_body(exchange, 413, exchange->body_reader->too_large);
+        return;
+    }
+    if (body->failed || sandbox->buffered_bytes + size > SANDBOX_BUFFERED_MAX_BYTES ||
+        all_buffered_bytes + size > ALL_BUFFERED_MAX_BYTES ||
+        (size > 0 && !buf_reserve(&exchange->whole_body, size))) {
+        refuse_body(exchange, 429, "too many bytes of other requests are waiting");
+        return;
+    }
+    buf_append(&exchange->whole_body, buf_data(body), size);
+    buf_free(body);
+    sandbox->buffered_bytes += size;
+    all_buffered_bytes += size;
+    exchange->session->moved |= size > 0;
+    if (exchange->request.received)
+        exchange->body_reader->on_whole(exchange);
 }
 
 /* An origin with TLS takes no exchange until it has proved that it is the session's host. */
@@ -236,7 +322,7 @@ static int add_credentials(struct exchange *exchange, struct buf *removed)
     return count;
 }
 
-static void let_out(struct exchange *exchange)
+static void prepare_to_send(struct exchange *exchange)
 {
     if (!request_quota_head(exchange) || !request_quota_body(exchange))
         return;
@@ -247,7 +333,7 @@ static void let_out(struct exchange *exchange)
                         NULL);
         return;
     }
-    exchange->state = EXCHANGE_LOGGING;
+    exchange_enter(exchange, EXCHANGE_LOGGING);
     int error = log_request(exchange, 0, buf_size(&removed) > 0 ? buf_text(&removed) : NULL);
     buf_free(&removed);
     if (error < 0)
@@ -275,11 +361,13 @@ void exchange_advance(struct exchange *exchange)
 {
     struct http_message *request = &exchange->request;
     if (exchange->state == EXCHANGE_READING && request->head_received)
-        judge(exchange);
-    if (exchange->state == EXCHANGE_HELD)
+        take_head(exchange);
+    if (exchange->hold)
         approvals_advance(exchange);
-    if (exchange->state == EXCHANGE_ROUTING && origins_assign(exchange))
-        let_out(exchange);
+    if (exchange->state == EXCHANGE_BUFFERING)
+        buffer_body(exchange);
+    if (exchange->state == EXCHANGE_CONNECTING && origins_assign(exchange))
+        prepare_to_send(exchange);
     if (exchange->origin)
         request_quota_body(exchange);
     if (exchange->origin && request->received && !exchange->trailers_screened)
@@ -289,4 +377,40 @@ void exchange_advance(struct exchange *exchange)
         buf_free(&exchange->request.body);
         exchange->session->moved = true;
     }
+}
+
+/* An approval lapses with its policy unless it has been used. What never had one sends no more. */
+static bool lacks_approval(const struct exchange *exchange)
+{
+    const struct http_message *request = &exchange->request;
+    return rule_asks(exchange->decision.verdict.rule) &&
+           !(exchange->approval[0] ? request->head_sent : request->sent);
+}
+
+/* A head that is yet to be sent gets the new policy's credentials instead, and a new record. */
+static void remove_credentials(struct exchange *exchange)
+{
+    if (exchange->credential_count == 0)
+        return;
+    credential_remove(exchange->decision.policy, exchange_host(exchange),
+                      &exchange->request.head.fields);
+    exchange->credential_count = 0;
+    if (exchange->origin && !exchange->request.head_sent)
+        exchange_enter(exchange, EXCHANGE_CONNECTING);
+}
+
+void exchange_recheck(struct exchange *exchange, bool reloaded)
+{
+    if (exchange->state == EXCHANGE_READING || exchange->state == EXCHANGE_OVER)
+        return;
+    if (reloaded) {
+        remove_credentials(exchange);
+        if (!judge(exchange, CONN_POLICY_CHANGED))
+            return;
+        if (exchange->hold || lacks_approval(exchange)) {
+            approvals_lapse(exchange, CONN_POLICY_CHANGED);
+            return;
+        }
+    }
+    request_quota_renew(exchange);
 }

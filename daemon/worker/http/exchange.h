@@ -1,27 +1,39 @@
-/* One request and its response, from the verdict to the last byte. The client's codec owns it. */
+/*
+ * One request and its response, from the verdict to the last byte. The client's codec owns it.
+ *
+ *   READING --> [BUFFERING --> [HELD -->]] CONNECTING --> LOGGING --> FORWARDING
+ *
+ * A request that is to be sent anew goes from the last two back to CONNECTING. Every state can lead
+ * to OVER, which is final.
+ */
 #pragma once
 
-#include "audit/audit.h"
-#include "wire/http.h"
-#include "worker/quota/quota.h"
-#include "worker/tcp/decision.h"
-
-struct echo;
-struct hold;
-struct peer;
-struct session;
+#include "worker/http/session.h"
 
 enum {
-    APPROVAL_ID_SIZE = 9
+    APPROVAL_ID_SIZE = 9,
+    EXCHANGE_BUSY_RETRY_S = 10, /* for a request that is refused because too many others wait */
 };
 
 enum exchange_state {
     EXCHANGE_READING,    /* the head is incomplete, or not judged yet */
-    EXCHANGE_HELD,       /* allowed if a person approves */
-    EXCHANGE_ROUTING,    /* allowed, and waiting for a connection to the origin */
+    EXCHANGE_BUFFERING,  /* the head is allowed, and a body reader waits for the whole body */
+    EXCHANGE_HELD,       /* whole, and allowed if a person approves */
+    EXCHANGE_CONNECTING, /* allowed, and waiting for a connection to the origin */
     EXCHANGE_LOGGING,    /* it has one, and waits for its record to be written */
     EXCHANGE_FORWARDING, /* the only state in which the origin's codec may send any of it */
     EXCHANGE_OVER,       /* no origin will take more: what is left of the request is discarded */
+};
+
+struct exchange;
+
+/* Something that must see a request whole before an origin is dialled for it. */
+struct body_reader {
+    size_t max_bytes;
+    const char *too_large; /* the detail of the 413 */
+
+    /* The body is in `whole_body`. This refuses the exchange, or has it enter a later state. */
+    void (*on_whole)(struct exchange *exchange);
 };
 
 struct exchange {
@@ -48,8 +60,10 @@ struct exchange {
     uint64_t head_cost, body_paid;
     bool trailers_paid, trailers_screened;
 
+    const struct body_reader *body_reader;
+    struct buf whole_body; /* kept apart from the request, so that the client's codec reads on */
     char approval[APPROVAL_ID_SIZE]; /* empty unless it was put up for approval */
-    struct hold *hold;               /* while it is held */
+    struct hold *hold;               /* until that is decided */
 };
 
 struct exchange *exchange_new(struct session *session);
@@ -57,7 +71,16 @@ struct exchange *exchange_new(struct session *session);
 /* The name that is judged: the one in the TLS handshake, or else the Host. May be empty. */
 const char *exchange_host(const struct exchange *exchange);
 
-/* Judges, routes and logs, as far as each is possible now. */
+/* Entering CONNECTING or OVER detaches it from any origin, and ends buffering and any hold. */
+void exchange_enter(struct exchange *exchange, enum exchange_state state);
+
+/* Enters BUFFERING, or refuses a request that announces too large a body. */
+void exchange_buffer_body(struct exchange *exchange, const struct body_reader *reader);
+
+/* Its part of conn_recheck(). A reload also ends a wait for approval. */
+void exchange_recheck(struct exchange *exchange, bool reloaded);
+
+/* Judges, finds an origin and logs, as far as each is possible now. */
 void exchange_advance(struct exchange *exchange);
 
 /* Logs that it waits for approval. */
@@ -79,8 +102,10 @@ bool exchange_is_repeatable(const struct exchange *exchange);
 /* Sends the request to an origin anew, unless that was tried too often. Its body must be whole. */
 bool exchange_retry(struct exchange *exchange);
 
-size_t exchange_weight(const struct exchange *exchange);
+size_t exchange_memory(const struct exchange *exchange);
 
-/* Parts the exchange from its origin, if it has one. */
-void exchange_leave_origin(struct exchange *exchange);
 void exchange_free(struct exchange *exchange);
+
+/* In refusal.c. The second replaces the response with one that explains the exchange's denial. */
+unsigned refusal_status(enum reason reason);
+void refusal_write(struct exchange *exchange, unsigned status, const char *detail);

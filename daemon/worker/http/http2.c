@@ -1,9 +1,8 @@
 #include "worker/http/http2.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
-
-#include "worker/http/session.h"
 
 #define FIRST_WINDOW (64 * KIB - 1)
 #define WINDOW_MAX (2 * MIB)
@@ -36,7 +35,7 @@ struct http2_stream *http2_stream_new(struct peer *peer, struct exchange *exchan
 }
 
 /* nghttp2 is given no pointer to a stream, so none can outlive it there. */
-struct http2_stream *http2_stream_find(const struct peer *peer, int32_t id)
+static struct http2_stream *find_stream(const struct peer *peer, int32_t id)
 {
     struct http2 *http2 = peer->state;
     list_each (node, &http2->streams) {
@@ -85,7 +84,7 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
                     void *context)
 {
     (void)session, (void)flags;
-    struct http2_stream *stream = http2_stream_find(context, frame->hd.stream_id);
+    struct http2_stream *stream = find_stream(context, frame->hd.stream_id);
     if (!stream || frame->hd.type != NGHTTP2_HEADERS)
         return 0;
     stream->too_large |= buf_size(&stream->fields) + name_size + value_size > HTTP_HEAD_MAX_BYTES;
@@ -108,10 +107,10 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
                    size_t size, void *context)
 {
     (void)flags;
-    struct http2_stream *stream = http2_stream_find(context, id);
+    struct http2_stream *stream = find_stream(context, id);
     if (stream) {
         http_body_append(stream->incoming, data, size);
-        stream->held += size;
+        stream->unconsumed += size;
     }
     bool failed = stream && stream->incoming->body.failed;
     return failed || nghttp2_session_consume_connection(session, size) < 0
@@ -131,10 +130,10 @@ static int on_frame_received(nghttp2_session *session, const nghttp2_frame *fram
     (void)session;
     struct peer *peer = context;
     const struct http2 *http2 = peer->state;
-    struct http2_stream *stream = http2_stream_find(peer, frame->hd.stream_id);
+    struct http2_stream *stream = find_stream(peer, frame->hd.stream_id);
     if (stream && frame->hd.type == NGHTTP2_HEADERS) {
         http2->side->on_fields(peer, stream, ends_message(frame));
-        stream = http2_stream_find(peer, frame->hd.stream_id);
+        stream = find_stream(peer, frame->hd.stream_id);
         if (stream)
             buf_free(&stream->fields);
     }
@@ -151,7 +150,7 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
     if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code != NGHTTP2_NO_ERROR)
         http2->fault = nghttp2_http2_strerror(frame->goaway.error_code);
     struct http2_stream *stream =
-        ends_message(frame) ? http2_stream_find(peer, frame->hd.stream_id) : NULL;
+        ends_message(frame) ? find_stream(peer, frame->hd.stream_id) : NULL;
     if (stream)
         stream->outgoing->sent = true;
     return 0;
@@ -162,7 +161,7 @@ static int on_stream_closed(nghttp2_session *session, int32_t id, uint32_t error
     (void)session;
     struct peer *peer = context;
     const struct http2 *http2 = peer->state;
-    struct http2_stream *stream = http2_stream_find(peer, id);
+    struct http2_stream *stream = find_stream(peer, id);
     if (stream) {
         stream->closed = peer->session->moved = true;
         stream->error = error;
@@ -233,15 +232,15 @@ void http2_free(struct peer *peer)
 }
 
 /* nghttp2's own share is an estimate: a frame, its tables, and what waits in its queue. */
-size_t http2_weigh(const struct peer *peer)
+size_t http2_memory(const struct peer *peer)
 {
     struct http2 *http2 = peer->state;
-    size_t weight = 24 * KIB;
+    size_t bytes = 24 * KIB;
     if (http2->session)
-        weight += nghttp2_session_get_outbound_queue_size(http2->session) * 256;
+        bytes += nghttp2_session_get_outbound_queue_size(http2->session) * 256;
     list_each (node, &http2->streams)
-        weight += CONTAINER_OF(node, struct http2_stream, link)->fields.capacity;
-    return weight;
+        bytes += CONTAINER_OF(node, struct http2_stream, link)->fields.capacity;
+    return bytes;
 }
 
 void http2_receive(struct peer *peer)
@@ -271,8 +270,8 @@ const char *http2_take_trailers(struct http2_stream *stream)
 static void grow_window(struct peer *peer, struct http2_stream *stream)
 {
     struct http2 *http2 = peer->state;
-    if (stream->held > 0 || stream->passed < stream->window || 2 * stream->window > WINDOW_MAX ||
-        http2->growth + stream->window > GROWTH_MAX)
+    if (stream->unconsumed > 0 || stream->passed < stream->window ||
+        2 * stream->window > WINDOW_MAX || http2->growth + stream->window > GROWTH_MAX)
         return;
     http2->growth += stream->window;
     stream->window *= 2;
@@ -284,9 +283,9 @@ static void grow_window(struct peer *peer, struct http2_stream *stream)
 void http2_stream_flow(struct peer *peer, struct http2_stream *stream)
 {
     struct http2 *http2 = peer->state;
-    size_t passed = stream->held - buf_size(&stream->incoming->body);
+    size_t passed = stream->unconsumed - buf_size(&stream->incoming->body);
     if (passed > 0 && !stream->incoming->received) {
-        stream->held -= passed;
+        stream->unconsumed -= passed;
         stream->passed += passed;
         http2_check(peer, nghttp2_session_consume_stream(http2->session, stream->id, passed));
         grow_window(peer, stream);
@@ -297,4 +296,163 @@ void http2_stream_flow(struct peer *peer, struct http2_stream *stream)
         if (nghttp2_session_resume_data(http2->session, stream->id) == NGHTTP2_ERR_NOMEM)
             http2_check(peer, NGHTTP2_ERR_NOMEM);
     }
+}
+
+/* Sending. */
+
+/* `list` is an array of nghttp2_nv. nghttp2 copies the strings, and lower-cases the names. */
+static void add(struct buf *list, const char *name, const char *value)
+{
+    nghttp2_nv field = {(uint8_t *)name, (uint8_t *)value, strlen(name), strlen(value), 0};
+    buf_append(list, &field, sizeof field);
+}
+
+static nghttp2_nv *items(const struct buf *list)
+{
+    return (nghttp2_nv *)(void *)list->memory;
+}
+
+static size_t count(const struct buf *list)
+{
+    return buf_size(list) / sizeof(nghttp2_nv);
+}
+
+static void add_fields(struct buf *list, const struct buf *fields)
+{
+    list->failed |= fields->failed;
+    for (struct http_field field = {0}; http_fields_next(fields, &field);)
+        add(list, field.name, field.value);
+}
+
+static int submit_trailers(nghttp2_session *session, int32_t id, const struct buf *trailers)
+{
+    struct buf list = {0};
+    add_fields(&list, trailers);
+    int result = list.failed ? NGHTTP2_ERR_NOMEM
+                             : nghttp2_submit_trailer(session, id, items(&list), count(&list));
+    buf_free(&list);
+    return result;
+}
+
+static ssize_t on_body_wanted(nghttp2_session *session, int32_t id, uint8_t *room, size_t capacity,
+                              uint32_t *flags, nghttp2_data_source *source, void *context)
+{
+    (void)source;
+    struct http2_stream *stream = find_stream(context, id);
+    if (!stream || stream->reset)
+        return NGHTTP2_ERR_DEFERRED;
+    struct http_message *message = stream->outgoing;
+    if (message->body.failed)
+        return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+    size_t size = buf_size(&message->body) < capacity ? buf_size(&message->body) : capacity;
+    memcpy(room, buf_data(&message->body), size);
+    buf_consume(&message->body, size);
+    stream->spent |= size > 0;
+
+    if (buf_size(&message->body) > 0 || !message->received) {
+        stream->starved = size == 0;
+        return size > 0 ? (ssize_t)size : NGHTTP2_ERR_DEFERRED;
+    }
+    *flags |= NGHTTP2_DATA_FLAG_EOF;
+    if (buf_size(&message->trailers) == 0)
+        return (ssize_t)size;
+    *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
+    return submit_trailers(session, id, &message->trailers) < 0 ? NGHTTP2_ERR_CALLBACK_FAILURE
+                                                                : (ssize_t)size;
+}
+
+struct head_list {
+    struct buf list;
+    char status[12], length[24];
+};
+
+static void add_head(struct head_list *out, struct http_head *head, const struct peer *peer)
+{
+    if (head->status) {
+        snprintf(out->status, sizeof out->status, "%u", head->status);
+        add(&out->list, ":status", out->status);
+    } else {
+        add(&out->list, ":method", head->method);
+        add(&out->list, ":scheme", peer->stream.tls ? "https" : "http");
+        add(&out->list, ":authority", head->authority);
+        add(&out->list, ":path", buf_text(&head->target));
+        out->list.failed |= head->target.failed;
+    }
+    /* HTTP/1 lets these pass with a length; to HTTP/2 clients that is an error. */
+    bool never_has_length = head->status / 100 == 1 || head->status == 204;
+    if (head->has_length && !never_has_length) {
+        snprintf(out->length, sizeof out->length, "%llu", (unsigned long long)head->length);
+        add(&out->list, "content-length", out->length);
+    }
+    add_fields(&out->list, &head->fields);
+}
+
+/* In the compression table, a secret could be guessed at by the sizes of the workload's headers. */
+static void shield_credentials(struct buf *list, size_t credential_count)
+{
+    for (size_t i = count(list) - credential_count; i < count(list); i++)
+        items(list)[i].flags = NGHTTP2_NV_FLAG_NO_INDEX;
+}
+
+void http2_submit(struct peer *peer, struct http2_stream *stream)
+{
+    static const nghttp2_data_provider provider = {.read_callback = on_body_wanted};
+    struct http2 *http2 = peer->state;
+    struct http_message *message = stream->outgoing;
+    bool is_whole =
+        message->received && buf_size(&message->body) == 0 && buf_size(&message->trailers) == 0;
+    const nghttp2_data_provider *body = is_whole ? NULL : &provider;
+
+    struct head_list head = {0};
+    add_head(&head, &message->head, peer);
+    struct buf *list = &head.list;
+    int32_t result = NGHTTP2_ERR_NOMEM;
+    if (!list->failed && http2->side->serves) {
+        result =
+            nghttp2_submit_response(http2->session, stream->id, items(list), count(list), body);
+    } else if (!list->failed) {
+        shield_credentials(list, stream->exchange->credential_count);
+        result = nghttp2_submit_request(http2->session, NULL, items(list), count(list), body, NULL);
+        stream->id = result < 0 ? 0 : result;
+    }
+    http2_check(peer, result);
+    buf_free(list);
+    message->head_sent = peer->session->moved = true;
+}
+
+void http2_submit_interim(struct peer *peer, struct http2_stream *stream, struct http_head *interim)
+{
+    struct http2 *http2 = peer->state;
+    struct head_list head = {0};
+    add_head(&head, interim, peer);
+    http2_check(peer, head.list.failed
+                          ? NGHTTP2_ERR_NOMEM
+                          : nghttp2_submit_headers(http2->session, 0, stream->id, NULL,
+                                                   items(&head.list), count(&head.list), NULL));
+    buf_free(&head.list);
+}
+
+void http2_reset(struct peer *peer, struct http2_stream *stream, uint32_t error)
+{
+    struct http2 *http2 = peer->state;
+    if (stream->id != 0 && !stream->closed && !stream->reset)
+        http2_check(peer, nghttp2_submit_rst_stream(http2->session, 0, stream->id, error));
+    stream->reset = true;
+}
+
+void http2_send(struct peer *peer)
+{
+    struct http2 *http2 = peer->state;
+    while (!peer->finished && stream_has_room(&peer->stream)) {
+        const uint8_t *data;
+        ssize_t size = nghttp2_session_mem_send(http2->session, &data);
+        http2_check(peer, size);
+        if (size <= 0)
+            break;
+        buf_append(&peer->stream.out, data, (size_t)size);
+        peer->session->moved = true;
+    }
+    if (stream_is_spent(&peer->stream) ||
+        (!nghttp2_session_want_read(http2->session) && !nghttp2_session_want_write(http2->session)))
+        peer_finish(peer, stream_fault(&peer->stream));
 }

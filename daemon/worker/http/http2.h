@@ -24,7 +24,7 @@ struct http2_stream {
     struct http_message *incoming, *outgoing;
     struct buf fields; /* of the head or trailers that are arriving */
     bool too_large;    /* likewise */
-    size_t held;       /* received, and not yet given back to the window */
+    size_t unconsumed; /* received, and not yet given back to the window */
     size_t window, passed;
     bool starved; /* nghttp2 waits to be told of more to send */
     bool spent;   /* some of the outgoing body is gone */
@@ -56,7 +56,7 @@ struct http2 {
 
 int http2_open(struct peer *peer, const struct http2_side *side);
 void http2_free(struct peer *peer);
-size_t http2_weigh(const struct peer *peer);
+size_t http2_memory(const struct peer *peer);
 
 /* NULL if memory ran out. */
 struct http2_stream *http2_stream_new(struct peer *peer, struct exchange *exchange);
@@ -76,9 +76,6 @@ void http2_reset(struct peer *peer, struct http2_stream *stream, uint32_t error)
 
 /* Moves `stream->fields` to the incoming trailers. Returns NULL, or what is wrong with them. */
 const char *http2_take_trailers(struct http2_stream *stream);
-
-/* Private to the http2 files. */
-struct http2_stream *http2_stream_find(const struct peer *peer, int32_t id);
 
 /* Ends the peer if `result` is one of nghttp2's errors. */
 void http2_check(struct peer *peer, ssize_t result);

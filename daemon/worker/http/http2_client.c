@@ -3,8 +3,6 @@
 
 #include "wire/http2.h"
 #include "worker/http/http2.h"
-#include "worker/http/session.h"
-#include "worker/tcp/conn.h"
 
 static void refuse(struct exchange *exchange, unsigned status, const char *fault)
 {
@@ -129,7 +127,7 @@ int http2_client_open(struct peer *peer)
         .codec = {.advance = advance,
                   .detach = detach,
                   .free = http2_free,
-                  .weigh = http2_weigh,
+                  .memory = http2_memory,
                   .multiplexes = true},
         .serves = true,
         .on_request = on_request,

@@ -4,7 +4,6 @@
 
 #include "wire/http2.h"
 #include "worker/http/http2.h"
-#include "worker/http/session.h"
 
 static bool takes_requests(const struct peer *peer)
 {
@@ -81,7 +80,7 @@ static void on_closed(struct peer *peer, struct http2_stream *stream)
     (void)peer;
     struct exchange *exchange = stream->exchange;
     if (exchange->response.received)
-        exchange_leave_origin(exchange);
+        exchange_enter(exchange, EXCHANGE_OVER);
     else if (stream->error == NGHTTP2_REFUSED_STREAM && !exchange->response.head_received)
         turn_back(stream);
     else
@@ -96,7 +95,7 @@ static void settle_streams(struct peer *peer)
         struct http2_stream *stream = CONTAINER_OF(node, struct http2_stream, link);
         struct exchange *exchange = stream->exchange;
         if (exchange->response.received)
-            exchange_leave_origin(exchange);
+            exchange_enter(exchange, EXCHANGE_OVER);
         else if (stream->id == 0 || (peer->reused && exchange_is_repeatable(exchange)))
             exchange_retry(exchange);
     }
@@ -128,7 +127,7 @@ int http2_origin_open(struct peer *peer)
                   .attach = attach,
                   .detach = detach,
                   .free = http2_free,
-                  .weigh = http2_weigh,
+                  .memory = http2_memory,
                   .multiplexes = true},
         .on_fields = on_fields,
         .on_closed = on_closed,

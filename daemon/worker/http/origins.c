@@ -2,25 +2,14 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "sys/sockets.h"
-#include "worker/http/exchange.h"
-#include "worker/http/peer.h"
-#include "worker/http/session.h"
-#include "worker/tcp/conn.h"
 #include "worker/tcp/listen.h"
 
 enum {
     ORIGINS_MAX = 128,
-    OPENING_MAX = 8,
+    CONNECTING_MAX = 8,
     HANDSHAKE_MS = 20000,
-};
-
-/* Lets the dial's callback find its peer. */
-struct origin_dial {
-    struct dial dial;
-    struct peer *peer;
 };
 
 /* Without a dial, `verdict` must name no rule. */
@@ -28,12 +17,12 @@ static void answer_waiting(struct peer *origin, struct verdict verdict, const ch
 {
     list_each (node, &origin->session->exchanges) {
         struct exchange *exchange = CONTAINER_OF(node, struct exchange, link);
-        if (exchange->state != EXCHANGE_ROUTING ||
+        if (exchange->state != EXCHANGE_CONNECTING ||
             strcmp(exchange->decision.host, origin->decision.host) != 0)
             continue;
         /* The rule belongs to the dial's policy, which the exchange must now keep. */
         if (origin->dial)
-            decision_copy(&exchange->decision, &origin->dial->decision);
+            decision_store(&exchange->decision, origin->dial->decision);
         if (verdict.reason == REASON_CONNECT_FAILED)
             exchange_fail(exchange, detail);
         else
@@ -68,6 +57,24 @@ void origins_close(struct peer *origin)
     peer_free(origin);
 }
 
+void origins_recheck(struct peer *origin)
+{
+    struct session *session = origin->session;
+    struct decision decision = conn_rejudge(session->conn, &origin->decision, &origin->upstream);
+    decision_store(&origin->decision, decision);
+    if (decision.verdict.allow)
+        return;
+    list_each (node, &session->exchanges) {
+        struct exchange *exchange = CONTAINER_OF(node, struct exchange, link);
+        if (exchange->origin != origin)
+            continue;
+        decision_store(&exchange->decision, decision);
+        exchange_refuse(exchange, decision.verdict, 0, CONN_POLICY_CHANGED);
+    }
+    peer_finish(origin, CONN_POLICY_CHANGED);
+    origins_close(origin);
+}
+
 static void on_handshake_timeout(struct timeout *timeout)
 {
     struct peer *origin = CONTAINER_OF(timeout, struct peer, handshake);
@@ -77,17 +84,17 @@ static void on_handshake_timeout(struct timeout *timeout)
 
 static void on_dialled(struct dial *dial)
 {
-    struct peer *origin = CONTAINER_OF(dial, struct origin_dial, dial)->peer;
+    struct peer *origin = dial->context;
     struct session *session = origin->session;
     session_wake(session);
     if (!dial->decision.verdict.allow) {
-        answer_waiting(origin, dial->decision.verdict, dial->detail);
-        decision_copy(&session->conn->decision, &dial->decision);
+        answer_waiting(origin, dial->decision.verdict, dial->decision.detail);
+        decision_store(&session->conn->decision, dial->decision);
         origins_close(origin);
         return;
     }
     origin->upstream = dial->upstream;
-    watch_move(&origin->stream.watch, &dial->watch, peer_on_ready);
+    watch_move(&origin->stream.watch, &dial->transport.watch, peer_on_ready);
     dial_free(dial);
     free(dial);
     origin->dial = NULL;
@@ -111,7 +118,7 @@ static void start_origin(struct exchange *exchange, bool borrowed)
 {
     struct session *session = exchange->session;
     struct peer *origin = calloc(1, sizeof *origin);
-    struct origin_dial *dial = calloc(1, sizeof *dial);
+    struct dial *dial = calloc(1, sizeof *dial);
     if (!origin || !dial) {
         free(origin);
         free(dial);
@@ -121,12 +128,12 @@ static void start_origin(struct exchange *exchange, bool borrowed)
         return;
     }
     exchange->dial_count++;
-    dial->peer = origin;
-    origin->dial = &dial->dial;
+    dial->context = origin;
+    origin->dial = dial;
     origin->session = session;
     origin->offer = offer_for(exchange);
     origin->borrowed = borrowed;
-    decision_copy(&origin->decision, &exchange->decision);
+    decision_store(&origin->decision, exchange->decision);
     list_append(&session->origins, &origin->link);
     dial_start(origin->dial, session->conn, &exchange->decision, on_dialled);
 }
@@ -143,25 +150,25 @@ static bool attach(struct exchange *exchange, struct peer *origin)
     return error == 0;
 }
 
-/* What a session has, when none of it can take an exchange. */
-struct census {
-    size_t count, opening;
+/* A session's origins, when none of them can take an exchange. */
+struct pool {
+    size_t count, connecting;
     bool serial; /* the host takes one request at a time on a connection */
 };
 
-static void open_another(struct exchange *exchange, struct census census)
+static void open_another(struct exchange *exchange, struct pool pool)
 {
     /* One at a time, until it is known that one will not do for all that wait. */
-    bool parallel = census.serial && exchange->dial_count == 0 && census.opening < OPENING_MAX;
-    if ((census.opening > 0 && !parallel) || census.count == ORIGINS_MAX)
+    bool parallel = pool.serial && exchange->dial_count == 0 && pool.connecting < CONNECTING_MAX;
+    if ((pool.connecting > 0 && !parallel) || pool.count == ORIGINS_MAX)
         return;
-    if (census.count == 0 || tcp_borrow(exchange->session->conn->sandbox))
-        start_origin(exchange, census.count > 0);
+    if (pool.count == 0 || tcp_borrow(exchange->session->conn->sandbox))
+        start_origin(exchange, pool.count > 0);
 }
 
 bool origins_assign(struct exchange *exchange)
 {
-    struct census census = {0};
+    struct pool pool = {0};
     bool alone = !exchange->session->client->codec->multiplexes;
     list_each (node, &exchange->session->origins) {
         struct peer *origin = CONTAINER_OF(node, struct peer, link);
@@ -173,10 +180,10 @@ bool origins_assign(struct exchange *exchange)
         /* The client has moved on, to another host or to an upgrade. */
         if (alone && open && (!same_host || exchange->request.head.upgrade[0]))
             peer_finish(origin, NULL);
-        census.count++;
-        census.opening += same_host && !codec;
-        census.serial |= same_host && open && !codec->multiplexes;
+        pool.count++;
+        pool.connecting += same_host && !codec;
+        pool.serial |= same_host && open && !codec->multiplexes;
     }
-    open_another(exchange, census);
+    open_another(exchange, pool);
     return false;
 }

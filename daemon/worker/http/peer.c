@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "worker/http/session.h"
-
 /* In the clear, a client that knows that its origin speaks HTTP/2 just begins (RFC 9113, 3.3). */
 static bool speaks_http2(const struct peer *peer)
 {
@@ -63,12 +61,12 @@ void peer_finish(struct peer *peer, const char *fault)
     peer->session->moved = true;
 }
 
-size_t peer_weight(const struct peer *peer)
+size_t peer_memory(const struct peer *peer)
 {
     const struct stream *stream = &peer->stream;
     return sizeof *peer + stream->in.capacity + stream->out.capacity +
-           (stream->tls ? tls_weight(stream->tls) : 0) +
-           (peer->codec && peer->codec->weigh ? peer->codec->weigh(peer) : 0);
+           (stream->tls ? tls_memory(stream->tls) : 0) +
+           (peer->codec && peer->codec->memory ? peer->codec->memory(peer) : 0);
 }
 
 void peer_on_ready(struct watch *watch)

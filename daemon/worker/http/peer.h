@@ -4,12 +4,9 @@
  */
 #pragma once
 
+#include "worker/http/exchange.h"
 #include "worker/http/stream.h"
 #include "worker/tcp/dial.h"
-
-struct exchange;
-struct peer;
-struct session;
 
 struct codec {
     bool multiplexes;
@@ -25,8 +22,8 @@ struct codec {
     void (*detach)(struct peer *peer, struct exchange *exchange);
     void (*free)(struct peer *peer);
 
-    /* What it holds besides the stream and the exchanges. May be NULL. */
-    size_t (*weigh)(const struct peer *peer);
+    /* The bytes that it holds besides the stream and the exchanges. May be NULL. */
+    size_t (*memory)(const struct peer *peer);
 };
 
 struct peer {
@@ -44,7 +41,7 @@ struct peer {
     struct dial *dial; /* until it is connected */
     struct timeout handshake;
     enum tls_offer offer;
-    struct decision decision; /* on which it was dialled */
+    struct decision decision; /* that allowed its dial */
     struct endpoint upstream;
     bool borrowed; /* from the sandbox's share of connections */
     bool used;     /* it has taken an exchange */
@@ -63,7 +60,7 @@ void peer_advance(struct peer *peer);
 /* Ends the peer; `fault` is NULL if that is in good order. The first call counts. */
 void peer_finish(struct peer *peer, const char *fault);
 
-size_t peer_weight(const struct peer *peer);
+size_t peer_memory(const struct peer *peer);
 
 /* The callback for a peer's watch. */
 void peer_on_ready(struct watch *watch);

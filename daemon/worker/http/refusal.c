@@ -1,16 +1,14 @@
-#include "worker/http/refusal.h"
-
+/* The response that postern itself gives, written so that an agent can act on it. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "worker/http/session.h"
-#include "worker/tcp/conn.h"
+#include "worker/http/exchange.h"
 
 /* Some clients sleep for as long as they are told, so "never" is not said as a long time. */
 enum {
-    HOPELESS_RETRY_S = 60
+    NEVER_RETRY_S = 60
 };
 
 unsigned refusal_status(enum reason reason)
@@ -47,7 +45,8 @@ static void write_permitted(struct buf *body, const struct exchange *exchange)
     const struct decision *decision = &exchange->decision;
     struct buf permitted = {0};
     policy_describe_requests(&permitted, decision->policy, decision->host,
-                             exchange->session->conn->destination.port, decision->protocol);
+                             exchange->session->conn->destination.port,
+                             exchange->session->conn->protocol);
     write_line(body, "allows:", buf_text(&permitted));
     buf_free(&permitted);
 }
@@ -83,7 +82,7 @@ static void write_advice(struct buf *body, const struct exchange *exchange)
             body,
             "\nTrying again will not help. The sandbox's operator can permit it with: --allow ");
         policy_suggest(body, decision->host[0] ? decision->host : NULL,
-                       &exchange->session->conn->destination, decision->protocol);
+                       &exchange->session->conn->destination, exchange->session->conn->protocol);
         buf_append(body, "\n", 1);
     } else if (unlisted || by_request || reason == REASON_LIMIT) {
         buf_append_text(body, "\nTrying again will not help. Only the sandbox's operator can "
@@ -130,7 +129,7 @@ void refusal_write(struct exchange *exchange, unsigned status, const char *detai
     if (status == 429) {
         char seconds[12];
         snprintf(seconds, sizeof seconds, "%u",
-                 exchange->retry_s ? exchange->retry_s : HOPELESS_RETRY_S);
+                 exchange->retry_s ? exchange->retry_s : NEVER_RETRY_S);
         http_fields_add(&head->fields, "Retry-After", seconds);
     }
     head->has_length = true;

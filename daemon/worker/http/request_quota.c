@@ -4,8 +4,6 @@
 #include <string.h>
 
 #include "wire/http1.h"
-#include "worker/http/session.h"
-#include "worker/tcp/conn.h"
 
 /* A body is sent in pieces no larger than this, and the workload chooses where they end. */
 #define PIECE_MAX (64 * KIB)
@@ -23,7 +21,8 @@ static struct quota_subject subject_of(const struct exchange *exchange)
 static bool refuse(struct exchange *exchange, const struct quota_denial *denial)
 {
     exchange->retry_s = denial->retry_s;
-    exchange_refuse(exchange, decision_over_limit(&exchange->decision, denial), 0, denial->detail);
+    exchange_refuse(exchange, quota_verdict(denial, exchange->decision.verdict.rule), 0,
+                    denial->detail);
     return false;
 }
 
@@ -48,13 +47,10 @@ bool request_quota_admit(struct exchange *exchange)
     if (!quota_applies(&subject))
         return true;
     exchange->head_cost = head_cost(head);
-    struct demand demand = {
-        .url_bytes = buf_size(&head->target),
-        .upload_bytes =
-            head->length < UINT64_MAX / 2 ? exchange->head_cost + head->length : UINT64_MAX,
-    };
+    uint64_t cost = head->length < UINT64_MAX / 2 ? exchange->head_cost + head->length : UINT64_MAX;
     struct quota_denial denial;
-    return quota_admit(&exchange->usage, &subject, demand, &denial) || refuse(exchange, &denial);
+    return quota_admit(&exchange->usage, &subject, buf_size(&head->target), cost, &denial) ||
+           refuse(exchange, &denial);
 }
 
 static bool pay(struct exchange *exchange, uint64_t cost)

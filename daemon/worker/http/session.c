@@ -2,20 +2,18 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "sys/sockets.h"
 #include "worker/http/echo.h"
 #include "worker/http/exchange.h"
 #include "worker/http/origins.h"
 #include "worker/http/peer.h"
-#include "worker/tcp/conn.h"
-#include "worker/tcp/listen.h"
+#include "worker/tcp/memory_account.h"
 
 enum {
     ROUNDS_PER_TURN = 8,
     UNUSED_MS = 60000,
-    FORSAKEN_MS = 5000,
+    HALF_CLOSED_MS = 5000,
 };
 
 static void on_head_timeout(struct timeout *timeout)
@@ -43,14 +41,14 @@ static void on_unused(struct timeout *timeout)
                stream_unsent(&session->client->stream) > 0 ? "the client read nothing" : NULL);
 }
 
-static void on_forsaken(struct timeout *timeout)
+static void on_half_closed_timeout(struct timeout *timeout)
 {
     conn_close(CONTAINER_OF(timeout, struct session, timeout)->conn, REASON_NONE,
                "the client had closed its side, and the response fell silent");
 }
 
 /* An HTTP/1 origin is passed the client's half-close, and decides. HTTP/2 has no way to say it. */
-static bool is_forsaken(const struct exchange *exchange)
+static bool is_half_closed(const struct exchange *exchange)
 {
     return exchange->client_ended && exchange->origin && exchange->origin->codec->multiplexes &&
            exchange->reply->head_sent && stream_unsent(&exchange->session->client->stream) == 0;
@@ -60,24 +58,24 @@ static bool is_forsaken(const struct exchange *exchange)
 static bool holds_response(const struct session *session)
 {
     const struct peer *client = session->client;
-    return session->conn->let_out && !client->fault && stream_unsent(&client->stream) > 0;
+    return session->conn->dial_logged && !client->fault && stream_unsent(&client->stream) > 0;
 }
 
 /* A stream may be silent for as long as its origin allows. A head, or no origin at all, may not. */
-static void keep_time(struct session *session)
+static void update_timeout(struct session *session)
 {
-    bool reading = !session->client->codec, all_refused = true, forsaken = false;
+    bool reading = !session->client->codec, all_refused = true, half_closed = false;
     list_each (node, &session->exchanges) {
         const struct exchange *exchange = CONTAINER_OF(node, struct exchange, link);
         reading |= exchange->state == EXCHANGE_READING;
         all_refused &= exchange->refused;
-        forsaken |= is_forsaken(exchange);
+        half_closed |= is_half_closed(exchange);
     }
 
     if (reading && !session->awaiting_head)
-        timeout_start(&session->timeout, CONN_NAMING_MS, on_head_timeout);
-    else if (forsaken)
-        timeout_start(&session->timeout, FORSAKEN_MS, on_forsaken);
+        timeout_start(&session->timeout, CONN_NAME_TIMEOUT_MS, on_head_timeout);
+    else if (half_closed)
+        timeout_start(&session->timeout, HALF_CLOSED_MS, on_half_closed_timeout);
     else if (!reading && list_empty(&session->origins) && !holds_response(session) &&
              (all_refused || session->client->finished))
         timeout_start(&session->timeout, UNUSED_MS, on_unused);
@@ -86,14 +84,14 @@ static void keep_time(struct session *session)
     session->awaiting_head = reading;
 }
 
-static void weigh(struct session *session)
+static void account_memory(struct session *session)
 {
-    size_t weight = peer_weight(session->client);
+    size_t bytes = peer_memory(session->client);
     list_each (node, &session->origins)
-        weight += peer_weight(CONTAINER_OF(node, struct peer, link));
+        bytes += peer_memory(CONTAINER_OF(node, struct peer, link));
     list_each (node, &session->exchanges)
-        weight += exchange_weight(CONTAINER_OF(node, struct exchange, link));
-    memory_account_set(session->conn, weight);
+        bytes += exchange_memory(CONTAINER_OF(node, struct exchange, link));
+    memory_account_set(session->conn, bytes);
 }
 
 static void advance_origins(struct session *session)
@@ -109,8 +107,8 @@ static void advance_origins(struct session *session)
 void session_log_denial(struct session *session, enum reason reason, const char *detail)
 {
     struct conn *conn = session->conn;
-    struct decision decision = {.verdict.reason = reason, .protocol = session_protocol(session)};
-    struct audit_record record = conn_record(conn, AUDIT_CONNECT, &decision);
+    struct audit_record record = conn_record(conn, AUDIT_CONNECT, &(struct decision){0});
+    record.reason = reason;
     record.host = session_sni(session);
     record.detail = detail;
     sandbox_log_denial(conn->sandbox, &record);
@@ -145,8 +143,8 @@ static void on_pump(struct task *task)
     } else {
         if (session->moved)
             session_wake(session);
-        keep_time(session);
-        weigh(session);
+        update_timeout(session);
+        account_memory(session);
     }
 }
 
@@ -155,8 +153,8 @@ void session_wake(struct session *session)
     task_post(&session->task, on_pump);
 }
 
-int session_start(struct conn *conn, const struct decision *bare, const struct hello *hello,
-                  const struct buf *received)
+static int start(struct conn *conn, const char *resolved, const char *sni,
+                 const struct buf *received)
 {
     struct session *session = calloc(1, sizeof *session);
     struct peer *client = calloc(1, sizeof *client);
@@ -168,17 +166,16 @@ int session_start(struct conn *conn, const struct decision *bare, const struct h
     conn->session = client->session = session;
     session->conn = conn;
     session->client = client;
-    decision_copy(&session->bare, bare);
+    memcpy(session->resolved, resolved, strlen(resolved));
     list_init(&session->origins);
     list_init(&session->exchanges);
 
     watch_move(&client->stream.watch, &conn->client, peer_on_ready);
-    if (hello) {
-        memcpy(session->name, hello->name, sizeof session->name);
-        session->by_address = !hello->name[0];
+    if (conn->protocol == PROTOCOL_TLS) {
+        memcpy(session->name, sni, strlen(sni));
+        session->by_address = !sni[0];
         if (session->by_address)
             addr_format(&conn->destination.addr, session->name);
-        session->ech = hello->ech;
         int error = tls_accept(&client->stream.tls, session->name);
         if (error < 0)
             return error;
@@ -188,7 +185,34 @@ int session_start(struct conn *conn, const struct decision *bare, const struct h
     return 0;
 }
 
-void session_count_upload(struct session *session, struct uploads *uploads)
+static void recheck(struct session *session, bool reloaded)
+{
+    struct conn *conn = session->conn;
+    struct decision decision = conn_judge(conn, session->resolved, session_sni(session), NULL);
+    /* In the clear each request names its own host, so the connection needs no rule itself. */
+    if (session->name[0] ? !decision.verdict.allow : verdict_forbids(decision.verdict)) {
+        decision_store(&conn->decision, decision);
+        conn_cut(conn, decision.verdict, CONN_POLICY_CHANGED);
+        return;
+    }
+    list_each (node, &session->exchanges)
+        exchange_recheck(CONTAINER_OF(node, struct exchange, link), reloaded);
+    list_each (node, &session->origins)
+        origins_recheck(CONTAINER_OF(node, struct peer, link));
+
+    /* HTTP/1 has no way to stop one response but to end the connection. */
+    list_each (node, &session->exchanges) {
+        const struct exchange *exchange = CONTAINER_OF(node, struct exchange, link);
+        if (exchange->broken && !exchange->decision.verdict.allow &&
+            !session->client->codec->multiplexes) {
+            conn_close(conn, exchange->decision.verdict.reason, exchange->broken);
+            return;
+        }
+    }
+    session_wake(session);
+}
+
+static void count_upload(struct session *session, struct uploads *uploads)
 {
     bool uploading = false;
     list_each (node, &session->exchanges) {
@@ -204,7 +228,7 @@ void session_count_upload(struct session *session, struct uploads *uploads)
     uploads->open += !uploading && !session->client->stream.ended;
 }
 
-void session_finish_uploads(struct session *session)
+static void finish_uploads(struct session *session)
 {
     const struct stream *client = &session->client->stream;
     if (!client->ended && !client->watch.hung_up)
@@ -217,11 +241,8 @@ void session_finish_uploads(struct session *session)
     }
 }
 
-void session_free(struct conn *conn, bool cut)
+static void free_session(struct session *session, bool cut)
 {
-    struct session *session = conn->session;
-    if (!session)
-        return;
     list_each (node, &session->exchanges) {
         struct exchange *exchange = CONTAINER_OF(node, struct exchange, link);
         session->client->codec->detach(session->client, exchange);
@@ -233,11 +254,12 @@ void session_free(struct conn *conn, bool cut)
             socket_reset(&origin->stream.watch);
         origins_close(origin);
     }
-    watch_move(&conn->client, &session->client->stream.watch, peer_on_ready);
+    watch_move(&session->conn->client, &session->client->stream.watch, peer_on_ready);
     peer_free(session->client);
-    decision_clear(&session->bare);
     task_cancel(&session->task);
     timeout_stop(&session->timeout);
     free(session);
-    conn->session = NULL;
 }
+
+const struct conn_handler session_handler = {start, recheck, count_upload, finish_uploads,
+                                             free_session};

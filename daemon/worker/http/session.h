@@ -10,21 +10,13 @@
  */
 #pragma once
 
-#include "base/buf.h"
-#include "sys/loop.h"
-#include "wire/hello.h"
-#include "worker/tcp/decision.h"
-
-struct conn;
-struct peer;
-struct uploads;
+#include "worker/tcp/conn.h"
 
 struct session {
     struct conn *conn;
-    struct decision bare; /* what the connection may do without a name */
-    char name[NAME_SIZE]; /* from the ClientHello; empty in the clear */
-    bool by_address;      /* that had none, so `name` is the destination's address */
-    bool ech;
+    char resolved[NAME_SIZE]; /* as in struct connection_facts */
+    char name[NAME_SIZE];     /* that TLS is served and verified for; empty in the clear */
+    bool by_address; /* the ClientHello had no SNI, so `name` is the destination's address */
     struct peer *client;
     struct list origins;   /* of peers */
     struct list exchanges; /* oldest first */
@@ -34,17 +26,7 @@ struct session {
     struct timeout timeout;
 };
 
-/*
- * Takes over the client's watch, and starts later in this turn. `received` is what the client has
- * sent so far, and `hello` is NULL unless that is TLS.
- */
-int session_start(struct conn *conn, const struct decision *bare, const struct hello *hello,
-                  const struct buf *received);
-
-static inline enum protocol session_protocol(const struct session *session)
-{
-    return session->name[0] ? PROTOCOL_TLS : PROTOCOL_HTTP;
-}
+extern const struct conn_handler session_handler;
 
 /* The host that the ClientHello named; empty if there is none. */
 static inline const char *session_sni(const struct session *session)
@@ -57,13 +39,3 @@ void session_log_denial(struct session *session, enum reason reason, const char 
 
 /* Has the pump run later in this turn. */
 void session_wake(struct session *session);
-
-/* The parts of conn_count_upload() and conn_abandon() for a session. */
-void session_count_upload(struct session *session, struct uploads *uploads);
-void session_finish_uploads(struct session *session);
-
-/*
- * Gives the client's watch back. `cut` resets the origins, so that the kernel drops what it has yet
- * to send them. Does nothing if the connection has no session.
- */
-void session_free(struct conn *conn, bool cut);

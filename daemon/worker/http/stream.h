@@ -1,5 +1,4 @@
-/* A socket, with or without TLS, and a queue of plain bytes each way. Empty queues hold no memory.
- */
+/* A socket, with or without TLS, and a queue of plain bytes each way. An empty queue is freed. */
 #pragma once
 
 #include <stdbool.h>

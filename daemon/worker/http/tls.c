@@ -243,7 +243,7 @@ bool tls_chose_http2(const struct tls *tls)
 }
 
 /* OpenSSL keeps a buffer for a part of a record, and several during a handshake. */
-size_t tls_weight(const struct tls *tls)
+size_t tls_memory(const struct tls *tls)
 {
     size_t own = !tls->established ? 64 * KIB : SSL_has_pending(tls->ssl) ? 36 * KIB : 20 * KIB;
     return own + tls->sealed.capacity;

@@ -44,7 +44,7 @@ void tls_end(struct tls *tls);
 bool tls_chose_http2(const struct tls *tls);
 
 /* An estimate of the memory that it holds. */
-size_t tls_weight(const struct tls *tls);
+size_t tls_memory(const struct tls *tls);
 
 /* Takes NULL too. */
 void tls_free(struct tls *tls);

@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 #include "sys/loop.h"
-#include "worker/owner/effort.h"
+#include "worker/owner/proc.h"
 
 enum {
     WAITING_MAX = 128,
-    PATIENCE_MS = 250,
+    ANSWER_TIMEOUT_MS = 250,
     /* Walks over the UDP sockets may take a fiftieth of the worker's time. */
     WALK_US_PER_MS = 20,
     WALK_SAVED_MAX_US = 20000,
@@ -21,7 +21,7 @@ enum {
 struct waiter {
     struct list link;
     uint64_t asked_ns;
-    struct timeout patience;
+    struct timeout timeout;
     attribution_callback *on_found;
     alignas(max_align_t) uint8_t context[];
 };
@@ -55,9 +55,9 @@ static bool find_if_affordable(const struct flow *flow, struct diag_socket *sock
     local.saved_at_ms = loop_now_ms();
     if (local.saved_us <= 0)
         return false;
-    int64_t started_us = effort_used_us();
+    int64_t started_us = proc_cpu_time_us();
     bool found = diag_find(&local.diag, flow, socket);
-    local.saved_us -= effort_used_us() - started_us;
+    local.saved_us -= proc_cpu_time_us() - started_us;
     return found;
 }
 
@@ -81,17 +81,17 @@ static struct waiter *oldest_waiter(void)
 static void release(struct waiter *waiter, struct owner *owner)
 {
     list_remove(&waiter->link);
-    timeout_stop(&waiter->patience);
+    timeout_stop(&waiter->timeout);
     finder.waiter_count--;
     waiter->on_found(owner, waiter->context);
     owner_unref(owner);
     free(waiter);
 }
 
-static void on_patience_over(struct timeout *timeout)
+static void on_timeout(struct timeout *timeout)
 {
     finder.overdue = true;
-    release(CONTAINER_OF(timeout, struct waiter, patience), NULL);
+    release(CONTAINER_OF(timeout, struct waiter, timeout), NULL);
 }
 
 static void stop_asking(void)
@@ -149,7 +149,7 @@ bool attribution_ask(const struct flow *flow, attribution_callback *on_found, co
     *waiter = (struct waiter){.asked_ns = question.asked_ns, .on_found = on_found};
     memcpy(waiter->context, context, size);
     list_append(&finder.waiters, &waiter->link);
-    timeout_start(&waiter->patience, PATIENCE_MS, on_patience_over);
+    timeout_start(&waiter->timeout, ANSWER_TIMEOUT_MS, on_timeout);
     finder.waiter_count++;
     finder.last_asked_ns = question.asked_ns;
     return true;

@@ -1,6 +1,6 @@
 /*
  * How the worker learns who sent something. Under `daemon` it looks the socket up itself, at once.
- * Under `run` it asks the finder, and the traffic waits a bounded time for the answer. A owner
+ * Under `run` it asks the finder, and the traffic waits a bounded time for the answer. An owner
  * only ever goes into the log: no verdict depends on one.
  */
 #pragma once

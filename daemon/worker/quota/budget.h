@@ -19,7 +19,7 @@ int budget_open(struct sandbox *sandbox, uint32_t instance,
 /* After a change of policy: starts the clock of each `duration` that is new. */
 void budget_follow(struct sandbox *sandbox);
 
-/* `forget` is for a sandbox that is gone for good. No usage may be left. */
+/* `forget` is for a sandbox that is gone for good. No slot may be left. */
 void budget_close(struct sandbox *sandbox, bool forget);
 
 /* `rule` is NULL for the sandbox's own, and `limits` are that one's. NULL if none can be made. */

@@ -17,8 +17,7 @@ enum {
     STEP_MS = 1000 /* the wall clock is followed in steps of this size or more */
 };
 
-/* It takes the place of the first entry. In a ledger that has no clocks, all but `magic` is zero.
- */
+/* Stored in place of the first entry. In a ledger without clocks, all but `magic` is zero. */
 struct header {
     char magic[32];
     char boot_id[64];
@@ -45,7 +44,9 @@ static int write_slot(uint32_t slot, const void *data)
 {
     const ssize_t whole = sizeof(struct ledger_entry);
     ssize_t size = pwrite(ledger.fd, data, whole, (off_t)slot * whole);
-    return size == whole ? 0 : size < 0 ? -errno : -ENOSPC;
+    if (size < 0)
+        return -errno;
+    return size == whole ? 0 : -ENOSPC;
 }
 
 static int write_header(void)

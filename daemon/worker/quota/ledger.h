@@ -8,8 +8,8 @@
  *
  *     steady   for rates. It counts only time that is known to have passed, which is that of the
  *              kernel's boot clock, so that setting the wall clock refills nothing.
- *     now      for durations. It also follows the wall clock forward, which alone tells how long
- * the machine was off, or paused by a hypervisor.
+ *     now      for durations. It also follows the wall clock forward, which alone tells
+ *              how long the machine was off, or paused by a hypervisor.
  */
 #pragma once
 

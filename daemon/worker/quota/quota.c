@@ -5,7 +5,7 @@
 #include "worker/quota/budget.h"
 #include "worker/sandbox/sandbox.h"
 
-/* The file is ahead of the truth by at most this share of a budget, which a crash then costs. */
+/* The ledger records uploads in advance, by at most this share of a budget. A crash loses that. */
 #define AHEAD_DIVISOR 64
 #define AHEAD_MAX MIB
 
@@ -17,7 +17,7 @@ enum {
 struct quota_slot {
     struct quota_slot *next;
     struct account *account;
-    uint64_t active; /* meters */
+    uint64_t active; /* requests in flight */
 };
 
 enum kind {
@@ -49,6 +49,11 @@ static bool exceed(struct quota_denial *denial, enum scope scope, enum kind kind
     *denial =
         (struct quota_denial){details[kind][scope], scope, (unsigned)((retry_ms + 999) / 1000)};
     return false;
+}
+
+struct verdict quota_verdict(const struct quota_denial *denial, const struct rule *rule)
+{
+    return (struct verdict){false, REASON_LIMIT, denial->scope == SCOPE_RULE ? rule : NULL};
 }
 
 static const struct limits *limits_of(const struct quota_subject *subject, enum scope scope)
@@ -87,7 +92,7 @@ static struct quota_slot *find_slot(const struct quota_subject *subject,
     return slot;
 }
 
-static struct quota_slot *take_place(const struct quota_subject *subject, struct account *account)
+static struct quota_slot *take_slot(const struct quota_subject *subject, struct account *account)
 {
     struct quota_slot *slot = find_slot(subject, account);
     if (slot) {
@@ -150,16 +155,19 @@ static bool tick(struct window *window, struct rate rate, uint64_t now_ms)
 static uint64_t upload_left(const struct account *account)
 {
     uint64_t limit = account->limits.upload_bytes, taken = account->uploaded + account->reserved;
-    return !limit ? UINT64_MAX : limit > taken ? limit - taken : 0;
+    if (!limit)
+        return UINT64_MAX;
+    return limit > taken ? limit - taken : 0;
 }
 
-static bool has_room(struct account *account, const struct quota_slot *slot, struct demand demand,
-                     uint64_t now_ms, enum scope scope, struct quota_denial *denial)
+static bool has_room(struct account *account, const struct quota_slot *slot, uint64_t url_bytes,
+                     uint64_t upload_bytes, uint64_t now_ms, enum scope scope,
+                     struct quota_denial *denial)
 {
     const struct limits *limits = &account->limits;
-    if (limits->url_bytes && demand.url_bytes > limits->url_bytes)
+    if (limits->url_bytes && url_bytes > limits->url_bytes)
         return exceed(denial, scope, URL, 0);
-    if (upload_left(account) == 0 || demand.upload_bytes > upload_left(account))
+    if (upload_left(account) == 0 || upload_bytes > upload_left(account))
         return exceed(denial, scope, UPLOAD, 0);
     uint64_t retry_ms = wait_ms(&account->entry.requests, limits->requests, now_ms);
     if (retry_ms)
@@ -179,11 +187,11 @@ static bool count(struct account *account, bool is_connection, uint64_t now_ms)
     return !store || ledger_write(account) == 0;
 }
 
-static bool take_places(struct quota_usage *usage, const struct quota_subject *subject,
-                        struct account *const accounts[SCOPE_COUNT], struct quota_denial *denial)
+static bool take_slots(struct quota_usage *usage, const struct quota_subject *subject,
+                       struct account *const accounts[SCOPE_COUNT], struct quota_denial *denial)
 {
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
-        if (accounts[scope] && !(usage->slots[scope] = take_place(subject, accounts[scope])))
+        if (accounts[scope] && !(usage->slots[scope] = take_slot(subject, accounts[scope])))
             return exceed(denial, scope, UNRECORDED, 0);
     }
     return true;
@@ -195,19 +203,8 @@ static struct account *upload_account(const struct quota_usage *usage, enum scop
     return slot && slot->account->limits.upload_bytes ? slot->account : NULL;
 }
 
-static void reserve(struct quota_usage *usage, uint64_t size)
-{
-    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
-        struct account *account = upload_account(usage, scope);
-        if (!account)
-            continue;
-        usage->reserved[scope] = size;
-        account->reserved += size;
-    }
-}
-
-bool quota_admit(struct quota_usage *usage, const struct quota_subject *subject,
-                 struct demand demand, struct quota_denial *denial)
+bool quota_admit(struct quota_usage *usage, const struct quota_subject *subject, uint64_t url_bytes,
+                 uint64_t upload_bytes, struct quota_denial *denial)
 {
     quota_release(usage);
     if (!quota_applies(subject))
@@ -219,8 +216,8 @@ bool quota_admit(struct quota_usage *usage, const struct quota_subject *subject,
     /* What one limit refuses is not counted against the other. */
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
         struct account *account = accounts[scope];
-        if (account &&
-            !has_room(account, find_slot(subject, account), demand, now_ms, scope, denial))
+        if (account && !has_room(account, find_slot(subject, account), url_bytes, upload_bytes,
+                                 now_ms, scope, denial))
             return false;
     }
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
@@ -228,9 +225,14 @@ bool quota_admit(struct quota_usage *usage, const struct quota_subject *subject,
         if (account && !count(account, !find_slot(subject, account), now_ms))
             return exceed(denial, scope, UNRECORDED, 0);
     }
-    if (!take_places(usage, subject, accounts, denial))
+    if (!take_slots(usage, subject, accounts, denial))
         return false;
-    reserve(usage, demand.upload_bytes);
+    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
+        if (upload_account(usage, scope)) {
+            usage->reserved[scope] = upload_bytes;
+            accounts[scope]->reserved += upload_bytes;
+        }
+    }
     return true;
 }
 
@@ -239,8 +241,7 @@ bool quota_renew(struct quota_usage *usage, const struct quota_subject *subject,
 {
     quota_release(usage);
     struct account *accounts[SCOPE_COUNT];
-    return find_accounts(accounts, subject, denial) &&
-           take_places(usage, subject, accounts, denial);
+    return find_accounts(accounts, subject, denial) && take_slots(usage, subject, accounts, denial);
 }
 
 bool quota_limits_upload(const struct quota_usage *usage)

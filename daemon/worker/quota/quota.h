@@ -2,14 +2,10 @@
  * Holds one request, or one connection that is not read, to the limits of its sandbox and its rule.
  *
  * A connection has a slot on each account that it has used. That counts once towards
- * `connections`, and takes one place of `concurrent` until the connection closes. Each further
- * request that is in flight on it at the same time takes another.
+ * `connections`, and once towards `concurrent` until the connection closes. Each further
+ * request that is in flight on it at the same time counts towards `concurrent` too.
  */
 #pragma once
-
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 
 #include "policy/policy.h"
 
@@ -22,7 +18,7 @@ enum scope {
     SCOPE_COUNT
 };
 
-/* A zeroed usage limits nothing. */
+/* What one request or connection has in use. Zeroed, it limits nothing. */
 struct quota_usage {
     struct quota_slot *slots[SCOPE_COUNT];
     uint64_t reserved[SCOPE_COUNT]; /* its part of each account's */
@@ -35,11 +31,6 @@ struct quota_subject {
     struct quota_slot **slots;
 };
 
-/* What is known to be needed beforehand. */
-struct demand {
-    uint64_t url_bytes, upload_bytes;
-};
-
 /* Which limit is in the way. */
 struct quota_denial {
     const char *detail; /* a constant clause */
@@ -47,15 +38,18 @@ struct quota_denial {
     unsigned retry_s; /* zero if waiting will not help */
 };
 
-/* Whether any limit applies, so that a demand is worth working out. */
+/* The verdict for a subject with that `rule`. It names the rule only if the limit is the rule's. */
+struct verdict quota_verdict(const struct quota_denial *denial, const struct rule *rule);
+
+/* Whether any limit applies, so that a cost is worth working out. */
 bool quota_applies(const struct quota_subject *subject);
 
 /*
- * Counts the newcomer, unless it is over a limit. Its upload is reserved, not yet spent, so that
- * requests which come together do not each begin and then run out.
+ * Counts a new request or connection, unless it is over a limit. `upload_bytes` are reserved and
+ * not yet spent, so that requests which come together do not each begin and then run out.
  */
-bool quota_admit(struct quota_usage *usage, const struct quota_subject *subject,
-                 struct demand demand, struct quota_denial *denial);
+bool quota_admit(struct quota_usage *usage, const struct quota_subject *subject, uint64_t url_bytes,
+                 uint64_t upload_bytes, struct quota_denial *denial);
 
 /* For what is already under way: moves it to the present limits. Fails if its time is up. */
 bool quota_renew(struct quota_usage *usage, const struct quota_subject *subject,
@@ -78,5 +72,5 @@ bool quota_spend_packet(const struct quota_subject *subject, uint64_t size,
 
 void quota_release(struct quota_usage *usage);
 
-/* When the connection closes, after its meters are released. */
+/* When the connection closes, after its usages are released. */
 void quota_slots_free(struct quota_slot **slots);

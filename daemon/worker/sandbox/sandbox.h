@@ -15,13 +15,6 @@ enum {
     SANDBOX_NAME_SIZE = 256
 };
 
-struct budget;
-struct datagrams;
-struct dns_service;
-struct tcp;
-struct denials;
-struct sibling_addresses;
-
 struct sandbox {
     struct list link; /* the worker's */
     uint32_t id;      /* never reused while the supervisor lives */
@@ -31,13 +24,15 @@ struct sandbox {
     char source[SHA256_HEX_SIZE]; /* the hash of what the policy was parsed from */
     const struct addr_list *own;  /* this machine's addresses, kept current by the worker */
     struct budget *budget;
-    uint64_t approval_ms;          /* how long a request is held */
-    size_t held_count, held_bytes; /* of the requests that are */
-    size_t weight;                 /* of its connections (worker/tcp/memory_account.h) */
+    uint64_t approval_ms;  /* how long a request is held for approval */
+    size_t held_count;     /* of such requests */
+    size_t buffered_bytes; /* of the request bodies that are read whole */
+    size_t memory_bytes;   /* of its connections (worker/tcp/memory_account.h) */
     struct dns_service *dns;
     struct tcp *tcp;
+    const struct conn_handler *http;
     struct sibling_addresses *siblings; /* NULL until a restricted name must be resolved */
-    struct datagrams *datagrams;        /* NULL unless `run` relays UDP */
+    struct udp *udp;                    /* NULL unless UDP is relayed */
     struct denials *denials;            /* NULL unless `run` will print them */
 
     /* Set by tcp_open(). To be called when an address turns out to be a restricted host's. */

@@ -1,20 +1,15 @@
 #include "worker/tcp/dial.h"
 
+#include <assert.h>
 #include <errno.h>
-#include <string.h>
-#include <unistd.h>
 
-#include "sys/egress.h"
-#include "sys/loopback.h"
-#include "sys/sockets.h"
+#include "policy/localhost.h"
 #include "worker/dns/service.h"
-#include "worker/tcp/conn.h"
-#include "worker/tcp/recheck.h"
 
 enum {
     NEXT_ADDRESS_MS = 2500, /* long enough for one lost SYN */
     LAST_ADDRESS_MS = 20000,
-    LOG_PATIENCE_MS = 60000,
+    LOG_TIMEOUT_MS = 60000,
 };
 
 static void try_next(struct dial *dial);
@@ -25,83 +20,53 @@ static void on_report(struct task *task)
     dial->on_done(dial);
 }
 
-static void fail(struct dial *dial, struct verdict verdict)
+static void fail_with(struct dial *dial, struct decision denial)
 {
+    watch_close(&dial->transport.watch);
     timeout_stop(&dial->timeout);
-    dial->decision.verdict = verdict;
+    decision_store(&dial->decision, denial);
     task_post(&dial->report, on_report);
 }
 
-/* Once the policy has been replaced, each address is judged again at each step. */
-static bool still_allowed(struct dial *dial)
+static void fail(struct dial *dial)
 {
-    if (dial->first.policy == dial->conn->sandbox->policy)
-        return true;
-    dial->failure.rule = NULL; /* it may go with a policy that the decision lets go of */
-    decision_copy(&dial->decision, &dial->first);
-    recheck_decision(&dial->decision, dial->conn, &dial->upstream);
-    if (dial->decision.verdict.allow)
-        return true;
-    watch_close(&dial->watch);
-    fail(dial, dial->decision.verdict);
-    return false;
-}
-
-static void attempt_failed(struct dial *dial, int error)
-{
-    watch_close(&dial->watch);
-    timeout_stop(&dial->timeout);
-    dial->failure = (struct verdict){.reason = REASON_CONNECT_FAILED};
-    dial->detail = strerror(-error);
-    try_next(dial);
-}
-
-static void on_connected(struct watch *watch)
-{
-    struct dial *dial = CONTAINER_OF(watch, struct dial, watch);
-    if (watch->broken) {
-        int error = 0;
-        getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
-        /* A reset after the handshake is the origin's answer, and may follow its last words. */
-        if (error != ECONNRESET && error != EPIPE) {
-            attempt_failed(dial, error ? -error : -ECONNREFUSED);
-            return;
-        }
-    }
-    if (!watch->writable || !still_allowed(dial))
-        return;
-    timeout_stop(&dial->timeout);
-    dial->detail = NULL;
-    dial->on_done(dial);
-}
-
-static void on_connect_timeout(struct timeout *timeout)
-{
-    attempt_failed(CONTAINER_OF(timeout, struct dial, timeout), -ETIMEDOUT);
-}
-
-static int start_connect(struct dial *dial)
-{
-    union socket_address address;
-    socklen_t size = endpoint_to_socket(&dial->upstream, &address);
-    int fd = egress_socket(dial->upstream.addr.family, SOCK_STREAM);
-    if (fd < 0)
-        return fd;
-    /* A server that speaks first would wait for the acknowledgement. */
-    if (buf_size(&dial->conn->up.pending) > 0 || dial->conn->session)
-        socket_delay_ack(fd, true);
-    int error = socket_tune(fd);
-    if (error == 0 && connect(fd, &address.any, size) < 0 && errno != EINPROGRESS)
-        error = -errno;
-    if (error == 0)
-        return watch_start(&dial->watch, fd, on_connected);
-    close(fd);
-    return error;
+    fail_with(dial, decision_denied(&dial->decision, dial->failure, dial->failure_detail));
 }
 
 static int other_family(const struct dial *dial)
 {
     return dial->conn->destination.addr.family == AF_INET ? AF_INET6 : AF_INET;
+}
+
+/* Step 2: connecting to one address. */
+
+/* The policy may be replaced during any wait, so the address is judged again after each. */
+static bool recheck(struct dial *dial, struct decision *current)
+{
+    *current = conn_rejudge(dial->conn, &dial->decision, &dial->upstream);
+    if (!current->verdict.allow)
+        fail_with(dial, *current);
+    return current->verdict.allow;
+}
+
+static void on_connected(struct transport *transport, int error)
+{
+    struct dial *dial = CONTAINER_OF(transport, struct dial, transport);
+    struct decision current;
+    timeout_stop(&dial->timeout);
+    if (error < 0) {
+        watch_close(&transport->watch);
+        dial->failure = (struct verdict){.reason = REASON_CONNECT_FAILED};
+        dial->failure_detail = strerror(-error);
+        try_next(dial);
+    } else if (recheck(dial, &current)) {
+        dial->on_done(dial);
+    }
+}
+
+static void on_connect_timeout(struct timeout *timeout)
+{
+    on_connected(&CONTAINER_OF(timeout, struct dial, timeout)->transport, -ETIMEDOUT);
 }
 
 static bool has_alternative(const struct dial *dial)
@@ -111,7 +76,7 @@ static bool has_alternative(const struct dial *dial)
         return true;
     if (!dial->decision.host[0] || dial->families_asked == 2)
         return false;
-    /* IPv6 that goes nowhere is common; IPv4 is given up early only for an address in hand. */
+    /* IPv6 that goes nowhere is common, so IPv4 is given up early only for a known address. */
     return other_family(dial) == AF_INET ||
            (resolver_cached(dial->decision.host, AF_INET6, &other) && other.addresses.count > 0);
 }
@@ -119,15 +84,18 @@ static bool has_alternative(const struct dial *dial)
 static void on_logged(struct audit_wait *wait, int error)
 {
     struct dial *dial = CONTAINER_OF(wait, struct dial, logged);
+    struct decision current;
     if (error < 0) {
-        fail(dial, (struct verdict){.reason = REASON_AUDIT_UNAVAILABLE});
+        dial->failure = (struct verdict){.reason = REASON_AUDIT_UNAVAILABLE};
+        fail(dial);
         return;
     }
-    if (!still_allowed(dial))
+    if (!recheck(dial, &current))
         return;
-    error = start_connect(dial);
+    bool sends_first = dial->conn->state == CONN_HTTP || buf_size(&dial->conn->up.pending) > 0;
+    error = transport_start(&dial->transport, &dial->upstream, sends_first, on_connected);
     if (error < 0)
-        attempt_failed(dial, error);
+        on_connected(&dial->transport, error);
     else
         timeout_start(&dial->timeout, has_alternative(dial) ? NEXT_ADDRESS_MS : LAST_ADDRESS_MS,
                       on_connect_timeout);
@@ -140,31 +108,34 @@ static void on_log_timeout(struct timeout *timeout)
     on_logged(&dial->logged, -ETIMEDOUT);
 }
 
-static void log_attempt(struct dial *dial, struct addr address)
+static void attempt(struct dial *dial, struct addr address)
 {
     struct conn *conn = dial->conn;
+    struct decision current;
     dial->upstream = (struct endpoint){address, conn->destination.port};
-    if (!still_allowed(dial))
+    if (!recheck(dial, &current))
         return;
-    struct audit_record record = conn_record(conn, AUDIT_CONNECT, &dial->decision);
+    struct audit_record record = conn_record(conn, AUDIT_CONNECT, &current);
     record.upstream = dial->upstream;
     int error = audit_append(&record);
     if (error < 0) {
         on_logged(&dial->logged, error);
         return;
     }
-    conn->let_out = true;
+    conn->dial_logged = true;
     conn->upstream = dial->upstream;
     audit_await(&dial->logged, on_logged);
-    timeout_start(&dial->timeout, LOG_PATIENCE_MS, on_log_timeout);
+    timeout_start(&dial->timeout, LOG_TIMEOUT_MS, on_log_timeout);
 }
 
-/* Adds an address that the rule permits; for any other, remembers why it does not. */
+/* Step 1: choosing the addresses. */
+
+/* Adds an address that the decision permits. Of the others, the first gives the cause. */
 static bool consider(struct dial *dial, const struct addr *address)
 {
     struct endpoint upstream = {*address, dial->conn->destination.port};
-    struct verdict verdict = policy_judge_upstream(
-        dial->decision.policy, dial->decision.verdict.rule, &upstream, *dial->conn->sandbox->own);
+    struct verdict verdict =
+        connection_judge_upstream(&dial->decision, &upstream, *dial->conn->sandbox->own);
     if (verdict.allow) {
         if (!addr_list_has((struct addr_list){dial->candidates, dial->candidate_count}, address))
             dial->candidates[dial->candidate_count++] = *address;
@@ -175,17 +146,16 @@ static bool consider(struct dial *dial, const struct addr *address)
     return verdict.allow;
 }
 
-/* Half the places go to each family. */
+/* At most four IPv4 and four IPv6 addresses are tried. */
 static void consider_all(struct dial *dial, struct addr_list addresses)
 {
-    size_t limit = dial->candidate_count > 0 && dial->families_asked == 1
-                       ? DIAL_CANDIDATES_MAX / 2
-                       : dial->candidate_count + DIAL_CANDIDATES_MAX / 2;
+    size_t earlier_count = dial->families_asked == 1 ? 0 : dial->candidate_count;
+    size_t limit = earlier_count + DIAL_ADDRESSES_PER_FAMILY;
     for (size_t i = 0; i < addresses.count && dial->candidate_count < limit; i++)
         consider(dial, &addresses.items[i]);
 }
 
-/* The answer in the destination's own family decides whether the client aimed at this name. */
+/* The answer in the destination's own family decides whether the client aimed at this host. */
 static bool compare_destination(struct dial *dial, const struct answer *answer)
 {
     const struct addr *destination = &dial->conn->destination.addr;
@@ -200,8 +170,8 @@ static bool compare_destination(struct dial *dial, const struct answer *answer)
 
     if (dial->candidate_count > 0 ||
         (answer->status == ANSWER_FOUND && answer->addresses.count == 0)) {
-        dial->failure = (struct verdict){.reason = REASON_DESTINATION_MISMATCH,
-                                         .rule = dial->decision.verdict.rule};
+        dial->failure =
+            (struct verdict){false, REASON_DESTINATION_MISMATCH, dial->decision.verdict.rule};
         dial->upstream = (struct endpoint){0};
     }
     return false;
@@ -226,65 +196,65 @@ static void on_answer(struct lookup *lookup, const struct answer *answer)
     if (take_answer(dial, answer))
         try_next(dial);
     else
-        fail(dial, dial->failure);
+        fail(dial);
 }
 
-/* The other family is looked up only when the destination's has nothing left to offer. */
+/* Returns true if `answer` is ready now. Otherwise on_answer() gets it. */
+static bool resolve(struct dial *dial, int family, struct answer *answer)
+{
+    struct sandbox *sandbox = dial->conn->sandbox;
+    const char *host = dial->decision.host;
+    if (resolver_cached(host, family, answer))
+        return true;
+    /* A name that a new policy denies never goes upstream. */
+    int error = -EPERM;
+    if (dial->decision.policy == sandbox->policy ||
+        policy_judge_lookup(sandbox->policy, host).allow)
+        error = resolver_lookup(&dial->lookup, sandbox, host, family, on_answer);
+    if (error == -EDQUOT && dial->tried_count == 0) {
+        dial->failure = quota_verdict(&dial->lookup.denial, dial->decision.verdict.rule);
+        dial->failure_detail = dial->lookup.denial.detail;
+    }
+    *answer = (struct answer){.status = audit_health() < 0 ? ANSWER_UNLOGGED : ANSWER_FAILED};
+    return error < 0;
+}
+
+/* The other family is looked up only when the destination's has no address left. */
 static void try_next(struct dial *dial)
 {
     while (dial->tried_count == dial->candidate_count) {
         if (!dial->decision.host[0] || dial->families_asked == 2) {
-            fail(dial, dial->failure);
+            fail(dial);
             return;
         }
         int family =
             dial->families_asked++ == 0 ? dial->conn->destination.addr.family : other_family(dial);
         struct answer answer;
-        if (!resolver_cached(dial->decision.host, family, &answer)) {
-            dial->lookup.owner = dial->conn->owner;
-            int error = resolver_lookup(&dial->lookup, dial->conn->sandbox, dial->decision.host,
-                                        family, on_answer);
-            if (error == 0)
-                return;
-            if (error == -EDQUOT && dial->tried_count == 0) {
-                dial->failure = decision_over_limit(&dial->decision, &dial->lookup.denial);
-                dial->detail = dial->lookup.denial.detail;
-            }
-            answer =
-                (struct answer){.status = audit_health() < 0 ? ANSWER_UNLOGGED : ANSWER_FAILED};
-        }
+        if (!resolve(dial, family, &answer))
+            return;
         if (!take_answer(dial, &answer)) {
-            fail(dial, dial->failure);
+            fail(dial);
             return;
         }
     }
-    log_attempt(dial, dial->candidates[dial->tried_count++]);
-}
-
-/* The destination itself; for `localhost`, whichever of its two addresses the policy allows. */
-static void consider_nameless(struct dial *dial)
-{
-    struct endpoint both[2] = {dial->conn->destination};
-    size_t count = loopback_twin(&both[0], &both[1]) ? 2 : 1;
-    for (size_t i = 0; i < count; i++) {
-        if (count == 1 || policy_judge_address(dial->decision.policy, PROTOCOL_TCP, &both[i],
-                                               *dial->conn->sandbox->own)
-                              .allow)
-            dial->candidates[dial->candidate_count++] = both[i].addr;
-    }
+    attempt(dial, dial->candidates[dial->tried_count++]);
 }
 
 void dial_start(struct dial *dial, struct conn *conn, const struct decision *decision,
                 void (*on_done)(struct dial *dial))
 {
+    assert(decision->verdict.allow && (conn->state == CONN_DIALLING || conn->state == CONN_HTTP));
     dial->conn = conn;
     dial->on_done = on_done;
-    dial->failure =
-        (struct verdict){.reason = REASON_RESOLVE_FAILED, .rule = decision->verdict.rule};
-    decision_copy(&dial->first, decision);
-    decision_copy(&dial->decision, decision);
-    if (!decision->host[0])
-        consider_nameless(dial);
+    dial->lookup.owner = conn->owner;
+    dial->failure = (struct verdict){false, REASON_RESOLVE_FAILED, decision->verdict.rule};
+    decision_store(&dial->decision, *decision);
+    if (!decision->host[0]) {
+        struct endpoint twin;
+        consider(dial, &conn->destination.addr);
+        if (localhost_twin(&conn->destination, &twin))
+            consider(dial, &twin.addr);
+    }
     try_next(dial);
 }
 
@@ -294,8 +264,6 @@ void dial_free(struct dial *dial)
     audit_cancel(&dial->logged);
     timeout_stop(&dial->timeout);
     task_cancel(&dial->report);
-    watch_close(&dial->watch);
-    decision_clear(&dial->first);
+    watch_close(&dial->transport.watch);
     decision_clear(&dial->decision);
-    *dial = (struct dial){0};
 }

@@ -1,37 +1,35 @@
 /*
- * Takes an allowed decision to a connected socket: resolve the name, keep the permitted addresses,
- * compare with the original destination, log, connect. This is the only place that dials for a
- * workload, and it never dials before the `connect` record is written.
+ * Takes a decision that allows to a connected socket, in two steps.
+ *
+ *   1. Choose: resolve the host, keep the addresses that its rule permits, and check that the
+ *      client aimed at one of the host's.
+ *   2. Connect: for each address in turn, write the `connect` record, and only then start the
+ *      transport.
  */
 #pragma once
 
-#include "audit/audit.h"
-#include "sys/loop.h"
 #include "worker/dns/resolver.h"
-#include "worker/tcp/decision.h"
+#include "worker/tcp/conn.h"
+#include "worker/tcp/transport.h"
 
 enum {
-    DIAL_CANDIDATES_MAX = 8
+    DIAL_ADDRESSES_PER_FAMILY = 4
 };
-
-struct conn;
 
 /* Zeroed before use. */
 struct dial {
-    /* When `on_done` is called: `decision.verdict` allows and `watch` is connected, or it says why
-     * not. */
-    struct decision decision;
-    struct watch watch;
-    struct endpoint upstream; /* the last address that was tried or refused */
-    const char *detail;
-
     struct conn *conn;
-    struct decision first; /* as the dial began: the grounds on which candidates were chosen */
+    struct decision decision;   /* replaced by a denial if the dial fails */
+    struct transport transport; /* connected if it does not */
+    struct endpoint upstream;   /* the last address that was tried or refused */
     void (*on_done)(struct dial *dial);
-    struct addr candidates[DIAL_CANDIDATES_MAX];
+    void *context; /* the caller's */
+
+    struct addr candidates[2 * DIAL_ADDRESSES_PER_FAMILY];
     size_t candidate_count, tried_count;
     unsigned families_asked;
     struct verdict failure; /* what to report when the candidates run out */
+    const char *failure_detail;
     struct lookup lookup;
     struct audit_wait logged;
     struct timeout timeout;
@@ -42,5 +40,5 @@ struct dial {
 void dial_start(struct dial *dial, struct conn *conn, const struct decision *decision,
                 void (*on_done)(struct dial *dial));
 
-/* Stops a dial in any state, and leaves it zeroed. */
+/* Stops a dial in any state. */
 void dial_free(struct dial *dial);

@@ -2,20 +2,19 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "sys/fdpass.h"
 #include "sys/sockets.h"
 #include "worker/dns/service.h"
 #include "worker/owner/attribution.h"
-#include "worker/tcp/conn.h"
-#include "worker/tcp/pipes.h"
-#include "worker/tcp/recheck.h"
 #include "worker/tcp/sibling.h"
 
 enum {
-    ORIGINAL_DST =
-        80, /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose headers clash with libc's */
+    /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose headers clash with libc's. */
+    ORIGINAL_DST = 80,
     DNS_PORT = 53,
     HTTPS_PORT = 443,
     ACCEPTS_PER_TURN = 16,
@@ -56,8 +55,7 @@ static size_t connection_capacity(void)
     if (descriptors == 0)
         descriptors = getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : 1024;
     size_t reserved = RESERVED_DESCRIPTORS + 4 * totals.sandboxes;
-    size_t capacity = (descriptors - (reserved < descriptors / 2 ? reserved : descriptors / 2)) / 2;
-    return capacity < CONNECTIONS_MAX ? capacity : CONNECTIONS_MAX;
+    return MIN((descriptors - MIN(reserved, descriptors / 2)) / 2, CONNECTIONS_MAX);
 }
 
 /*
@@ -200,24 +198,37 @@ static int open_listener(struct listener *listener, struct sandbox *sandbox, int
     return 0;
 }
 
-int tcp_open(struct sandbox *sandbox, const int *listeners, size_t count)
+/* Cuts what passes unread to `address`, which has turned out to be a restricted host's. */
+static void on_restricted_address(struct sandbox *sandbox, const struct addr *address)
 {
-    sandbox->on_restricted_address = tcp_recheck_address;
-    struct tcp *tcp = sandbox->tcp = calloc(1, sizeof *tcp);
-    int error = !tcp ? -ENOMEM : count > COUNT_OF(tcp->listeners) ? -EINVAL : 0;
-    if (tcp) {
-        list_init(&tcp->conns);
-        totals.sandboxes++;
+    list_each (node, &sandbox->tcp->conns) {
+        struct conn *conn = CONTAINER_OF(node, struct conn, link);
+        if (conn->state != CONN_HTTP && addr_equal(&conn->upstream.addr, address))
+            conn_recheck(conn, false);
     }
+}
+
+int tcp_open(struct sandbox *sandbox, const int *listeners, size_t count,
+             const struct conn_handler *http)
+{
+    bool fits = count <= COUNT_OF(sandbox->tcp->listeners);
+    if (!fits || !(sandbox->tcp = calloc(1, sizeof *sandbox->tcp))) {
+        fdpass_close(listeners, count);
+        return fits ? -ENOMEM : -EINVAL;
+    }
+    sandbox->http = http;
+    sandbox->on_restricted_address = on_restricted_address;
+    list_init(&sandbox->tcp->conns);
+    totals.sandboxes++;
     for (size_t i = 0; i < count; i++) {
-        if (error == 0)
-            error = open_listener(&tcp->listeners[i], sandbox, listeners[i]);
-        else
-            close(listeners[i]);
+        int error = open_listener(&sandbox->tcp->listeners[i], sandbox, listeners[i]);
+        if (error < 0) {
+            fdpass_close(listeners + i + 1, count - i - 1);
+            tcp_close(sandbox);
+            return error;
+        }
     }
-    if (error < 0)
-        tcp_close(sandbox);
-    return error;
+    return 0;
 }
 
 void tcp_cut(struct sandbox *sandbox)
@@ -238,7 +249,7 @@ void tcp_close(struct sandbox *sandbox)
         timeout_stop(&tcp->listeners[i].pause);
     }
     sibling_close(sandbox);
-    pipe_drop_spare();
+    relay_free_spare_pipe();
     totals.sandboxes--;
     free(tcp);
     sandbox->tcp = NULL;
@@ -250,15 +261,6 @@ void tcp_recheck(struct sandbox *sandbox)
         conn_recheck(CONTAINER_OF(node, struct conn, link), true);
     if (sandbox->tcp->conn_count > 0)
         sibling_refresh(sandbox, NULL);
-}
-
-void tcp_recheck_address(struct sandbox *sandbox, const struct addr *address)
-{
-    list_each (node, &sandbox->tcp->conns) {
-        struct conn *conn = CONTAINER_OF(node, struct conn, link);
-        if (!conn->session && addr_equal(&conn->upstream.addr, address))
-            conn_recheck(conn, false);
-    }
 }
 
 void tcp_expire(struct sandbox *sandbox)

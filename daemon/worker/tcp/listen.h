@@ -1,17 +1,16 @@
 /* A sandbox's TCP listeners and the connections that they accept. */
 #pragma once
 
-#include <stddef.h>
-
-#include "worker/sandbox/sandbox.h"
+#include "worker/tcp/conn.h"
 
 /* Sets sandbox->tcp. Takes the listeners: non-blocking, tuned, and at most one a family. */
-int tcp_open(struct sandbox *sandbox, const int *listeners, size_t count);
+int tcp_open(struct sandbox *sandbox, const int *listeners, size_t count,
+             const struct conn_handler *http);
 
 /* Cuts and logs every connection. */
 void tcp_cut(struct sandbox *sandbox);
 
-/* Cuts them too. Does nothing if the sandbox has no tcp. */
+/* Cuts them too. Does nothing unless tcp_open() succeeded. */
 void tcp_close(struct sandbox *sandbox);
 
 /*
@@ -20,17 +19,8 @@ void tcp_close(struct sandbox *sandbox);
  */
 void tcp_recheck(struct sandbox *sandbox);
 
-/* Cuts what passes unread to `address`, which has turned out to be a restricted host's. */
-void tcp_recheck_address(struct sandbox *sandbox, const struct addr *address);
-
 /* Cuts what is past its `duration`. */
 void tcp_expire(struct sandbox *sandbox);
-
-struct uploads {
-    size_t count;   /* connections that hold bytes which an origin is yet to get */
-    size_t open;    /* others whose client may send more */
-    uint64_t bytes; /* changes while any of them makes progress */
-};
 
 /* Adds the sandbox's. It first accepts the connections that wait, so that they count too. */
 void tcp_count_uploads(struct sandbox *sandbox, struct uploads *uploads);
@@ -43,7 +33,7 @@ struct tcp_totals {
 
 struct tcp_totals tcp_totals(void);
 
-/* A place for one more socket to an origin, out of the sandbox's share of connections. */
+/* Counts one more outbound socket against the sandbox's share of connections, if it has room. */
 bool tcp_borrow(struct sandbox *sandbox);
 void tcp_give_back(struct sandbox *sandbox);
 

@@ -2,68 +2,63 @@
 
 #include "worker/tcp/conn.h"
 
-#define TOTAL_MAX (256 * MIB)
-#define TOTAL_AFTER_CUTS (224 * MIB)
+#define TOTAL_MAX_BYTES (256 * MIB)
+#define TOTAL_AFTER_CUTS_BYTES (224 * MIB)
 
-static struct list weighty = {&weighty, &weighty};
-static size_t total;
-static struct task relief;
+static struct list conns = {&conns, &conns}; /* those that hold any memory, oldest first */
+static size_t total_bytes;
+static struct task reclaim;
 
-static struct conn *conn_of(struct list *node)
+static const struct conn *find_largest(void)
 {
-    return CONTAINER_OF(node, struct conn, weight.link);
-}
-
-static const struct conn *find_heaviest(void)
-{
-    const struct conn *heaviest = conn_of(weighty.next);
-    list_each (node, &weighty) {
-        const struct conn *conn = conn_of(node);
-        if (conn->sandbox == heaviest->sandbox ? conn->weight.bytes > heaviest->weight.bytes
-                                               : conn->sandbox->weight > heaviest->sandbox->weight)
-            heaviest = conn;
+    const struct conn *largest = CONTAINER_OF(conns.next, struct conn, memory_link);
+    list_each (node, &conns) {
+        const struct conn *conn = CONTAINER_OF(node, struct conn, memory_link);
+        if (conn->sandbox == largest->sandbox
+                ? conn->memory_bytes > largest->memory_bytes
+                : conn->sandbox->memory_bytes > largest->sandbox->memory_bytes)
+            largest = conn;
     }
-    return heaviest;
+    return largest;
 }
 
-/* Each pass takes all that are near the heaviest, oldest first, so that few passes are needed. */
-static void on_relief(struct task *task)
+/* Each pass cuts all that are at least half the size of the largest, so that few are needed. */
+static void on_reclaim(struct task *task)
 {
     (void)task;
-    while (total > TOTAL_AFTER_CUTS) {
-        const struct conn *heaviest = find_heaviest();
-        const struct sandbox *sandbox = heaviest->sandbox;
-        size_t least = heaviest->weight.bytes / 2;
-        list_each (node, &weighty) {
-            struct conn *conn = conn_of(node);
-            if (total <= TOTAL_AFTER_CUTS || conn->sandbox != sandbox || conn->weight.bytes < least)
-                continue;
-            conn->decision.verdict = (struct verdict){.reason = REASON_LIMIT};
-            conn_cut(conn, "connections hold 256 MiB in all, and this is among the largest");
+    while (total_bytes > TOTAL_AFTER_CUTS_BYTES) {
+        const struct conn *largest = find_largest();
+        const struct sandbox *sandbox = largest->sandbox;
+        size_t least_bytes = largest->memory_bytes / 2;
+        list_each (node, &conns) {
+            struct conn *conn = CONTAINER_OF(node, struct conn, memory_link);
+            if (total_bytes > TOTAL_AFTER_CUTS_BYTES && conn->sandbox == sandbox &&
+                conn->memory_bytes >= least_bytes)
+                conn_cut(conn, (struct verdict){.reason = REASON_LIMIT},
+                         "connections hold 256 MiB in all, and this is among the largest");
         }
     }
 }
 
 void memory_account_set(struct conn *conn, size_t bytes)
 {
-    struct weight *weight = &conn->weight;
-    if (bytes == weight->bytes)
+    if (bytes == conn->memory_bytes)
         return;
-    total += bytes - weight->bytes;
-    conn->sandbox->weight += bytes - weight->bytes;
-    if (weight->bytes == 0)
-        list_append(&weighty, &weight->link);
+    total_bytes += bytes - conn->memory_bytes;
+    conn->sandbox->memory_bytes += bytes - conn->memory_bytes;
+    if (conn->memory_bytes == 0)
+        list_append(&conns, &conn->memory_link);
     else if (bytes == 0)
-        list_remove(&weight->link);
-    weight->bytes = bytes;
+        list_remove(&conn->memory_link);
+    conn->memory_bytes = bytes;
 
-    if (total > TOTAL_MAX)
-        task_post(&relief, on_relief);
+    if (total_bytes > TOTAL_MAX_BYTES)
+        task_post(&reclaim, on_reclaim);
     else
-        task_cancel(&relief);
+        task_cancel(&reclaim);
 }
 
 size_t memory_account_total(void)
 {
-    return total;
+    return total_bytes;
 }

@@ -9,11 +9,9 @@
 #include "worker/dns/answer_history.h"
 #include "worker/dns/resolver.h"
 #include "worker/dns/service.h"
-#include "worker/tcp/conn.h"
-#include "worker/tcp/listen.h"
 
-/* Stands for the `*` of a wildcard. */
-#define PROBE_LABEL "postern-probe"
+/* Replaces the `*` of a pattern, to find the addresses of its zone's wildcard record. */
+#define WILDCARD_LABEL "postern-probe"
 
 enum {
     SHORTEST_TTL_S = 1,
@@ -84,7 +82,7 @@ static void take_answer(struct sibling_addresses *known, struct question *questi
         bool is_new = !given_has(&known->found, question->host, address);
         known->lossy |= given_add(&known->found, question->host, address) < 0;
         if (is_new)
-            tcp_recheck_address(known->sandbox, address);
+            known->sandbox->on_restricted_address(known->sandbox, address);
     }
 }
 
@@ -119,8 +117,8 @@ static void add_questions(struct sibling_addresses *known, const struct rule *ru
 {
     struct question question = {.lookup.purpose = SIBLING_LOOKUP, .owner = known, .rule = rule};
     bool is_wildcard = rule->host[0] == '*';
-    int size = snprintf(question.host, sizeof question.host, "%s%s", is_wildcard ? PROBE_LABEL : "",
-                        rule->host + is_wildcard);
+    int size = snprintf(question.host, sizeof question.host, "%s%s",
+                        is_wildcard ? WILDCARD_LABEL : "", rule->host + is_wildcard);
     /* A denied name is never looked up. */
     if (size >= NAME_SIZE || !policy_judge_lookup(known->policy, question.host).allow)
         return;

@@ -8,9 +8,7 @@
  */
 #pragma once
 
-#include "worker/tcp/decision.h"
-
-struct conn;
+#include "worker/tcp/conn.h"
 
 /* Owned by the caller, and zeroed before use. list_remove() cancels it. */
 struct sibling_wait {
@@ -18,12 +16,11 @@ struct sibling_wait {
     void (*on_ready)(struct sibling_wait *wait);
 };
 
-/* Starts the lookups that are due. Returns true if none is awaited; else `wait`, if any, is called.
- */
+/* Starts the lookups that are due. Returns false if `wait`, which may be NULL, must wait. */
 bool sibling_refresh(struct sandbox *sandbox, struct sibling_wait *wait);
 
 /*
- * The rule for whose sake a connection on that allowed decision must be read, or NULL. `sni` may be
+ * The rule for whose sake a connection that `decision` allows must be read, or NULL. `sni` may be
  * empty. With `unsure`, a name that could not be resolved counts as sharing every address.
  */
 const struct rule *sibling_find(const struct conn *conn, const struct decision *decision,

@@ -1,25 +1,22 @@
+/* A function here that returns a bool returns false once the connection has ended or moved on. */
 #include "worker/tcp/sniff.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "policy/sibling.h"
 #include "sys/sockets.h"
 #include "wire/hello.h"
 #include "wire/http1.h"
-#include "worker/http/session.h"
-#include "worker/tcp/address_verdict.h"
-#include "worker/tcp/conn.h"
 #include "worker/tcp/dial.h"
+#include "worker/tcp/memory_account.h"
 #include "worker/tcp/sibling.h"
 
 /* How long a connection that needs no name is given to offer one before it is acted on. */
 enum {
     WEB_PORT_GRACE_MS = 1000,
-    OBSERVE_GRACE_MS = 250,
-    SHORTCUT_GRACE_MS = 10
+    OBSERVED_GRACE_MS = 250,
+    ALLOWED_GRACE_MS = 10
 };
 
 enum expecting {
@@ -28,12 +25,16 @@ enum expecting {
     EXPECT_NOTHING,
 };
 
-struct opening {
+struct sniff {
     struct conn *conn;
-    struct buf held; /* from the client, and not judged yet */
-    enum expecting expecting;
-    struct shortcut shortcut;
+    struct decision by_destination; /* what the connection may do if it gives no name */
+    const char *tcp_host;           /* that policy's `tcp` host that is being looked up */
+    size_t tcp_host_cursor;
+    struct lookup lookup;
     struct sibling_wait siblings;
+
+    struct buf unjudged; /* from the client */
+    enum expecting expecting;
     struct hello hello;
     struct hello_retry retry;
     struct dial dial;
@@ -41,164 +42,165 @@ struct opening {
 
 void sniff_free(struct conn *conn)
 {
-    struct opening *opening = conn->opening;
-    if (!opening)
+    struct sniff *sniff = conn->sniff;
+    if (!sniff)
         return;
-    buf_free(&opening->held);
-    address_verdict_free(&opening->shortcut);
-    list_remove(&opening->siblings.link);
-    dial_free(&opening->dial);
-    free(opening);
-    conn->opening = NULL;
+    decision_clear(&sniff->by_destination);
+    resolver_cancel(&sniff->lookup);
+    list_remove(&sniff->siblings.link);
+    buf_free(&sniff->unjudged);
+    dial_free(&sniff->dial);
+    free(sniff);
+    conn->sniff = NULL;
 }
 
-void sniff_weigh(struct conn *conn)
+void sniff_account_memory(struct conn *conn)
 {
     memory_account_set(conn, conn->up.pending.capacity + conn->down.pending.capacity +
-                                 (conn->opening ? conn->opening->held.capacity : 0));
+                                 (conn->sniff ? conn->sniff->unjudged.capacity : 0));
 }
 
-static void refuse(struct conn *conn, enum reason reason, const char *detail)
+static bool refuse(struct conn *conn, enum reason reason, const char *detail)
 {
-    conn->decision.verdict = (struct verdict){.reason = reason};
-    conn_refuse(conn, detail);
+    conn_refuse(conn, (struct verdict){.reason = reason}, detail);
+    return false;
 }
 
-static void release(struct conn *conn, size_t size)
+static void decide(struct conn *conn, const char *sni)
 {
-    buf_append(&conn->up.pending, buf_data(&conn->opening->held), size);
-    conn->up.unpaid += size;
-    buf_consume(&conn->opening->held, size);
+    conn_decide(conn, conn_judge(conn, conn->sniff->by_destination.host, sni, NULL), sni);
 }
 
-static void choose_route(struct conn *conn, const char *host, enum protocol protocol, bool ech)
+/* Refuses the connection, with `detail`, unless its decision allows it. */
+static bool enforce(struct conn *conn, const char *detail)
 {
-    address_verdict_renew(&conn->opening->shortcut.bare, conn);
-    decision_choose(&conn->decision, conn->sandbox, &conn->opening->shortcut.bare, host,
-                    conn->destination.port, protocol, ech);
+    if (conn->decision.verdict.allow)
+        return true;
+    conn_refuse(conn, conn->decision.verdict, detail);
+    return false;
 }
 
-/* A connection that was dialled unread starts again, so that each request is judged. */
-static void start_session(struct conn *conn, const struct hello *hello)
+static bool judge_stream(struct conn *conn, const char *detail)
 {
-    socket_reset(&conn->origin);
-    timeout_stop(&conn->timeout);
-    task_cancel(&conn->task);
-    quota_release(&conn->usage);
-    address_verdict_renew(&conn->opening->shortcut.bare, conn);
-    int error = session_start(conn, &conn->opening->shortcut.bare, hello, &conn->opening->held);
-    sniff_free(conn);
-    if (error < 0)
-        conn_close(conn, REASON_NONE, strerror(-error));
+    conn->protocol = PROTOCOL_TCP;
+    decide(conn, "");
+    return enforce(conn, detail);
 }
-
-/* The functions from here to screen() return false once the connection is no longer theirs. */
 
 static bool admit(struct conn *conn)
 {
     struct quota_subject subject = conn_subject(conn, &conn->decision);
     struct quota_denial denial;
-    if (quota_admit(&conn->usage, &subject, (struct demand){.upload_bytes = conn->up.unpaid},
-                    &denial))
+    if (quota_admit(&conn->usage, &subject, 0, conn->up.unpaid, &denial))
         return true;
-    conn->decision.verdict = decision_over_limit(&conn->decision, &denial);
-    conn_refuse(conn, denial.detail);
+    conn_refuse(conn, quota_verdict(&denial, subject.rule), denial.detail);
     return false;
 }
 
-/* A sibling's requests must be read, and a server may take an unknown stream for one. */
+/* Gives the relay the first `size` bytes, which have been judged. */
+static void release(struct conn *conn, size_t size)
+{
+    buf_append(&conn->up.pending, buf_data(&conn->sniff->unjudged), size);
+    conn->up.unpaid += size;
+    buf_consume(&conn->sniff->unjudged, size);
+}
+
+/* An origin that was already dialled is dropped, so that each request is judged before its dial. */
+static bool start_http(struct conn *conn)
+{
+    const struct sniff *sniff = conn->sniff;
+    socket_reset(&conn->origin);
+    timeout_stop(&conn->timeout);
+    task_cancel(&conn->task);
+    quota_release(&conn->usage);
+    conn_enter(conn, CONN_HTTP);
+    const char *sni = conn->protocol == PROTOCOL_TLS ? sniff->hello.name : "";
+    int error = conn->sandbox->http->start(conn, sniff->by_destination.host, sni, &sniff->unjudged);
+    sniff_free(conn);
+    if (error < 0)
+        conn_close(conn, REASON_NONE, strerror(-error));
+    return false;
+}
+
+/* Screening the client's bytes. */
+
+/* A sibling's requests must be read, and its server may take an unknown stream for one. */
 static bool screen_sibling(struct conn *conn)
 {
-    struct opening *opening = conn->opening;
-    const struct rule *rule = sibling_find(conn, &conn->decision, opening->hello.name, true);
+    struct sniff *sniff = conn->sniff;
+    const struct rule *rule = sibling_find(conn, &conn->decision, sniff->hello.name, true);
     if (!rule)
         return true;
-    if (conn->decision.protocol != PROTOCOL_TLS) {
-        conn->decision.verdict = (struct verdict){false, REASON_NO_NAME, rule};
-        conn_refuse(conn, SIBLING_REFUSAL);
+    if (conn->protocol != PROTOCOL_TLS) {
+        conn_refuse(conn, (struct verdict){false, REASON_NO_NAME, rule}, SIBLING_REFUSAL);
         return false;
     }
     /* What was released for a relay that has not started goes to the session instead. */
-    buf_append(&conn->up.pending, buf_data(&opening->held), buf_size(&opening->held));
-    buf_free(&opening->held);
-    opening->held = conn->up.pending;
+    buf_append(&conn->up.pending, buf_data(&sniff->unjudged), buf_size(&sniff->unjudged));
+    buf_free(&sniff->unjudged);
+    sniff->unjudged = conn->up.pending;
     conn->up.pending = (struct buf){0};
     conn->up.unpaid = 0;
-    start_session(conn, &opening->hello);
-    return false;
+    return start_http(conn);
 }
 
 static bool screen_second_hello(struct conn *conn)
 {
-    struct opening *opening = conn->opening;
-    const struct hello *second = &opening->retry.hello;
+    struct sniff *sniff = conn->sniff;
+    const struct hello *second = &sniff->retry.hello;
     size_t passable = 0;
-    enum wire_status status = hello_retry_scan_client(&opening->retry, buf_data(&opening->held),
-                                                      buf_size(&opening->held), &passable);
-    if (status == WIRE_INVALID) {
-        refuse(conn, REASON_MALFORMED, second->fault);
-        return false;
-    }
+    enum wire_status status = hello_retry_scan_client(&sniff->retry, buf_data(&sniff->unjudged),
+                                                      buf_size(&sniff->unjudged), &passable);
+    if (status == WIRE_INVALID)
+        return refuse(conn, REASON_MALFORMED, second->fault);
     if (status == WIRE_DONE) {
-        choose_route(conn, second->name, PROTOCOL_TLS, second->ech);
-        if (strcmp(second->name, opening->hello.name) != 0) {
-            refuse(conn, REASON_HOST_MISMATCH, "the second ClientHello names another host");
+        conn->ech = second->ech;
+        decide(conn, second->name);
+        if (strcmp(second->name, sniff->hello.name) != 0)
+            return refuse(conn, REASON_HOST_MISMATCH, "the second ClientHello names another host");
+        if (!enforce(conn, NULL))
             return false;
-        }
-        if (!conn->decision.verdict.allow) {
-            conn_refuse(conn, NULL);
-            return false;
-        }
     }
     release(conn, passable);
-    if (opening->retry.done)
-        opening->expecting = EXPECT_NOTHING;
+    if (sniff->retry.done)
+        sniff->expecting = EXPECT_NOTHING;
     return true;
 }
 
 static bool screen_hello(struct conn *conn)
 {
-    struct opening *opening = conn->opening;
-    struct hello *hello = &opening->hello;
-    enum wire_status status = hello_read(hello, buf_data(&opening->held), buf_size(&opening->held));
-    conn->decision.protocol = PROTOCOL_TLS;
+    struct sniff *sniff = conn->sniff;
+    struct hello *hello = &sniff->hello;
+    conn->protocol = PROTOCOL_TLS;
+    enum wire_status status =
+        hello_read(hello, buf_data(&sniff->unjudged), buf_size(&sniff->unjudged));
     if (status == WIRE_MORE)
         return true;
-    if (status == WIRE_INVALID) {
-        refuse(conn, REASON_MALFORMED, hello->fault);
+    if (status == WIRE_INVALID)
+        return refuse(conn, REASON_MALFORMED, hello->fault);
+    conn->ech = hello->ech;
+    decide(conn, hello->name);
+    if (!enforce(conn, NULL))
         return false;
-    }
-    choose_route(conn, hello->name, PROTOCOL_TLS, hello->ech);
-    if (!conn->decision.verdict.allow) {
-        conn_refuse(conn, NULL);
-        return false;
-    }
-    if (policy_inspects(conn->sandbox->policy, hello->name, conn->destination.port)) {
-        start_session(conn, hello);
-        return false;
-    }
+    if (policy_inspects(conn->sandbox->policy, hello->name, conn->destination.port))
+        return start_http(conn);
     if (!screen_sibling(conn))
         return false;
-    if (hello->name[0] && strcmp(hello->name, conn->decision.host) != 0 &&
-        !(conn->said = strdup(hello->name))) {
-        conn_close(conn, REASON_NONE, strerror(ENOMEM));
-        return false;
-    }
     release(conn, hello->size);
     /* It was dialled before it named a host whose rule has limits. */
-    if (conn->origin.on_ready && !conn->said && rule_limits(conn->decision.verdict.rule) &&
+    if (conn->state == CONN_RELAYING && !conn->sni && rule_limits(conn->decision.verdict.rule) &&
         !admit(conn))
         return false;
-    opening->expecting = EXPECT_SECOND_HELLO;
+    sniff->expecting = EXPECT_SECOND_HELLO;
     return screen_second_hello(conn);
 }
 
 static bool screen_first_bytes(struct conn *conn)
 {
-    struct opening *opening = conn->opening;
-    const uint8_t *data = buf_data(&opening->held);
-    size_t size = buf_size(&opening->held);
-    bool needs_no_name = opening->shortcut.bare.verdict.allow;
+    struct sniff *sniff = conn->sniff;
+    const uint8_t *data = buf_data(&sniff->unjudged);
+    size_t size = buf_size(&sniff->unjudged);
+    bool needs_no_name = sniff->by_destination.verdict.allow;
     if (data[0] == TLS_HANDSHAKE && (size == 1 || data[1] == 3 || !needs_no_name))
         return screen_hello(conn);
 
@@ -206,71 +208,66 @@ static bool screen_first_bytes(struct conn *conn)
     if (status == WIRE_MORE)
         return true;
     if (status == WIRE_DONE) {
-        start_session(conn, NULL);
-        return false;
+        conn->protocol = PROTOCOL_HTTP;
+        return start_http(conn);
     }
-    choose_route(conn, "", PROTOCOL_TCP, false);
-    if (!conn->decision.verdict.allow) {
-        conn_refuse(conn, "it is neither TLS nor HTTP");
-        return false;
-    }
-    opening->expecting = EXPECT_NOTHING;
-    return screen_sibling(conn);
+    sniff->expecting = EXPECT_NOTHING;
+    return judge_stream(conn, "it is neither TLS nor HTTP") && screen_sibling(conn);
 }
 
 static bool screen(struct conn *conn, const uint8_t *data, size_t size)
 {
-    struct opening *opening = conn->opening;
-    buf_append(&opening->held, data, size);
-    if (opening->held.failed) {
+    struct sniff *sniff = conn->sniff;
+    buf_append(&sniff->unjudged, data, size);
+    if (sniff->unjudged.failed) {
         conn_close(conn, REASON_NONE, strerror(ENOMEM));
         return false;
     }
-    bool ours =
-        opening->expecting == EXPECT_NAME ? screen_first_bytes(conn) : screen_second_hello(conn);
-    if (ours && opening->expecting == EXPECT_NOTHING)
-        release(conn, buf_size(&opening->held));
-    if (ours)
-        sniff_weigh(conn);
-    return ours;
+    if (!(sniff->expecting == EXPECT_NAME ? screen_first_bytes(conn) : screen_second_hello(conn)))
+        return false;
+    if (sniff->expecting == EXPECT_NOTHING)
+        release(conn, buf_size(&sniff->unjudged));
+    sniff_account_memory(conn);
+    return true;
 }
 
-static void on_naming_timeout(struct timeout *timeout)
+static void on_name_timeout(struct timeout *timeout)
 {
+    static const char detail[] = "no host was named within 10 s";
     struct conn *conn = CONTAINER_OF(timeout, struct conn, timeout);
-    enum protocol protocol = conn->decision.protocol;
-    choose_route(conn, "", protocol, false);
-    if (conn->decision.verdict.allow)
-        conn->decision.verdict = (struct verdict){.reason = REASON_NO_NAME};
-    conn_refuse(conn, "no host was named within 10 s");
+    decide(conn, "");
+    if (enforce(conn, detail))
+        refuse(conn, REASON_NO_NAME, detail);
 }
 
 bool sniff_screen_client(struct conn *conn, const uint8_t *data, size_t size)
 {
     if (!screen(conn, data, size))
         return false;
-    if (conn->opening->expecting != EXPECT_NAME)
+    if (conn->sniff->expecting != EXPECT_NAME)
         timeout_stop(&conn->timeout);
     else if (!timeout_active(&conn->timeout))
-        timeout_start(&conn->timeout, CONN_NAMING_MS, on_naming_timeout);
-    if (conn->opening->expecting == EXPECT_NOTHING)
+        timeout_start(&conn->timeout, CONN_NAME_TIMEOUT_MS, on_name_timeout);
+    if (conn->sniff->expecting == EXPECT_NOTHING)
         sniff_free(conn);
     return true;
 }
 
-void sniff_see_origin(struct conn *conn, const uint8_t *data, size_t size)
+void sniff_scan_origin(struct conn *conn, const uint8_t *data, size_t size)
 {
-    struct opening *opening = conn->opening;
-    if (opening->expecting != EXPECT_SECOND_HELLO)
+    struct sniff *sniff = conn->sniff;
+    if (sniff->expecting != EXPECT_SECOND_HELLO)
         return;
-    hello_retry_scan_server(&opening->retry, data, size);
-    if (opening->retry.done) {
-        release(conn, buf_size(&opening->held));
+    hello_retry_scan_server(&sniff->retry, data, size);
+    if (sniff->retry.done) {
+        release(conn, buf_size(&sniff->unjudged));
         sniff_free(conn);
     }
 }
 
-/* While the name is looked up or dialled, the client's bytes stay in the kernel. */
+/* The DIALLING state. */
+
+/* During a lookup or a dial, the client's bytes stay in the kernel. */
 static void on_client_waiting(struct watch *client)
 {
     if (client->broken)
@@ -279,19 +276,18 @@ static void on_client_waiting(struct watch *client)
 
 static void on_dialled(struct dial *dial)
 {
-    struct opening *opening = CONTAINER_OF(dial, struct opening, dial);
-    struct conn *conn = opening->conn;
+    struct conn *conn = dial->conn;
     conn->upstream = dial->upstream;
     if (!dial->decision.verdict.allow) {
-        decision_copy(&conn->decision, &dial->decision);
-        conn_refuse(conn, dial->detail);
+        conn_decide(conn, dial->decision, "");
+        enforce(conn, dial->decision.detail);
         return;
     }
     /* The dial may have ended at an address that was not known before it. */
-    if (opening->expecting != EXPECT_NAME && !screen_sibling(conn))
+    if (conn->sniff->expecting != EXPECT_NAME && !screen_sibling(conn))
         return;
-    watch_move(&conn->origin, &dial->watch, on_client_waiting);
-    if (opening->expecting == EXPECT_NOTHING)
+    watch_move(&conn->origin, &dial->transport.watch, on_client_waiting);
+    if (conn->sniff->expecting == EXPECT_NOTHING)
         sniff_free(conn);
     relay_start(conn);
 }
@@ -301,38 +297,40 @@ static void start_dial(struct conn *conn)
     timeout_stop(&conn->timeout);
     if (!admit(conn))
         return;
+    conn_enter(conn, CONN_DIALLING);
     conn->client.on_ready = on_client_waiting;
-    dial_start(&conn->opening->dial, conn, &conn->decision, on_dialled);
+    dial_start(&conn->sniff->dial, conn, &conn->decision, on_dialled);
 }
 
-static void on_client_gone(struct conn *conn)
+/* The SNIFFING state. */
+
+static void take_client_end(struct conn *conn)
 {
-    if (buf_size(&conn->opening->held) > 0) {
+    if (buf_size(&conn->sniff->unjudged) > 0) {
         refuse(conn, REASON_MALFORMED, "the client stopped before it had named a host");
         return;
     }
-    choose_route(conn, "", PROTOCOL_TCP, false);
-    if (!conn->decision.verdict.allow)
-        conn_refuse(conn, "the client sent nothing");
-    else if (conn->client.broken)
+    if (!judge_stream(conn, "the client sent nothing"))
+        return;
+    if (conn->client.broken)
         conn_close(conn, REASON_NONE, NULL);
     else
         start_dial(conn);
 }
 
-static void on_client_naming(struct watch *client)
+static void on_client_sniffing(struct watch *client)
 {
     struct conn *conn = CONTAINER_OF(client, struct conn, client);
-    while (conn->opening->expecting == EXPECT_NAME) {
+    while (conn->sniff->expecting == EXPECT_NAME) {
         const uint8_t *data;
         ssize_t size = socket_read(client, &data);
         if (size == -EAGAIN) {
-            if (buf_size(&conn->opening->held) > 0)
+            if (buf_size(&conn->sniff->unjudged) > 0)
                 socket_delay_ack(client->fd, false);
             return;
         }
         if (size <= 0) {
-            on_client_gone(conn);
+            take_client_end(conn);
             return;
         }
         if (!screen(conn, data, (size_t)size))
@@ -345,72 +343,122 @@ static void on_client_naming(struct watch *client)
 static void on_grace_over(struct timeout *timeout)
 {
     struct conn *conn = CONTAINER_OF(timeout, struct conn, timeout);
-    if (buf_size(&conn->opening->held) > 0) {
-        timeout_start(timeout, CONN_NAMING_MS, on_naming_timeout);
-        return;
-    }
-    choose_route(conn, "", PROTOCOL_TCP, false);
-    if (conn->decision.verdict.allow)
+    if (buf_size(&conn->sniff->unjudged) > 0)
+        timeout_start(timeout, CONN_NAME_TIMEOUT_MS, on_name_timeout);
+    else if (judge_stream(conn, NULL))
         start_dial(conn);
-    else
-        conn_refuse(conn, NULL);
 }
 
-static uint64_t grace_ms(const struct conn *conn, const struct decision *bare)
+static void start_sniffing(struct conn *conn)
 {
+    struct verdict verdict = conn->sniff->by_destination.verdict;
     uint16_t port = conn->destination.port;
+    uint64_t grace_ms = verdict_allows_by_rule(verdict) ? ALLOWED_GRACE_MS : OBSERVED_GRACE_MS;
     if (port == 80 || port == 443 || port == 8080 || port == 8443)
-        return WEB_PORT_GRACE_MS;
-    return decision_is_shortcut(bare) ? SHORTCUT_GRACE_MS : OBSERVE_GRACE_MS;
+        grace_ms = WEB_PORT_GRACE_MS;
+    if (verdict.allow || verdict_forbids(verdict))
+        timeout_start(&conn->timeout, grace_ms, on_grace_over);
+    else
+        timeout_start(&conn->timeout, CONN_NAME_TIMEOUT_MS, on_name_timeout);
+    conn_enter(conn, CONN_SNIFFING);
+    conn->client.on_ready = on_client_sniffing;
+    on_client_sniffing(&conn->client);
+}
+
+/* The ACCEPTED state. */
+
+static void judge_destination(struct sniff *sniff, const char *resolved)
+{
+    decision_store(&sniff->by_destination, conn_judge(sniff->conn, resolved, "", NULL));
 }
 
 static void on_siblings_known(struct sibling_wait *wait)
 {
-    struct opening *opening = CONTAINER_OF(wait, struct opening, siblings);
-    struct conn *conn = opening->conn;
-    const struct decision *bare = &opening->shortcut.bare;
-    address_verdict_renew(&opening->shortcut.bare, conn);
-    if (decision_is_shortcut(bare) &&
-        !policy_port_needs_name(bare->policy, conn->destination.port) &&
-        !sibling_find(conn, bare, "", true)) {
-        conn->opening->expecting = EXPECT_NOTHING;
-        conn->unread = true;
-        decision_copy(&conn->decision, bare);
-        start_dial(conn);
+    struct sniff *sniff = CONTAINER_OF(wait, struct sniff, siblings);
+    struct conn *conn = sniff->conn;
+    const struct decision *decision = &sniff->by_destination;
+    if (decision->policy != conn->sandbox->policy)
+        judge_destination(sniff, decision->host);
+    if (!connection_skips_name(decision, conn->destination.port) ||
+        sibling_find(conn, decision, "", true)) {
+        start_sniffing(conn);
         return;
     }
-    if (bare->verdict.allow || decision_forbids(bare->verdict))
-        timeout_start(&conn->timeout, grace_ms(conn, bare), on_grace_over);
-    else
-        timeout_start(&conn->timeout, CONN_NAMING_MS, on_naming_timeout);
-    conn->decision.protocol = PROTOCOL_TCP;
-    conn->client.on_ready = on_client_naming;
-    on_client_naming(&conn->client);
+    sniff->expecting = EXPECT_NOTHING;
+    conn->unread = true;
+    conn_decide(conn, *decision, "");
+    start_dial(conn);
 }
 
-static void on_bare_route(struct shortcut *shortcut)
+static void await_siblings(struct sniff *sniff)
 {
-    struct conn *conn = shortcut->conn;
-    const struct decision *bare = &shortcut->bare;
-    struct passage passage = {bare->verdict.rule, bare->host, "", conn->destination.port};
-    struct sibling_wait *wait = &conn->opening->siblings;
-    wait->on_ready = on_siblings_known;
-    if ((decision_is_shortcut(bare) && !policy_screens(bare->policy, &passage)) ||
-        sibling_refresh(conn->sandbox, wait))
-        on_siblings_known(wait);
+    const struct decision *decision = &sniff->by_destination;
+    struct passage passage = {decision->verdict.rule, decision->host, "",
+                              sniff->conn->destination.port};
+    sniff->siblings.on_ready = on_siblings_known;
+    if ((verdict_allows_by_rule(decision->verdict) &&
+         !policy_screens(decision->policy, &passage)) ||
+        sibling_refresh(sniff->conn->sandbox, &sniff->siblings))
+        on_siblings_known(&sniff->siblings);
+}
+
+static void on_tcp_host_resolved(struct lookup *lookup, const struct answer *answer);
+
+/* A client may know the address of a `tcp` rule's host without having asked postern for it. */
+static void find_tcp_host(struct sniff *sniff)
+{
+    struct sandbox *sandbox = sniff->conn->sandbox;
+    const struct endpoint *destination = &sniff->conn->destination;
+    const struct policy *policy = sniff->by_destination.policy;
+    /* No name is looked up for a policy that has been replaced, or that denies it. */
+    while (policy == sandbox->policy) {
+        const char *host = policy_next_tcp_host(policy, destination->port, &sniff->tcp_host_cursor);
+        if (!host)
+            break;
+        if (!policy_judge_name(policy, host, destination->port, PROTOCOL_TCP, false).allow)
+            continue;
+        struct answer answer;
+        sniff->tcp_host = host;
+        if (!resolver_cached(host, destination->addr.family, &answer)) {
+            if (resolver_lookup(&sniff->lookup, sandbox, host, destination->addr.family,
+                                on_tcp_host_resolved) == 0)
+                return;
+        } else if (addr_list_has(answer.addresses, &destination->addr)) {
+            judge_destination(sniff, host);
+            break;
+        }
+    }
+    await_siblings(sniff);
+}
+
+static void on_tcp_host_resolved(struct lookup *lookup, const struct answer *answer)
+{
+    struct sniff *sniff = CONTAINER_OF(lookup, struct sniff, lookup);
+    if (!addr_list_has(answer->addresses, &sniff->conn->destination.addr)) {
+        find_tcp_host(sniff);
+        return;
+    }
+    judge_destination(sniff, sniff->tcp_host);
+    await_siblings(sniff);
 }
 
 void sniff_start(struct conn *conn, int fd)
 {
     int error = watch_start(&conn->client, fd, on_client_waiting);
-    if (error == 0 && !(conn->opening = calloc(1, sizeof *conn->opening)))
+    if (error == 0 && !(conn->sniff = calloc(1, sizeof *conn->sniff)))
         error = -ENOMEM;
     if (error < 0) {
         conn_close(conn, REASON_NONE, strerror(-error));
         return;
     }
-    conn->opening->conn = conn;
+    struct sniff *sniff = conn->sniff;
+    sniff->conn = conn;
+    sniff->lookup.owner = conn->owner;
     conn->client.writable = true;
-    if (address_verdict_find(&conn->opening->shortcut, conn, on_bare_route))
-        on_bare_route(&conn->opening->shortcut);
+    judge_destination(sniff, "");
+    struct verdict verdict = sniff->by_destination.verdict;
+    if (verdict_allows_by_rule(verdict) || verdict_forbids(verdict))
+        await_siblings(sniff);
+    else
+        find_tcp_host(sniff);
 }
