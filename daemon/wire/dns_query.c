@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "wire/dns_record.h"
+#include "wire/reader.h"
 
 enum {
     RECORD_FIXED_SIZE = 12,                      /* a compressed owner, type, class, TTL, length */
@@ -17,18 +17,63 @@ enum {
     QUESTION_POINTER = 0xc000 | DNS_HEADER_SIZE, /* RFC 1035, section 4.1.4 */
 };
 
+int dns_name_to_host(char host[NAME_SIZE], const uint8_t *name, size_t size)
+{
+    char text[DNS_WIRE_NAME_MAX];
+    size_t length = 0;
+    host[0] = '\0';
+    if (size > sizeof text)
+        return -EINVAL;
+
+    struct reader labels = reader_make(name, size);
+    for (struct reader label; (label = reader_vector(&labels, 1)).size > 0;) {
+        /* A dot inside a label would make one name pass for another. */
+        if (memchr(label.data, '.', label.size))
+            return -EINVAL;
+        memcpy(text + length, label.data, label.size);
+        length += label.size;
+        text[length++] = '.';
+    }
+    return reader_finished(&labels) ? name_canonical(host, text, length) : -EINVAL;
+}
+
+const char *dns_family_type(int family)
+{
+    return family == AF_INET6 ? "AAAA" : "A";
+}
+
 static void refuse(struct dns_query *query, enum dns_rcode rcode, const char *fault)
 {
     query->rcode = rcode;
     query->fault = fault;
 }
 
-static void read_question(struct dns_query *query, const struct dns_record *question)
+/* The start of a question or a record. */
+struct record_head {
+    struct reader name;
+    uint16_t type, class;
+};
+
+/* A query's one question has no earlier name to point to, so compression is an error here. */
+static struct record_head take_head(struct reader *in)
 {
-    query->name_size = question->owner.size;
-    memcpy(query->name, question->owner.wire, query->name_size);
-    query->type = (uint16_t)question->type;
-    query->class = (uint16_t)question->class;
+    struct reader start = *in, label;
+    do {
+        label = reader_vector(in, 1);
+        in->failed |= label.size > LDNS_MAX_LABELLEN || start.size - in->size > DNS_WIRE_NAME_MAX;
+    } while (label.size > 0);
+    struct record_head head = {.name = reader_take(&start, start.size - in->size)};
+    head.type = (uint16_t)reader_uint(in, 2);
+    head.class = (uint16_t)reader_uint(in, 2);
+    return head;
+}
+
+static void read_question(struct dns_query *query, const struct record_head *question)
+{
+    query->name_size = question->name.size;
+    memcpy(query->name, question->name.data, query->name_size);
+    query->type = question->type;
+    query->class = question->class;
     if (query->type == LDNS_RR_TYPE_A)
         query->family = AF_INET;
     else if (query->type == LDNS_RR_TYPE_AAAA)
@@ -42,12 +87,15 @@ static void read_question(struct dns_query *query, const struct dns_record *ques
 
 static void read_body(struct dns_query *query, const uint8_t *message, size_t size)
 {
-    struct dns_section body = {reader_make(message, size), reader_make(message, size),
-                               LDNS_ARCOUNT(message)};
-    struct dns_record question, extra = {0};
-    reader_take(&body.rest, DNS_HEADER_SIZE);
-    if (!dns_read_question(&body, &question) ||
-        (body.count > 0 && !dns_next_record(&body, &extra))) {
+    struct reader in = reader_make(message + DNS_HEADER_SIZE, size - DNS_HEADER_SIZE);
+    struct record_head question = take_head(&in), extra = {0};
+    uint32_t extra_ttl = 0;
+    if (LDNS_ARCOUNT(message) > 0) {
+        extra = take_head(&in);
+        extra_ttl = reader_uint(&in, 4);
+        reader_vector(&in, 2);
+    }
+    if (in.failed) {
         refuse(query, DNS_FORMERR, "the message cannot be parsed");
         return;
     }
@@ -57,14 +105,14 @@ static void read_body(struct dns_query *query, const uint8_t *message, size_t si
     /* RFC 6891, section 6.1: the class is a size, and the TTL's second byte the version. */
     query->edns = true;
     query->udp_size = (uint16_t)MIN(MAX(extra.class, DNS_UDP_MIN), DNS_UDP_MAX);
-    if ((extra.ttl_s >> 16 & 0xff) != 0)
+    if ((extra_ttl >> 16 & 0xff) != 0)
         refuse(query, DNS_BADVERS, "the EDNS version is not 0");
 }
 
 int dns_query_parse(struct dns_query *query, const uint8_t *message, size_t size)
 {
     *query = (struct dns_query){.udp_size = DNS_UDP_MIN};
-    /* Answering a response could start an endless exchange between two servers. */
+    /* Answering a response could start an endless loop between two servers. */
     if (size < DNS_HEADER_SIZE || LDNS_QR_WIRE(message)) {
         refuse(query, DNS_FORMERR, "the message is not a query");
         return -EBADMSG;

@@ -1,14 +1,17 @@
-/* A workload's DNS query, and the response to it. */
+/*
+ * A workload's DNS query, and the response to it. This is the hot path, so it allocates nothing.
+ * Messages to and from upstreams are ldns's work (dns_upstream.h).
+ */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 #include "wire/addr.h"
-#include "wire/dns.h"
+#include "wire/name.h"
 
 enum {
+    DNS_PORT = 53,
+    DNS_HEADER_SIZE = 12,
+    DNS_WIRE_NAME_MAX = 255,
+    DNS_ADDRESSES_MAX = 1024, /* in one answer */
     DNS_QUERY_MAX = 4096,
     DNS_UDP_MIN = 512,
     DNS_UDP_MAX = 1232, /* fits the smallest IPv6 MTU */
@@ -57,6 +60,12 @@ struct dns_response {
     enum dns_ede ede;
     const char *ede_text; /* NULL for no extended error */
 };
+
+/* The canonical form of an uncompressed wire name, or -EINVAL if that is not a host name. */
+int dns_name_to_host(char host[NAME_SIZE], const uint8_t *name, size_t size);
+
+/* "A" for AF_INET, and "AAAA" for AF_INET6. */
+const char *dns_family_type(int family);
 
 /* Fails only for a message that must get no response at all; `fault` is then set too. */
 int dns_query_parse(struct dns_query *query, const uint8_t *message, size_t size);

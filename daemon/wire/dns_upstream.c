@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "wire/dns_record.h"
+#include "wire/reader.h"
 
 enum {
     /*
@@ -13,6 +13,7 @@ enum {
      * connection to an IPv4-only host would wait for a question.
      */
     BARE_NODATA_TTL_S = 5,
+    SOA_MINIMUM_FIELD = 6,
 };
 
 static ldns_rr_type type_of(int family)
@@ -22,51 +23,95 @@ static ldns_rr_type type_of(int family)
 
 int dns_question_build(struct buf *out, const struct dns_question *question)
 {
-    uint8_t header[DNS_HEADER_SIZE] = {[2] = LDNS_RD_MASK, [5] = 1};
-    ldns_write_uint16(header, question->id);
-    buf_append(out, header, sizeof header);
-    for (const char *label = question->host; *label;) {
-        uint8_t size = (uint8_t)strcspn(label, ".");
-        buf_append(out, &size, 1);
-        buf_append(out, label, size);
-        label += size + (label[size] == '.');
-    }
-    const uint8_t end[] = {0, 0, (uint8_t)type_of(question->family), 0, LDNS_RR_CLASS_IN};
-    buf_append(out, end, sizeof end);
-    return out->failed ? -ENOMEM : 0;
+    ldns_pkt *packet = NULL;
+    if (ldns_pkt_query_new_frm_str(&packet, question->host, type_of(question->family),
+                                   LDNS_RR_CLASS_IN, LDNS_RD) != LDNS_STATUS_OK)
+        return -ENOMEM;
+    ldns_pkt_set_id(packet, question->id);
+    uint8_t *message = NULL;
+    size_t size = 0;
+    bool built = ldns_pkt2wire(&message, packet, &size) == LDNS_STATUS_OK;
+    if (built)
+        buf_append(out, message, size);
+    free(message);
+    ldns_pkt_free(packet);
+    return built && !out->failed ? 0 : -ENOMEM;
 }
 
-/* Splits the next `count` records off `all`, and returns whether they are whole. */
-static bool take_section(struct dns_section *section, struct dns_section *all, size_t count)
+static int host_of(char host[NAME_SIZE], const ldns_rdf *name)
 {
-    all->count = count;
-    *section = *all;
-    for (struct dns_record record; dns_next_record(all, &record);)
-        continue;
-    return all->count == 0;
+    return dns_name_to_host(host, ldns_rdf_data(name), ldns_rdf_size(name));
 }
 
-static int host_of(char host[NAME_SIZE], const struct dns_name *name)
-{
-    return dns_name_to_host(host, name->wire, name->size);
-}
-
-static bool record_is(const struct dns_record *record, ldns_rr_type type, const char *host)
+static bool record_is(const ldns_rr *record, ldns_rr_type type, const char *host)
 {
     char owner[NAME_SIZE];
-    return record->type == type && record->class == LDNS_RR_CLASS_IN &&
-           host_of(owner, &record->owner) == 0 && strcmp(owner, host) == 0;
+    return ldns_rr_get_type(record) == type && ldns_rr_get_class(record) == LDNS_RR_CLASS_IN &&
+           host_of(owner, ldns_rr_owner(record)) == 0 && strcmp(owner, host) == 0;
 }
 
-/* Reads no further than the question, since a truncated reply may stop in mid-record. */
-static bool is_reply_to(const struct dns_question *question, struct dns_section *all)
+/*
+ * Returns where the question ends, or zero if this is no reply to it. It reads no further, since a
+ * truncated reply may stop in mid-record.
+ */
+static size_t match_question(const struct dns_question *question, const uint8_t *message,
+                             size_t size)
 {
-    struct reader header = reader_take(&all->rest, DNS_HEADER_SIZE);
-    struct dns_record echo;
-    return !header.failed && LDNS_ID_WIRE(header.data) == question->id &&
-           LDNS_QR_WIRE(header.data) && LDNS_OPCODE_WIRE(header.data) == LDNS_PACKET_QUERY &&
-           LDNS_QDCOUNT(header.data) == 1 && dns_read_question(all, &echo) &&
-           record_is(&echo, type_of(question->family), question->host);
+    if (size < DNS_HEADER_SIZE || LDNS_ID_WIRE(message) != question->id || !LDNS_QR_WIRE(message) ||
+        LDNS_OPCODE_WIRE(message) != LDNS_PACKET_QUERY || LDNS_QDCOUNT(message) != 1)
+        return 0;
+    ldns_rr *echo = NULL;
+    size_t at = DNS_HEADER_SIZE;
+    bool same = ldns_wire2rr(&echo, message, size, &at, LDNS_SECTION_QUESTION) == LDNS_STATUS_OK &&
+                record_is(echo, type_of(question->family), question->host);
+    ldns_rr_free(echo);
+    return same ? at : 0;
+}
+
+/* Steps over the record at `*at`, and returns its type, or -EBADMSG. */
+static int skip_record(const uint8_t *message, size_t size, size_t *at)
+{
+    ldns_rr *head = NULL; /* a record begins as a question does */
+    if (ldns_wire2rr(&head, message, size, at, LDNS_SECTION_QUESTION) != LDNS_STATUS_OK)
+        return -EBADMSG;
+    int type = (int)ldns_rr_get_type(head);
+    ldns_rr_free(head);
+    struct reader rest = reader_make(message + *at, size - *at);
+    reader_take(&rest, sizeof(uint32_t)); /* the TTL */
+    reader_vector(&rest, 2);
+    *at = size - rest.size;
+    return rest.failed ? -EBADMSG : type;
+}
+
+/*
+ * Keeps the answer's addresses and CNAMEs, and the authority's SOAs. ldns_wire2pkt() would parse
+ * the rest too, and it allocates a record's whole length for each of its fields: one TXT record of
+ * empty strings, which the owner of any allowed zone can make, takes hundreds of megabytes.
+ */
+static int parse_records(ldns_rr_list *kept, const uint8_t *message, size_t size, size_t at,
+                         int family)
+{
+    size_t answers_end = LDNS_ANCOUNT(message), authority_end = answers_end + LDNS_NSCOUNT(message);
+    for (size_t i = 0; i < authority_end + LDNS_ARCOUNT(message); i++) {
+        size_t parsed = at;
+        int type = skip_record(message, size, &at);
+        if (type < 0)
+            return type;
+        bool is_used = i < answers_end ? type == (int)type_of(family) || type == LDNS_RR_TYPE_CNAME
+                                       : type == LDNS_RR_TYPE_SOA && i < authority_end;
+        if (!is_used)
+            continue;
+        ldns_rr *record = NULL;
+        /* Without memory, ldns may leave a field out and still report success. */
+        if (ldns_wire2rr(&record, message, size, &parsed, LDNS_SECTION_ANSWER) != LDNS_STATUS_OK ||
+            parsed != at ||
+            ldns_rr_rd_count(record) != ldns_rr_descriptor_minimum(ldns_rr_descript(type)) ||
+            !ldns_rr_list_push_rr(kept, record)) {
+            ldns_rr_free(record);
+            return -EBADMSG;
+        }
+    }
+    return 0;
 }
 
 static void limit_ttl(struct dns_reply *reply, uint32_t ttl_s)
@@ -75,97 +120,78 @@ static void limit_ttl(struct dns_reply *reply, uint32_t ttl_s)
     reply->ttl_s = ttl_s > INT32_MAX ? 0 : MIN(reply->ttl_s, ttl_s);
 }
 
-static bool find_alias(struct dns_record *alias, struct dns_section answers, const char *host)
+static const ldns_rr *find_alias(const ldns_rr_list *records, const char *host)
 {
-    while (dns_next_record(&answers, alias)) {
-        if (record_is(alias, LDNS_RR_TYPE_CNAME, host))
-            return true;
+    for (size_t i = 0; i < ldns_rr_list_rr_count(records); i++) {
+        if (record_is(ldns_rr_list_rr(records, i), LDNS_RR_TYPE_CNAME, host))
+            return ldns_rr_list_rr(records, i);
     }
-    return false;
+    return NULL;
 }
 
-static int follow_aliases(struct dns_reply *reply, struct dns_section answers)
+static int follow_aliases(struct dns_reply *reply, const ldns_rr_list *records)
 {
-    for (struct dns_record alias; find_alias(&alias, answers, reply->target);) {
-        struct dns_name target;
+    for (const ldns_rr *alias; (alias = find_alias(records, reply->target));) {
         if (++reply->alias_count > DNS_ALIASES_MAX)
             return -ELOOP;
-        if (!dns_read_name(&target, &alias.data, answers.message) ||
-            host_of(reply->target, &target) < 0)
+        if (host_of(reply->target, ldns_rr_rdf(alias, 0)) < 0)
             return -EINVAL;
-        limit_ttl(reply, alias.ttl_s);
+        limit_ttl(reply, ldns_rr_ttl(alias));
     }
     return 0;
 }
 
-static void collect_addresses(struct dns_reply *reply, struct dns_section answers, int family)
+static void collect_addresses(struct dns_reply *reply, const ldns_rr_list *records, int family)
 {
-    struct dns_record record;
-    while (reply->address_count < DNS_ADDRESSES_MAX && dns_next_record(&answers, &record)) {
-        if (!record_is(&record, type_of(family), reply->target) ||
-            record.data.size != (family == AF_INET6 ? 16 : 4))
+    size_t count = 0;
+    for (size_t i = 0; i < ldns_rr_list_rr_count(records) && count < DNS_ADDRESSES_MAX; i++) {
+        const ldns_rr *record = ldns_rr_list_rr(records, i);
+        if (!record_is(record, type_of(family), reply->target))
             continue;
-        reply->addresses[reply->address_count++] = addr_make(family, record.data.data);
-        limit_ttl(reply, record.ttl_s);
+        reply->addresses[count++] = addr_make(family, ldns_rdf_data(ldns_rr_rdf(record, 0)));
+        limit_ttl(reply, ldns_rr_ttl(record));
     }
+    reply->address_count = count;
 }
 
-static bool zone_holds(const struct dns_name *zone, const char *host)
+static bool zone_holds(const ldns_rdf *zone, const char *host)
 {
     char apex[NAME_SIZE];
-    if (host_of(apex, zone) < 0)
-        return zone->size == 1;
-    size_t host_size = strlen(host), apex_size = strlen(apex);
-    if (host_size <= apex_size)
-        return strcmp(host, apex) == 0;
-    return host[host_size - apex_size - 1] == '.' && !strcmp(host + host_size - apex_size, apex);
+    return host_of(apex, zone) == 0 ? name_is_within(host, apex)
+                                    : ldns_dname_label_count(zone) == 0;
 }
 
-static bool read_soa_minimum(uint32_t *minimum_s, struct reader data, struct reader message)
+/* RFC 2308, section 5: the SOA of the zone that lacks the data says how long to cache that. */
+static bool apply_soa(struct dns_reply *reply, const ldns_rr_list *records)
 {
-    struct dns_name server, mailbox;
-    if (!dns_read_name(&server, &data, message) || !dns_read_name(&mailbox, &data, message))
-        return false;
-    reader_take(&data, 4 * sizeof(uint32_t));
-    *minimum_s = reader_uint(&data, 4);
-    return !data.failed;
-}
-
-/* RFC 2308, section 5: the SOA of the zone that lacks the data says how long it will. */
-static bool apply_soa(struct dns_reply *reply, struct dns_section authority)
-{
-    for (struct dns_record record; dns_next_record(&authority, &record);) {
-        uint32_t minimum_s;
-        if (record.type != LDNS_RR_TYPE_SOA || !zone_holds(&record.owner, reply->target) ||
-            !read_soa_minimum(&minimum_s, record.data, authority.message))
+    for (size_t i = 0; i < ldns_rr_list_rr_count(records); i++) {
+        const ldns_rr *record = ldns_rr_list_rr(records, i);
+        if (ldns_rr_get_type(record) != LDNS_RR_TYPE_SOA ||
+            !zone_holds(ldns_rr_owner(record), reply->target))
             continue;
-        limit_ttl(reply, record.ttl_s);
-        limit_ttl(reply, minimum_s);
+        limit_ttl(reply, ldns_rr_ttl(record));
+        limit_ttl(reply, ldns_rdf2native_int32(ldns_rr_rdf(record, SOA_MINIMUM_FIELD)));
         limit_ttl(reply, DNS_NEGATIVE_TTL_MAX_S);
         return true;
     }
     return false;
 }
 
-static enum dns_reply_kind read_records(struct dns_reply *reply, struct dns_section *all,
-                                        int family)
+static enum dns_reply_kind interpret(struct dns_reply *reply, const uint8_t *header,
+                                     const ldns_rr_list *records, int family)
 {
-    const uint8_t *header = all->message.data;
     unsigned rcode = LDNS_RCODE_WIRE(header);
-    struct dns_section answers, authority, additional;
     if ((rcode != LDNS_RCODE_NOERROR && rcode != LDNS_RCODE_NXDOMAIN) ||
-        !take_section(&answers, all, LDNS_ANCOUNT(header)) ||
-        !take_section(&authority, all, LDNS_NSCOUNT(header)) ||
-        !take_section(&additional, all, LDNS_ARCOUNT(header)) || follow_aliases(reply, answers) < 0)
+        follow_aliases(reply, records) < 0)
         return DNS_REPLY_UNUSABLE;
     if (rcode == LDNS_RCODE_NXDOMAIN) {
-        if (!apply_soa(reply, authority))
+        if (!apply_soa(reply, records))
             reply->ttl_s = 0;
         return DNS_REPLY_NO_NAME;
     }
 
-    collect_addresses(reply, answers, family);
-    if (reply->address_count > 0 || apply_soa(reply, authority))
+    collect_addresses(reply, records, family);
+    if (reply->address_count > 0 || apply_soa(reply, records))
         return DNS_REPLY_FOUND;
     if (reply->alias_count > 0)
         return DNS_REPLY_ALIAS;
@@ -183,11 +209,15 @@ void dns_reply_parse(struct dns_reply *reply, const struct dns_question *questio
     reply->address_count = 0;
     memcpy(reply->target, question->host, NAME_SIZE);
 
-    struct dns_section all = {reader_make(message, size), reader_make(message, size), 0};
-    if (!is_reply_to(question, &all))
+    ldns_rr_list *records = ldns_rr_list_new();
+    size_t at = match_question(question, message, size);
+    if (at == 0)
         reply->kind = DNS_REPLY_UNRELATED;
     else if (LDNS_TC_WIRE(message))
         reply->kind = DNS_REPLY_TRUNCATED;
+    else if (!records || parse_records(records, message, size, at, question->family) < 0)
+        reply->kind = DNS_REPLY_UNUSABLE;
     else
-        reply->kind = read_records(reply, &all, question->family);
+        reply->kind = interpret(reply, message, records, question->family);
+    ldns_rr_list_deep_free(records);
 }

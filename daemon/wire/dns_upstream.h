@@ -1,12 +1,11 @@
-/* A question that postern puts to an upstream resolver, and the reply to it. */
+/*
+ * A question that postern puts to an upstream resolver, and the reply to it. ldns builds and parses
+ * both. It does not check all its allocations, so without memory these may end the process.
+ */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
-
 #include "base/buf.h"
-#include "wire/addr.h"
-#include "wire/dns.h"
+#include "wire/dns_query.h"
 
 enum {
     DNS_ALIASES_MAX = 16,

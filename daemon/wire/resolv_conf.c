@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "wire/dns.h"
+#include "wire/dns_query.h"
 
 static bool parse_line(const char *text, size_t size, struct endpoint *upstream)
 {

@@ -139,7 +139,7 @@ int sandboxes_set_policy(uint32_t id, const struct buf *source)
     budget_follow(sandbox);
     tcp_recheck(sandbox);
     udp_recheck(sandbox);
-    resolver_review(sandbox);
+    resolver_recheck(sandbox);
     policy_unref(old);
     return 0;
 }

@@ -2,6 +2,9 @@
  * Preloaded, this makes one process's allocations fail by a seeded rule. The test steers it through
  * the file that LD_FAILING_MALLOC names. What does not fail goes to the next allocator, which may
  * be ASan's.
+ *
+ * Only a failure inside ldns may end the worker. So with LD_FAILING_LDNS set only ldns's own
+ * allocations fail, and without it only the others.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -9,6 +12,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -16,6 +20,7 @@ static volatile struct {
     uint32_t pid, seed, failures;
     uint32_t one_in; /* or zero, for none */
 } * rule;
+static bool in_ldns;
 
 __attribute__((constructor)) static void map_rule(void)
 {
@@ -25,16 +30,23 @@ __attribute__((constructor)) static void map_rule(void)
     if (shared == MAP_FAILED)
         abort();
     rule = shared;
+    in_ldns = getenv("LD_FAILING_LDNS") != NULL;
     close(fd);
 }
 
-static bool fails(void)
+static bool is_ldns(const void *code)
+{
+    Dl_info object;
+    return dladdr(code, &object) && strstr(object.dli_fname, "/libldns.");
+}
+
+static bool fails(const void *caller)
 {
     uint32_t one_in = rule ? rule->one_in : 0;
     if (one_in == 0 || rule->pid != (uint32_t)getpid())
         return false;
     rule->seed = rule->seed * 1664525 + 1013904223;
-    if ((rule->seed >> 8) % one_in != 0)
+    if ((rule->seed >> 8) % one_in != 0 || is_ldns(caller) != in_ldns)
         return false;
     rule->failures++;
     errno = ENOMEM;
@@ -46,7 +58,7 @@ void *malloc(size_t size)
     static void *(*next)(size_t);
     if (!next)
         next = dlsym(RTLD_NEXT, "malloc");
-    return fails() ? NULL : next(size);
+    return fails(__builtin_return_address(0)) ? NULL : next(size);
 }
 
 void *calloc(size_t nmemb, size_t size)
@@ -54,7 +66,7 @@ void *calloc(size_t nmemb, size_t size)
     static void *(*next)(size_t, size_t);
     if (!next)
         next = dlsym(RTLD_NEXT, "calloc");
-    return fails() ? NULL : next(nmemb, size);
+    return fails(__builtin_return_address(0)) ? NULL : next(nmemb, size);
 }
 
 void *realloc(void *ptr, size_t size)
@@ -62,5 +74,5 @@ void *realloc(void *ptr, size_t size)
     static void *(*next)(void *, size_t);
     if (!next)
         next = dlsym(RTLD_NEXT, "realloc");
-    return fails() ? NULL : next(ptr, size);
+    return fails(__builtin_return_address(0)) ? NULL : next(ptr, size);
 }

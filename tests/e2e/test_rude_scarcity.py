@@ -6,6 +6,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+from dnslib import RCODE, DNSRecord
 from preloading import preload
 from probes import question, udp
 from rudeness import (
@@ -25,7 +26,7 @@ from rudeness import (
 )
 from streams import hello, response, vector
 
-from lab import DNS4, wait_for
+from lab import DNS4, WEB4, wait_for
 
 DESCRIPTORS = 256
 
@@ -138,3 +139,33 @@ def test_failing_allocations_let_nothing_out_and_corrupt_nothing(lab, box):
     scene.assert_recovers(records=2000)
     logged = scene.audit.records(event="request", verdict="allow", host=INSPECTED)
     assert len(logged) >= len(lab.web.log.records(host=INSPECTED)) > 0
+
+
+def test_failing_allocations_in_ldns_may_end_the_worker_and_let_nothing_out(lab, box):
+    malloc = FailingMalloc(box)
+    # Where ldns does not crash, it may leak.
+    asan = malloc.env["ASAN_OPTIONS"] + ":handle_segv=0:detect_leaks=0"
+    scene = Scene(lab, box, env=malloc.env | {"LD_FAILING_LDNS": "1", "ASAN_OPTIONS": asan})
+    scene.daemon.expect_exit()
+    worker = scene.daemon.worker_pid()
+
+    def ask(name):
+        """An answer is right, or is a failure. Without one, the worker must have ended."""
+        with contextlib.suppress(ConnectionError), scene.connect(DENIED, 53) as client:
+            client.sendall(vector(2, question(name)))
+            if message := client.recv(512):
+                answer = DNSRecord.parse(message[2:])
+                found = answer.header.rcode, [str(record.rdata) for record in answer.rr]
+                right = (RCODE.NXDOMAIN, []) if name == DENIED else (RCODE.NOERROR, [WEB4])
+                assert found in (right, (RCODE.SERVFAIL, []))
+                return True
+        wait_for(lambda: scene.daemon.worker_pid() != worker, "a new worker")
+        return False
+
+    with malloc.failing(worker, seed=1, one_in=20):
+        for number in range(200):
+            if not (ask(DENIED) and ask(f"n{number}.wild.example.com")):
+                break
+    assert malloc.failures > 0
+    scene.assert_serves()
+    assert not [query for query in scene.upstream.queries if "example.net" in str(query.q.qname)]

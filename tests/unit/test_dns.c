@@ -1,6 +1,7 @@
-/* DNS messages, resolv.conf, the cache and the memory of given addresses. */
+/* DNS messages, resolv.conf, the cache and the answer history. */
 #include <ldns/ldns.h>
 #include <stdio.h>
+#include <sys/resource.h>
 
 #include "policy_fixture.h"
 #include "wire/dns_query.h"
@@ -62,6 +63,25 @@ static void odd_queries_get_their_own_codes(void **state)
     assert_int_equal(query.rcode, DNS_FORMERR);
     PARSE_QUERY(&query, OPT_HEADER QUESTION "\0\0\x29\x10\0\0\1\0\0\0\0");
     assert_int_equal(query.rcode, DNS_BADVERS);
+}
+
+static void a_name_may_have_255_bytes_and_a_label_63(void **state)
+{
+    (void)state;
+    for (uint8_t last = 60; last <= 64; last++) {
+        for (size_t full_labels = 0; full_labels <= 3; full_labels += 3) {
+            uint8_t message[512] = HEADER, *at = message + DNS_HEADER_SIZE;
+            for (size_t i = 0; i <= full_labels; i++, at += 1 + *at) {
+                *at = i < full_labels ? 63 : last;
+                memset(at + 1, 'a', *at);
+            }
+            memcpy(at, (uint8_t[]){0, 0, 1, 0, 1}, 5);
+            struct dns_query query;
+            dns_query_parse(&query, message, (size_t)(at + 5 - message));
+            bool fits = last <= (full_labels ? 61 : 63);
+            assert_int_equal(query.rcode, fits ? DNS_NOERROR : DNS_FORMERR);
+        }
+    }
 }
 
 static void a_response_of_any_size_fits_and_says_if_it_is_cut(void **state)
@@ -165,6 +185,39 @@ static void a_cut_or_damaged_reply_is_read_within_its_bounds(void **state)
     free(damaged);
 }
 
+static long peak_kib(void)
+{
+    struct rusage usage;
+    assert_int_equal(getrusage(RUSAGE_SELF, &usage), 0);
+    return usage.ru_maxrss;
+}
+
+static void a_record_that_was_not_asked_for_takes_no_memory(void **state)
+{
+    (void)state;
+    static const uint8_t txt_of_empty_strings[] = {0xc0, 12, 0, 16, 0, 1, 0, 0, 0, 1, 0xf0, 0};
+    static uint8_t message[UINT16_MAX];
+    REPLY(0, "example.com. 30 A 192.0.2.1");
+    memcpy(message, wire, wire_size);
+    memcpy(message + wire_size, txt_of_empty_strings, sizeof txt_of_empty_strings);
+    ldns_write_uint16(message + LDNS_ANCOUNT_OFF, 2);
+    long before_kib = peak_kib();
+    dns_reply_parse(&reply, &question, message, wire_size + sizeof txt_of_empty_strings + 0xf000);
+    assert_int_equal(reply.address_count, 1);
+    assert_in_range(peak_kib() - before_kib, 0, 1024);
+}
+
+static void an_address_of_the_wrong_size_is_not_used(void **state)
+{
+    (void)state;
+    for (uint8_t size = 0; size <= 16; size++) {
+        REPLY(0, "example.com. 30 A 192.0.2.1");
+        wire[wire_size - 5] = size;
+        dns_reply_parse(&reply, &question, wire, wire_size - 4 + size);
+        assert_int_equal(reply.kind, size == 4 ? DNS_REPLY_FOUND : DNS_REPLY_UNUSABLE);
+    }
+}
+
 static void resolv_conf_is_read_as_people_write_it(void **state)
 {
     (void)state;
@@ -181,10 +234,9 @@ static void resolv_conf_is_read_as_people_write_it(void **state)
 static void the_cache_keeps_to_ttls_and_to_its_size(void **state)
 {
     (void)state;
-    struct cache cache;
+    struct cache cache = CACHE_INIT(cache);
     struct cache_key key;
     struct answer answer;
-    cache_init(&cache);
     for (int i = 0; i < 60000; i++) {
         char host[32];
         snprintf(host, sizeof host, "h%d.example", i);
@@ -203,35 +255,38 @@ static void the_cache_keeps_to_ttls_and_to_its_size(void **state)
 static void the_least_recently_given_address_is_forgotten_first(void **state)
 {
     (void)state;
-    struct given given;
+    struct answer_history history;
     struct addr shared = address("192.0.2.1");
-    given_init(&given);
-    given_add(&given, "a.example", &shared);
-    given_add(&given, "b.example", &shared);
-    given_add(&given, "a.example", &shared);
+    answer_history_init(&history);
+    answer_history_add(&history, "a.example", &shared);
+    answer_history_add(&history, "b.example", &shared);
+    answer_history_add(&history, "a.example", &shared);
     const void *cursor = NULL;
-    assert_string_equal(given_next_host(&given, &shared, &cursor), "a.example");
-    assert_string_equal(given_next_host(&given, &shared, &cursor), "b.example");
-    assert_null(given_next_host(&given, &shared, &cursor));
-    for (uint32_t i = 1; i < GIVEN_PAIRS_MAX; i++) {
+    assert_string_equal(answer_history_next_host(&history, &shared, &cursor), "a.example");
+    assert_string_equal(answer_history_next_host(&history, &shared, &cursor), "b.example");
+    assert_null(answer_history_next_host(&history, &shared, &cursor));
+    for (uint32_t i = 1; i < ANSWER_HISTORY_MAX; i++) {
         struct addr other = addr_make(AF_INET, &i);
-        assert_int_equal(given_add(&given, "c.example", &other), 0);
+        assert_int_equal(answer_history_add(&history, "c.example", &other), 0);
     }
-    assert_true(given_has(&given, "a.example", &shared));
-    assert_false(given_has(&given, "b.example", &shared));
-    given_free(&given);
+    assert_true(answer_history_has(&history, "a.example", &shared));
+    assert_false(answer_history_has(&history, "b.example", &shared));
+    answer_history_free(&history);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(odd_queries_get_their_own_codes),
+        cmocka_unit_test(a_name_may_have_255_bytes_and_a_label_63),
         cmocka_unit_test(a_response_of_any_size_fits_and_says_if_it_is_cut),
         cmocka_unit_test(any_damaged_query_gets_a_well_formed_response_or_none),
         cmocka_unit_test(only_what_the_question_leads_to_is_kept),
         cmocka_unit_test(replies_without_addresses_are_told_apart),
         cmocka_unit_test(a_reply_with_any_other_id_or_question_is_unrelated),
         cmocka_unit_test(a_cut_or_damaged_reply_is_read_within_its_bounds),
+        cmocka_unit_test(a_record_that_was_not_asked_for_takes_no_memory),
+        cmocka_unit_test(an_address_of_the_wrong_size_is_not_used),
         cmocka_unit_test(resolv_conf_is_read_as_people_write_it),
         cmocka_unit_test(the_cache_keeps_to_ttls_and_to_its_size),
         cmocka_unit_test(the_least_recently_given_address_is_forgotten_first),

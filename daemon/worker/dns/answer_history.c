@@ -34,100 +34,101 @@ static size_t make_key(char key[KEY_MAX], const char *host, const struct addr *a
     return sizeof *address + length + 1;
 }
 
-static struct group *find_group(const struct given *given, const struct addr *address)
+static struct group *find_group(const struct answer_history *history, const struct addr *address)
 {
-    struct map_node *node = map_find(&given->addresses, address, sizeof *address);
+    struct map_node *node = map_find(&history->addresses, address, sizeof *address);
     return node ? CONTAINER_OF(node, struct group, node) : NULL;
 }
 
-static struct group *need_group(struct given *given, const struct addr *address)
+static struct group *need_group(struct answer_history *history, const struct addr *address)
 {
-    struct group *group = find_group(given, address);
+    struct group *group = find_group(history, address);
     if (group || !(group = malloc(sizeof *group)))
         return group;
     group->address = *address;
     list_init(&group->pairs);
-    if (map_insert(&given->addresses, &group->node, &group->address, sizeof *address) < 0) {
+    if (map_insert(&history->addresses, &group->node, &group->address, sizeof *address) < 0) {
         free(group);
         return NULL;
     }
     return group;
 }
 
-static void drop(struct given *given, struct pair *pair)
+static void drop(struct answer_history *history, struct pair *pair)
 {
-    map_remove(&given->pairs, &pair->node);
+    map_remove(&history->pairs, &pair->node);
     list_remove(&pair->use_link);
     list_remove(&pair->group_link);
     if (pair->group && list_empty(&pair->group->pairs)) {
-        map_remove(&given->addresses, &pair->group->node);
+        map_remove(&history->addresses, &pair->group->node);
         free(pair->group);
     }
     free(pair);
 }
 
-static struct pair *new_pair(struct given *given, const char *key, size_t key_size,
+static struct pair *new_pair(struct answer_history *history, const char *key, size_t key_size,
                              const struct addr *address)
 {
     struct pair *pair = calloc(1, sizeof *pair + key_size);
     if (!pair)
         return NULL;
     memcpy(pair->key, key, key_size);
-    if (map_insert(&given->pairs, &pair->node, pair->key, key_size) < 0) {
+    if (map_insert(&history->pairs, &pair->node, pair->key, key_size) < 0) {
         free(pair);
         return NULL;
     }
-    pair->group = need_group(given, address);
+    pair->group = need_group(history, address);
     if (!pair->group) {
-        drop(given, pair);
+        drop(history, pair);
         return NULL;
     }
     return pair;
 }
 
-void given_init(struct given *given)
+void answer_history_init(struct answer_history *history)
 {
-    *given = (struct given){0};
-    list_init(&given->by_use);
+    *history = (struct answer_history){0};
+    list_init(&history->by_use);
 }
 
-void given_free(struct given *given)
+void answer_history_free(struct answer_history *history)
 {
-    list_each (link, &given->by_use)
-        drop(given, CONTAINER_OF(link, struct pair, use_link));
-    map_free(&given->pairs);
-    map_free(&given->addresses);
+    list_each (link, &history->by_use)
+        drop(history, CONTAINER_OF(link, struct pair, use_link));
+    map_free(&history->pairs);
+    map_free(&history->addresses);
 }
 
-int given_add(struct given *given, const char *host, const struct addr *address)
+int answer_history_add(struct answer_history *history, const char *host, const struct addr *address)
 {
     char key[KEY_MAX];
     size_t key_size = make_key(key, host, address);
-    struct map_node *node = map_find(&given->pairs, key, key_size);
+    struct map_node *node = map_find(&history->pairs, key, key_size);
     struct pair *pair =
-        node ? CONTAINER_OF(node, struct pair, node) : new_pair(given, key, key_size, address);
+        node ? CONTAINER_OF(node, struct pair, node) : new_pair(history, key, key_size, address);
     if (!pair)
         return -ENOMEM;
 
     list_remove(&pair->use_link);
-    list_append(&given->by_use, &pair->use_link);
+    list_append(&history->by_use, &pair->use_link);
     list_remove(&pair->group_link);
     list_append(&pair->group->pairs, &pair->group_link);
-    if (given->pairs.count > GIVEN_PAIRS_MAX)
-        drop(given, CONTAINER_OF(given->by_use.next, struct pair, use_link));
+    if (history->pairs.count > ANSWER_HISTORY_MAX)
+        drop(history, CONTAINER_OF(history->by_use.next, struct pair, use_link));
     return 0;
 }
 
-bool given_has(const struct given *given, const char *host, const struct addr *address)
+bool answer_history_has(const struct answer_history *history, const char *host,
+                        const struct addr *address)
 {
     char key[KEY_MAX];
-    return map_find(&given->pairs, key, make_key(key, host, address)) != NULL;
+    return map_find(&history->pairs, key, make_key(key, host, address)) != NULL;
 }
 
-const char *given_next_host(const struct given *given, const struct addr *address,
-                            const void **cursor)
+const char *answer_history_next_host(const struct answer_history *history,
+                                     const struct addr *address, const void **cursor)
 {
-    const struct group *group = find_group(given, address);
+    const struct group *group = find_group(history, address);
     if (!group)
         return NULL;
     const struct list *last = *cursor ? *cursor : &group->pairs;

@@ -1,29 +1,29 @@
 /*
  * Which addresses a sandbox was given for which hosts. Clients keep addresses long past their TTL,
- * so nothing expires: the pairs that were given least recently make room.
+ * so nothing expires: the pairs that were given least recently are evicted.
  */
 #pragma once
-
-#include <stdbool.h>
 
 #include "base/list.h"
 #include "base/map.h"
 #include "wire/addr.h"
 
 enum {
-    GIVEN_PAIRS_MAX = 16384
+    ANSWER_HISTORY_MAX = 16384 /* pairs of a host and an address */
 };
 
-struct given {
+struct answer_history {
     struct map pairs, addresses;
     struct list by_use;
 };
 
-void given_init(struct given *given);
-void given_free(struct given *given);
-int given_add(struct given *given, const char *host, const struct addr *address);
-bool given_has(const struct given *given, const char *host, const struct addr *address);
+void answer_history_init(struct answer_history *history);
+void answer_history_free(struct answer_history *history);
+int answer_history_add(struct answer_history *history, const char *host,
+                       const struct addr *address);
+bool answer_history_has(const struct answer_history *history, const char *host,
+                        const struct addr *address);
 
 /* As dns_service_next_host(). */
-const char *given_next_host(const struct given *given, const struct addr *address,
-                            const void **cursor);
+const char *answer_history_next_host(const struct answer_history *history,
+                                     const struct addr *address, const void **cursor);

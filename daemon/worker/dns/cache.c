@@ -20,12 +20,6 @@ void cache_key_make(struct cache_key *key, const char *host, int family)
     key->size = 1 + length;
 }
 
-void cache_init(struct cache *cache)
-{
-    *cache = (struct cache){0};
-    list_init(&cache->by_use);
-}
-
 static void drop(struct cache *cache, struct entry *entry)
 {
     map_remove(&cache->entries, &entry->node);

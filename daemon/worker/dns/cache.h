@@ -1,11 +1,6 @@
-/* Answers by name and family, for as long as their TTL. The least recently used make room. */
+/* Answers by name and family, kept for their TTL. The least recently used are evicted first. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include "base/list.h"
 #include "base/map.h"
 #include "wire/name.h"
 #include "worker/dns/resolver.h"
@@ -24,9 +19,13 @@ struct cache {
     size_t size_bytes;
 };
 
+#define CACHE_INIT(cache)                              \
+    {                                                  \
+        .by_use = { &(cache).by_use, &(cache).by_use } \
+    }
+
 void cache_key_make(struct cache_key *key, const char *host, int family);
 
-void cache_init(struct cache *cache);
 void cache_clear(struct cache *cache);
 
 /* `answer` points into the cache, and is valid until the next call. */

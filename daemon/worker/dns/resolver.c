@@ -1,8 +1,8 @@
 /*
- * A flight is the work towards one name and family, shared by every lookup that wants it. It logs a
- * question, waits until the log is written, asks, and repeats that for each dangling CNAME. It runs
- * to its end even if its lookups are cancelled or its sandbox goes, so that the answer is cached
- * and cancelling is no way around the bound on a sandbox's flights. Only a change of policy
+ * A flight is the resolution of one name and family, shared by every lookup that wants it. It logs
+ * a question, waits until the log is written, asks, and repeats that for each dangling CNAME. It
+ * runs to its end even if its lookups are cancelled or its sandbox goes, so that the answer is
+ * cached and cancelling is no way around the bound on a sandbox's flights. Only a change of policy
  * ends it early.
  */
 #include "worker/dns/resolver.h"
@@ -10,10 +10,8 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
-#include "sys/loop.h"
 #include "worker/dns/cache.h"
 #include "worker/dns/upstream.h"
 
@@ -24,35 +22,28 @@ enum {
     LOOP_TTL_S = 5,         /* so that a looping stub's own retries do not start the loop again */
 };
 
-/* A sandbox that has flights. */
-struct asker {
-    struct map_node node;
-    uint32_t id;
-    size_t flight_count;
-    char name[SANDBOX_NAME_SIZE];
-};
-
 struct flight {
     struct map_node node;
     struct cache_key key;
     struct list lookups;
-    struct asker *asker;
+    struct sandbox *sandbox; /* that started it; NULL once that is gone */
+    char sandbox_name[SANDBOX_NAME_SIZE];
     struct policy *policy;      /* a reference, for the strings in `record` */
     struct owner *owner;        /* likewise */
     struct audit_record record; /* of the first question */
-    int family;
-    char host[NAME_SIZE], target[NAME_SIZE]; /* `target` is where the CNAMEs have led so far */
+    char host[NAME_SIZE];
+    struct dns_question question; /* for the name to which the CNAMEs have led so far */
     unsigned alias_count;
     uint32_t ttl_s;
     bool logged;
-    bool disowned; /* the asker may no longer look it up */
+    bool revoked; /* its sandbox may no longer look the name up */
     struct audit_wait wait;
-    struct inquiry inquiry;
+    struct upstream_query query;
     struct timeout deadline;
 };
 
-static struct map flights, askers;
-static struct cache cache = {.by_use = {&cache.by_use, &cache.by_use}};
+static struct map flights;
+static struct cache cache = CACHE_INIT(cache);
 
 /* RFC 6761, section 6.3: these names are loopback, and no server is asked about them. */
 static bool answer_localhost(const char *host, int family, struct answer *answer)
@@ -66,38 +57,14 @@ static bool answer_localhost(const char *host, int family, struct answer *answer
     return true;
 }
 
-static struct asker *need_asker(const struct sandbox *sandbox)
-{
-    struct map_node *node = map_find(&askers, &sandbox->id, sizeof sandbox->id);
-    if (node)
-        return CONTAINER_OF(node, struct asker, node);
-    struct asker *asker = calloc(1, sizeof *asker);
-    if (!asker)
-        return NULL;
-    asker->id = sandbox->id;
-    memcpy(asker->name, sandbox->name, sizeof asker->name);
-    if (map_insert(&askers, &asker->node, &asker->id, sizeof asker->id) < 0) {
-        free(asker);
-        return NULL;
-    }
-    return asker;
-}
-
-static void release_asker(struct asker *asker)
-{
-    if (--asker->flight_count > 0)
-        return;
-    map_remove(&askers, &asker->node);
-    free(asker);
-}
-
 static void finish(struct flight *flight, const struct answer *answer)
 {
     map_remove(&flights, &flight->node);
     audit_cancel(&flight->wait);
-    inquiry_stop(&flight->inquiry);
+    upstream_stop(&flight->query);
     timeout_stop(&flight->deadline);
-    release_asker(flight->asker);
+    if (flight->sandbox)
+        flight->sandbox->dns_flight_count--;
     policy_unref(flight->policy);
     owner_unref(flight->owner);
 
@@ -113,7 +80,7 @@ static void fail(struct flight *flight, const char *detail)
 {
     struct answer answer = {.status = flight->logged ? ANSWER_FAILED : ANSWER_UNLOGGED,
                             .detail = flight->logged ? detail : NULL};
-    if (flight->inquiry.looped) {
+    if (flight->query.looped) {
         answer.detail = "DNS loop: the upstream resolver forwards questions back into postern; "
                         "name a server outside the sandbox with --resolver";
         answer.ttl_s = LOOP_TTL_S;
@@ -128,9 +95,9 @@ static void on_deadline(struct timeout *timeout)
 
 static void log_and_ask(struct flight *flight);
 
-static void on_reply(struct inquiry *inquiry, const struct dns_reply *reply)
+static void on_reply(struct upstream_query *query, const struct dns_reply *reply)
 {
-    struct flight *flight = CONTAINER_OF(inquiry, struct flight, inquiry);
+    struct flight *flight = CONTAINER_OF(query, struct flight, query);
     if (!reply) {
         fail(flight, "no upstream resolver gave a usable reply");
         return;
@@ -140,7 +107,7 @@ static void on_reply(struct inquiry *inquiry, const struct dns_reply *reply)
     if (flight->alias_count > DNS_ALIASES_MAX) {
         fail(flight, "the chain of CNAMEs is too long");
     } else if (reply->kind == DNS_REPLY_ALIAS) {
-        memcpy(flight->target, reply->target, sizeof flight->target);
+        memcpy(flight->question.host, reply->target, sizeof flight->question.host);
         log_and_ask(flight);
     } else {
         finish(flight, &(struct answer){.status = reply->kind == DNS_REPLY_FOUND ? ANSWER_FOUND
@@ -157,10 +124,10 @@ static void on_logged(struct audit_wait *wait, int error)
     flight->logged = error == 0;
     if (!flight->logged)
         fail(flight, NULL);
-    else if (answer_localhost(flight->target, flight->family, &answer))
+    else if (answer_localhost(flight->question.host, flight->question.family, &answer))
         finish(flight, &answer);
     else
-        inquiry_start(&flight->inquiry, flight->target, flight->family, on_reply);
+        upstream_start(&flight->query, &flight->question, on_reply);
 }
 
 static void log_and_ask(struct flight *flight)
@@ -168,7 +135,7 @@ static void log_and_ask(struct flight *flight)
     char detail[NAME_SIZE + 32];
     struct audit_record record = flight->record;
     if (flight->alias_count > 0) {
-        snprintf(detail, sizeof detail, "following its CNAME to %s", flight->target);
+        snprintf(detail, sizeof detail, "following its CNAME to %s", flight->question.host);
         record.detail = detail;
     }
     flight->logged = false;
@@ -183,8 +150,8 @@ static void log_and_ask(struct flight *flight)
  * costs no upload. Where several rules cover a name, one that is spent must not take the name away
  * from the others.
  */
-static bool pay_for_question(struct sandbox *sandbox, const char *host, bool own,
-                             struct quota_denial *denial)
+static bool spend_on_question(struct sandbox *sandbox, const char *host, bool own,
+                              struct quota_denial *denial)
 {
     struct quota_subject subject = {sandbox, policy_judge_lookup(sandbox->policy, host).rule, NULL};
     uint64_t size = own || rule_names_one_host(subject.rule) ? 0 : QUESTION_OVERHEAD + strlen(host);
@@ -197,40 +164,34 @@ static bool pay_for_question(struct sandbox *sandbox, const char *host, bool own
     return false;
 }
 
-static int start_flight(struct flight **started, const struct cache_key *key,
-                        struct sandbox *sandbox, const struct audit_record *record, int family,
-                        struct lookup *lookup)
+static struct flight *start_flight(const struct cache_key *key, struct sandbox *sandbox,
+                                   const struct audit_record *record, int family,
+                                   struct owner *owner)
 {
-    struct asker *asker = need_asker(sandbox);
-    if (!asker)
-        return -ENOMEM;
-    if (asker->flight_count >= FLIGHTS_PER_SANDBOX)
-        return -EBUSY;
-    asker->flight_count++;
-    if (!pay_for_question(sandbox, record->host, lookup->purpose != NULL, &lookup->denial)) {
-        release_asker(asker);
-        return -EDQUOT;
-    }
-
-    struct flight *flight = malloc(sizeof *flight);
-    if (flight)
-        *flight = (struct flight){.key = *key, .asker = asker, .record = *record, .family = family};
-    if (!flight || map_insert(&flights, &flight->node, flight->key.bytes, key->size) < 0) {
+    struct flight *flight = calloc(1, sizeof *flight);
+    if (!flight)
+        return NULL;
+    flight->key = *key;
+    if (map_insert(&flights, &flight->node, flight->key.bytes, key->size) < 0) {
         free(flight);
-        release_asker(asker);
-        return -ENOMEM;
+        return NULL;
     }
     list_init(&flight->lookups);
-    snprintf(flight->host, sizeof flight->host, "%s", record->host);
-    memcpy(flight->target, flight->host, sizeof flight->target);
-    flight->ttl_s = DNS_TTL_MAX_S;
+    flight->sandbox = sandbox;
+    sandbox->dns_flight_count++;
+    memcpy(flight->sandbox_name, sandbox->name, sizeof flight->sandbox_name);
     flight->policy = policy_ref(sandbox->policy);
+    flight->owner = owner_ref(owner);
+    snprintf(flight->host, sizeof flight->host, "%s", record->host);
+    memcpy(flight->question.host, flight->host, sizeof flight->host);
+    flight->question.family = family;
+    flight->ttl_s = DNS_TTL_MAX_S;
+    flight->record = *record;
     flight->record.host = flight->host;
-    flight->record.sandbox = asker->name;
+    flight->record.sandbox = flight->sandbox_name;
     timeout_start(&flight->deadline, DEADLINE_MS, on_deadline);
     log_and_ask(flight);
-    *started = flight;
-    return 0;
+    return flight;
 }
 
 int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *host, int family,
@@ -253,12 +214,15 @@ int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *
         flight = CONTAINER_OF(node, struct flight, node);
         record.detail = "merged with a question in flight";
         audit_fold(&record);
-        inquiry_suspect_loop(&flight->inquiry, *sandbox->own, &flight->record);
+        upstream_suspect_loop(&flight->query, *sandbox->own, &flight->record);
     } else {
-        int error = start_flight(&flight, &key, sandbox, &record, family, lookup);
-        if (error < 0)
-            return error;
-        flight->owner = owner_ref(lookup->owner);
+        if (sandbox->dns_flight_count >= FLIGHTS_PER_SANDBOX)
+            return -EBUSY;
+        if (!spend_on_question(sandbox, host, lookup->purpose != NULL, &lookup->denial))
+            return -EDQUOT;
+        flight = start_flight(&key, sandbox, &record, family, lookup->owner);
+        if (!flight)
+            return -ENOMEM;
     }
     lookup->on_answer = on_answer;
     lookup->sandbox = sandbox;
@@ -276,17 +240,26 @@ static bool is_wanted(const struct flight *flight)
     return false;
 }
 
-void resolver_review(const struct sandbox *sandbox)
+void resolver_recheck(const struct sandbox *sandbox)
 {
     map_each (node, &flights) {
         struct flight *flight = CONTAINER_OF(node, struct flight, node);
-        if (flight->asker->id == sandbox->id)
-            flight->disowned = !policy_judge_lookup(sandbox->policy, flight->host).allow;
-        if (!flight->disowned || is_wanted(flight))
+        if (flight->sandbox == sandbox)
+            flight->revoked = !policy_judge_lookup(sandbox->policy, flight->host).allow;
+        if (!flight->revoked || is_wanted(flight))
             continue;
         audit_cancel(&flight->wait);
-        inquiry_stop(&flight->inquiry);
+        upstream_stop(&flight->query);
         timeout_start(&flight->deadline, 0, on_deadline);
+    }
+}
+
+void resolver_forget(const struct sandbox *sandbox)
+{
+    map_each (node, &flights) {
+        struct flight *flight = CONTAINER_OF(node, struct flight, node);
+        if (flight->sandbox == sandbox)
+            flight->sandbox = NULL;
     }
 }
 
@@ -305,7 +278,7 @@ bool resolver_cached(const char *host, int family, struct answer *answer)
 int resolver_set_upstreams(const struct endpoint *upstreams, size_t count)
 {
     /* Another network, such as a VPN's, may give the same names other addresses. */
-    if (inquiry_set_upstreams(upstreams, count))
+    if (upstream_set_servers(upstreams, count))
         cache_clear(&cache);
     return 0;
 }
@@ -315,6 +288,5 @@ void resolver_close(void)
     map_each (node, &flights)
         finish(CONTAINER_OF(node, struct flight, node), &(struct answer){.status = ANSWER_FAILED});
     map_free(&flights);
-    map_free(&askers);
     cache_clear(&cache);
 }

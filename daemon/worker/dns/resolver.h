@@ -1,12 +1,6 @@
 /* postern's own resolver: a caching stub that never blocks. A process has one. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include "base/list.h"
-#include "wire/addr.h"
 #include "worker/owner/owner.h"
 #include "worker/quota/quota.h"
 #include "worker/sandbox/sandbox.h"
@@ -57,7 +51,10 @@ int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *
  * After a change of policy. From now on nothing is sent for a name that the sandbox may no longer
  * look up, unless another waits for it too. Lookups of it fail, after this returns.
  */
-void resolver_review(const struct sandbox *sandbox);
+void resolver_recheck(const struct sandbox *sandbox);
+
+/* Before a sandbox is freed. Its lookups must be over or cancelled. */
+void resolver_forget(const struct sandbox *sandbox);
 
 /* Does nothing to a lookup that is zeroed or over. */
 void resolver_cancel(struct lookup *lookup);

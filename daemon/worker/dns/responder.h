@@ -1,53 +1,66 @@
-/* Decides, logs and answers one sandbox's queries, whatever carried them. */
+/* Between service.c, which decides, logs and answers, and the two transports that carry queries. */
 #pragma once
 
-#include <stddef.h>
+#include <stdalign.h>
 
-#include "base/list.h"
 #include "wire/dns_query.h"
 #include "worker/dns/answer_history.h"
-#include "worker/dns/resolver.h"
 #include "worker/dns/search.h"
-#include "worker/sandbox/sandbox.h"
+#include "worker/dns/service.h"
 
-struct responder {
+struct dns_service {
     struct sandbox *sandbox;
-    const struct owner *owner; /* of the query in hand: each call into this file sets it */
-    struct given given;
+    struct answer_history history;
     struct search search;
-    size_t waiting_count;
+    struct list clients;
+    size_t tcp_count, waiting_count;
 };
 
-/* A query that waits for the resolver. Its transport allocates it, and keeps it in a list. */
-struct waiting_query {
-    struct list link;
-    struct responder *responder;
-    struct lookup lookup;
+/*
+ * Both ends of a datagram. The socket may be bound to a wildcard address, and conntrack undoes the
+ * redirect only for a response from the very address that the query was delivered to.
+ */
+struct datagram_path {
+    union socket_address peer;
+    socklen_t peer_size;
+    size_t control_size;
+    alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(sizeof(struct in6_pktinfo))];
+};
+
+/* A query, and where it came from. A plain value, which is copied if the query has to wait. */
+struct dns_request {
+    struct dns_client *client;
+    struct owner *owner;           /* of the socket that sent it; may be NULL */
+    const struct endpoint *server; /* TCP only: where it was aimed */
+    struct datagram_path path;     /* UDP only */
     struct dns_query query;
-    void (*on_response)(struct waiting_query *waiting, const struct dns_response *response);
 };
 
-void responder_init(struct responder *responder, struct sandbox *sandbox);
-void responder_close(struct responder *responder);
+/* A source of queries: a UDP socket, or one TCP connection. Its transport owns it. */
+struct dns_client {
+    struct list link;
+    struct dns_service *service;
+    struct list waiting; /* its requests that wait for the resolver */
+    size_t waiting_count;
+    void (*on_response)(struct dns_request *request, const struct dns_response *response);
+    void (*close)(struct dns_client *client); /* calls responder_remove() */
+};
+
+/* `client` has its two functions set. Removing it cancels its waiting requests. */
+void responder_add(struct dns_service *service, struct dns_client *client);
+void responder_remove(struct dns_client *client);
 
 /*
- * Fills `response` if that takes no upstream, as for any query with a fault. Every response is
- * valid until the next call into this file.
+ * Reads `message` into `request->query`. Returns true if `response` is filled, which is then valid
+ * until the next query. Otherwise it comes later through `on_response`, or never for what is no
+ * query.
  */
-bool responder_answer(struct responder *responder, struct owner *owner,
-                      const struct dns_query *query, struct dns_response *response);
-
-/*
- * For a query that responder_answer() left. `waiting` is zeroed, or NULL if it could not be
- * allocated. On failure, `response` is filled instead. `on_response` is called once, never before
- * this returns, with `waiting` out of its list and ready to be freed.
- */
-int responder_wait(struct responder *responder, struct owner *owner, struct waiting_query *waiting,
-                   const struct dns_query *query, struct dns_response *response,
-                   void (*on_response)(struct waiting_query *waiting,
-                                       const struct dns_response *response));
-void responder_cancel(struct waiting_query *waiting);
+bool responder_serve(struct dns_request *request, const uint8_t *message, size_t size,
+                     struct dns_response *response);
 
 /* Logs a refusal that concerns no one name. */
-void responder_log_refusal(struct responder *responder, struct owner *owner, enum reason reason,
-                           const char *detail);
+void responder_log_refusal(struct dns_service *service, const struct owner *owner,
+                           enum reason reason, const char *detail);
+
+/* service_udp.c. Takes `fd`. */
+int dns_service_add_udp(struct dns_service *service, int fd);

@@ -10,10 +10,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-
-#include "audit/audit.h"
 #include "wire/name.h"
 #include "worker/sandbox/sandbox.h"
 

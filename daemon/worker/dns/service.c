@@ -1,36 +1,270 @@
+/* Decides, logs and answers one sandbox's queries, whatever carried them. */
 #include "worker/dns/service.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "policy/sibling.h"
+#include "worker/dns/resolver.h"
 #include "worker/dns/responder.h"
-#include "worker/dns/tcp.h"
-#include "worker/dns/udp.h"
+#include "worker/dns/upstream.h"
 
-struct dns_service {
-    struct responder responder;
-    struct dns_tcp tcp;
-    size_t udp_count;
-    struct dns_udp udp[];
+enum {
+    WAITING_MAX = 2048
 };
+
+struct waiting_request {
+    struct list link;
+    struct lookup lookup;
+    struct dns_request request; /* it holds a reference to the owner */
+};
+
+/* What the current response points to. */
+static struct addr kept_addresses[DNS_ADDRESSES_MAX];
+static char ede_text[256];
+
+static struct sandbox *sandbox_of(const struct dns_request *request)
+{
+    return request->client->service->sandbox;
+}
+
+static struct audit_record start_record(const struct dns_request *request, struct verdict verdict)
+{
+    static char type[DNS_TYPE_TEXT_SIZE];
+    struct audit_record record = sandbox_record(sandbox_of(request), AUDIT_DNS, verdict);
+    owner_describe(request->owner, &record);
+    if (request->query.name_size > 0) {
+        record.host = request->query.host;
+        record.type = dns_query_type(&request->query, type);
+    }
+    return record;
+}
+
+void responder_log_refusal(struct dns_service *service, const struct owner *owner,
+                           enum reason reason, const char *detail)
+{
+    struct audit_record record =
+        sandbox_record(service->sandbox, AUDIT_DNS, (struct verdict){.reason = reason});
+    owner_describe(owner, &record);
+    record.detail = detail;
+    sandbox_log_denial(service->sandbox, &record);
+}
+
+/* The client is told what the log is told. */
+static struct dns_response refusal(enum dns_rcode rcode, enum dns_ede ede,
+                                   const struct audit_record *record)
+{
+    snprintf(ede_text, sizeof ede_text, "postern: %s: %s", reason_name(record->reason),
+             record->detail ? record->detail : reason_explain(record->reason));
+    return (struct dns_response){.rcode = rcode, .ede = ede, .ede_text = ede_text};
+}
+
+static struct dns_response refuse_fault(const struct dns_request *request)
+{
+    char name[DNS_NAME_TEXT_SIZE];
+    struct audit_record record =
+        start_record(request, (struct verdict){.reason = REASON_MALFORMED});
+    if (record.host && !record.host[0])
+        record.host = dns_query_name(&request->query, name);
+    record.detail = request->query.fault;
+    sandbox_log_denial(sandbox_of(request), &record);
+    return refusal(request->query.rcode, DNS_EDE_OTHER, &record);
+}
+
+/* It carries no SOA, so that no client caches a denial past a change of policy. */
+static struct dns_response deny(const struct dns_request *request, struct verdict verdict)
+{
+    struct audit_record record = start_record(request, verdict);
+    search_log_denial(&request->client->service->search, sandbox_of(request), &record);
+    return refusal(DNS_NXDOMAIN, DNS_EDE_BLOCKED, &record);
+}
+
+static struct dns_response fail(const struct dns_request *request, enum reason reason,
+                                const char *detail)
+{
+    struct audit_record record = start_record(request, (struct verdict){.reason = reason});
+    record.detail = detail;
+    sandbox_log_denial(sandbox_of(request), &record);
+    bool outage = reason == REASON_RESOLVE_FAILED;
+    return refusal(DNS_SERVFAIL, outage ? DNS_EDE_NO_REACHABLE_AUTHORITY : DNS_EDE_OTHER, &record);
+}
+
+/* Not NXDOMAIN: that would speak for the other family too, whose addresses may be permitted. */
+static struct dns_response deny_addresses(const struct dns_request *request,
+                                          const struct addr *removed)
+{
+    struct audit_record record =
+        start_record(request, (struct verdict){.reason = REASON_ADDRESS_NOT_ALLOWED});
+    record.upstream.addr = *removed;
+    sandbox_log_denial(sandbox_of(request), &record);
+    return refusal(DNS_NOERROR, DNS_EDE_BLOCKED, &record);
+}
+
+static struct dns_response give_addresses(const struct dns_request *request,
+                                          const struct answer *answer)
+{
+    struct sandbox *sandbox = sandbox_of(request);
+    struct answer_history *history = &request->client->service->history;
+    const char *host = request->query.host;
+    bool restricted = policy_restriction(sandbox->policy, host, "") != NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < answer->addresses.count; i++) {
+        const struct addr *address = &answer->addresses.items[i];
+        if (!policy_permits_answer(sandbox->policy, host, address, *sandbox->own))
+            continue;
+        bool is_new = restricted && !answer_history_has(history, host, address);
+        if (answer_history_add(history, host, address) < 0)
+            return fail(request, REASON_LIMIT, "out of memory");
+        /* A browser that gets this answer would reuse any connection that it has to the address. */
+        if (is_new)
+            sandbox->on_restricted_address(sandbox, address);
+        kept_addresses[count++] = *address;
+    }
+    if (count == 0 && answer->addresses.count > 0)
+        return deny_addresses(request, &answer->addresses.items[0]);
+    return (struct dns_response){.addresses = {kept_addresses, count}, .ttl_s = answer->ttl_s};
+}
+
+static struct dns_response respond(const struct dns_request *request, const struct answer *answer)
+{
+    switch (answer->status) {
+    case ANSWER_FOUND:
+        return give_addresses(request, answer);
+    case ANSWER_NO_NAME:
+        return (struct dns_response){.rcode = DNS_NXDOMAIN};
+    case ANSWER_UNLOGGED:
+        return fail(request, REASON_AUDIT_UNAVAILABLE, NULL);
+    case ANSWER_FAILED:
+        break;
+    }
+    return fail(request, REASON_RESOLVE_FAILED, answer->detail);
+}
+
+static void free_waiting(struct waiting_request *waiting)
+{
+    resolver_cancel(&waiting->lookup);
+    list_remove(&waiting->link);
+    waiting->request.client->waiting_count--;
+    waiting->request.client->service->waiting_count--;
+    owner_unref(waiting->request.owner);
+    free(waiting);
+}
+
+static void on_answer(struct lookup *lookup, const struct answer *answer)
+{
+    struct waiting_request *waiting = CONTAINER_OF(lookup, struct waiting_request, lookup);
+    struct dns_request *request = &waiting->request;
+    /* The policy may have been replaced during the wait. */
+    struct verdict verdict = policy_judge_lookup(sandbox_of(request)->policy, request->query.host);
+    struct dns_response response =
+        verdict.allow ? respond(request, answer) : deny(request, verdict);
+    request->client->on_response(request, &response);
+    free_waiting(waiting);
+}
+
+/* On failure, fills `response`. */
+static int ask_resolver(const struct dns_request *request, struct dns_response *response)
+{
+    struct dns_client *client = request->client;
+    struct waiting_request *waiting = malloc(sizeof *waiting);
+    if (!waiting) {
+        *response = fail(request, REASON_LIMIT, "out of memory");
+        return -ENOMEM;
+    }
+    *waiting = (struct waiting_request){.lookup.owner = request->owner, .request = *request};
+    int error = -EBUSY;
+    if (client->service->waiting_count < WAITING_MAX)
+        error = resolver_lookup(&waiting->lookup, sandbox_of(request), request->query.host,
+                                request->query.family, on_answer);
+    if (error < 0) {
+        const char *detail = error == -EBUSY ? "too many questions in flight" : "out of memory";
+        *response =
+            fail(request, REASON_LIMIT, error == -EDQUOT ? waiting->lookup.denial.detail : detail);
+        free(waiting);
+        return error;
+    }
+    owner_ref(request->owner);
+    list_append(&client->waiting, &waiting->link);
+    client->waiting_count++;
+    client->service->waiting_count++;
+    return 0;
+}
+
+/* Returns as responder_serve() does. */
+static bool serve_allowed(const struct dns_request *request, struct verdict verdict,
+                          struct dns_response *response)
+{
+    const struct dns_query *query = &request->query;
+    search_note_allowed(&request->client->service->search, query->host);
+    struct answer answer = {.status = ANSWER_FOUND};
+    if (query->family && !resolver_cached(query->host, query->family, &answer))
+        return ask_resolver(request, response) < 0;
+
+    *response = respond(request, &answer);
+    bool logged_as_refusal = response->ede_text != NULL;
+    if (!logged_as_refusal) {
+        struct audit_record record = start_record(request, verdict);
+        record.detail = query->family ? "answered from the cache" : "this type is not forwarded";
+        audit_fold(&record);
+    }
+    return true;
+}
+
+bool responder_serve(struct dns_request *request, const uint8_t *message, size_t size,
+                     struct dns_response *response)
+{
+    struct dns_query *query = &request->query;
+    if (dns_query_parse(query, message, size) < 0) {
+        responder_log_refusal(request->client->service, request->owner, REASON_MALFORMED,
+                              query->fault);
+        return false;
+    }
+    if (query->fault) {
+        *response = refuse_fault(request);
+        return true;
+    }
+    if (upstream_take_loop_check(query->host, request->server)) {
+        *response = (struct dns_response){.rcode = DNS_NXDOMAIN};
+        return true;
+    }
+    struct verdict verdict = policy_judge_lookup(sandbox_of(request)->policy, query->host);
+    if (verdict.allow)
+        return serve_allowed(request, verdict, response);
+    *response = deny(request, verdict);
+    return true;
+}
+
+void responder_add(struct dns_service *service, struct dns_client *client)
+{
+    client->service = service;
+    list_init(&client->waiting);
+    list_append(&service->clients, &client->link);
+}
+
+void responder_remove(struct dns_client *client)
+{
+    list_each (link, &client->waiting)
+        free_waiting(CONTAINER_OF(link, struct waiting_request, link));
+    list_remove(&client->link);
+}
 
 int dns_service_open(struct sandbox *sandbox, const int *sockets, size_t count)
 {
-    struct dns_service *service = calloc(1, sizeof *service + count * sizeof service->udp[0]);
+    struct dns_service *service = sandbox->dns = calloc(1, sizeof *service);
     int error = service ? 0 : -ENOMEM;
     if (service) {
-        responder_init(&service->responder, sandbox);
-        dns_tcp_init(&service->tcp, &service->responder);
+        service->sandbox = sandbox;
+        answer_history_init(&service->history);
+        list_init(&service->clients);
     }
     for (size_t i = 0; i < count; i++) {
         if (error < 0)
             close(sockets[i]);
         else
-            error =
-                dns_udp_open(&service->udp[service->udp_count++], &service->responder, sockets[i]);
+            error = dns_service_add_udp(service, sockets[i]);
     }
-    sandbox->dns = service;
     if (error < 0)
         dns_service_close(sandbox);
     return error;
@@ -38,33 +272,27 @@ int dns_service_open(struct sandbox *sandbox, const int *sockets, size_t count)
 
 void dns_service_close(struct sandbox *sandbox)
 {
+    resolver_forget(sandbox);
     struct dns_service *service = sandbox->dns;
     if (!service)
         return;
-    for (size_t i = 0; i < service->udp_count; i++)
-        dns_udp_close(&service->udp[i]);
-    dns_tcp_close(&service->tcp);
-    responder_close(&service->responder);
+    list_each (link, &service->clients) {
+        struct dns_client *client = CONTAINER_OF(link, struct dns_client, link);
+        client->close(client);
+    }
+    search_close(&service->search, sandbox);
+    answer_history_free(&service->history);
     free(service);
     sandbox->dns = NULL;
 }
 
-void dns_service_accept(struct sandbox *sandbox, int fd, const struct endpoint *server,
-                        struct owner *owner)
-{
-    if (sandbox->dns)
-        dns_tcp_accept(&sandbox->dns->tcp, fd, server, owner);
-    else
-        close(fd);
-}
-
 bool dns_service_gave(const struct sandbox *sandbox, const char *host, const struct addr *address)
 {
-    return sandbox->dns && given_has(&sandbox->dns->responder.given, host, address);
+    return sandbox->dns && answer_history_has(&sandbox->dns->history, host, address);
 }
 
 const char *dns_service_next_host(const struct sandbox *sandbox, const struct addr *address,
                                   const void **cursor)
 {
-    return sandbox->dns ? given_next_host(&sandbox->dns->responder.given, address, cursor) : NULL;
+    return sandbox->dns ? answer_history_next_host(&sandbox->dns->history, address, cursor) : NULL;
 }

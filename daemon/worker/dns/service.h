@@ -1,24 +1,20 @@
-/* The DNS server that a sandbox talks to, and its memory of the addresses that it gave out. */
+/* The DNS server that a sandbox talks to, and its history of the addresses that it gave out. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-
-#include "wire/addr.h"
 #include "worker/owner/owner.h"
 #include "worker/sandbox/sandbox.h"
 
 /* Sets sandbox->dns. Takes the UDP descriptors: bound, non-blocking, at most one a family. */
 int dns_service_open(struct sandbox *sandbox, const int *sockets, size_t count);
 
-/* Does nothing if the sandbox has no service. */
+/* Call it before any sandbox is freed, even one that has no service. */
 void dns_service_close(struct sandbox *sandbox);
 
 /* Takes an accepted, non-blocking TCP connection that was aimed at port 53 of `server`. */
 void dns_service_accept(struct sandbox *sandbox, int fd, const struct endpoint *server,
                         struct owner *owner);
 
-/* Whether this sandbox was ever given `address` for `host`, within the memory's bound. */
+/* Whether this sandbox was ever given `address` for `host`, within the history's bound. */
 bool dns_service_gave(const struct sandbox *sandbox, const char *host, const struct addr *address);
 
 /*

@@ -1,189 +1,311 @@
+/*
+ * An upstream on this machine may forward its questions back into postern, which would then wait
+ * for itself. A question that returns looks just like a workload asking twice, so it proves
+ * nothing. A loop check asks the upstream for a name with 128 random bits. No workload can guess
+ * that name, so if it arrives as a query, the upstream sent it. That ends one attempt and no other,
+ * since a stub may well answer some names itself.
+ *
+ * Docker's resolver is checked over TCP, where the kernel says at which server a redirected
+ * question was aimed. Only Docker can hold that resolver's port, so the server is one that Docker
+ * would ask, and postern bypasses the resolver by asking that server itself.
+ */
 #include "worker/dns/upstream.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
-#include "worker/dns/exchange.h"
-#include "worker/dns/loop_check.h"
+#include "base/map.h"
+#include "base/text.h"
+#include "sys/log.h"
+#include "worker/dns/transport.h"
+
+/* Nobody owns a name under .example, and unlike .invalid and .test, stubs forward it. */
+#define LOOP_CHECK_ZONE "postern-loop.example"
 
 enum {
+    SERVERS_MAX = 32, /* the bits of `ruled_out` */
     NEXT_UPSTREAM_MS = 700,
     SAME_UPSTREAM_MS = 2000,
-    BYPASS_MS = 50,        /* time enough for a stub to answer the names that it holds itself */
     PREFERENCE_MS = 30000, /* then the operator's order holds again */
+    NONCE_SIZE = 16,
+    CHECK_DELAY_MS = 400, /* a working upstream nearly always answers sooner, and is not checked */
+    CHECK_VALID_MS = 60000, /* for this long, an upstream that passed a check gets no other */
+    BYPASS_MS = 50,         /* time enough for a stub to answer the names that it holds itself */
 };
 
+struct loop_check {
+    bool started, listed; /* listed in `loops.checks` */
+    struct map_node node;
+    struct timeout delay;
+    struct audit_record record;
+    struct audit_wait wait;
+    struct dns_transaction transaction;
+};
+
+/* One query's question to one upstream. */
 struct attempt {
     struct list link;
-    struct inquiry *inquiry;
-    size_t index;
-    struct dns_exchange exchange;
-    struct probe probe;
+    struct upstream_query *query;
+    size_t index; /* in `servers` */
+    struct dns_transaction transaction;
+    struct loop_check check;
     struct timeout bypass;
     bool bypassed;
 };
 
 static struct {
-    struct endpoint items[INQUIRY_UPSTREAMS_MAX];
+    struct endpoint items[SERVERS_MAX];
     size_t count;
     size_t preferred; /* it answered when those before it did not */
     uint64_t preferred_until_ms;
-} upstreams;
+} servers;
 
-bool inquiry_set_upstreams(const struct endpoint *items, size_t count)
+static struct {
+    struct map checks; /* by their random names */
+    struct endpoint looping,
+        passed; /* the last upstream that failed a check, and that passed one */
+    uint64_t passed_until_ms;
+    struct endpoint behind_docker; /* the server to which Docker's resolver forwards, if known */
+} loops;
+
+bool upstream_set_servers(const struct endpoint *items, size_t count)
 {
-    count = MIN(count, INQUIRY_UPSTREAMS_MAX);
-    bool changed = count != upstreams.count;
+    count = MIN(count, SERVERS_MAX);
+    bool changed = count != servers.count;
     for (size_t i = 0; i < count; i++) {
-        changed = changed || !endpoint_equal(&upstreams.items[i], &items[i]);
-        upstreams.items[i] = items[i];
+        changed = changed || !endpoint_equal(&servers.items[i], &items[i]);
+        servers.items[i] = items[i];
     }
-    upstreams.count = count;
+    servers.count = count;
     if (changed)
-        upstreams.preferred_until_ms = 0;
+        servers.preferred_until_ms = 0;
     return changed;
+}
+
+static void stop_check(struct loop_check *check)
+{
+    timeout_stop(&check->delay);
+    audit_cancel(&check->wait);
+    dns_transaction_stop(&check->transaction);
+    if (check->listed)
+        map_remove(&loops.checks, &check->node);
+    check->listed = false;
+    if (loops.checks.count == 0)
+        map_free(&loops.checks);
 }
 
 static void free_attempt(struct attempt *attempt)
 {
     list_remove(&attempt->link);
-    dns_exchange_stop(&attempt->exchange);
-    probe_stop(&attempt->probe);
+    dns_transaction_stop(&attempt->transaction);
+    stop_check(&attempt->check);
     timeout_stop(&attempt->bypass);
     free(attempt);
 }
 
-void inquiry_stop(struct inquiry *inquiry)
+void upstream_stop(struct upstream_query *query)
 {
-    if (!inquiry->host)
+    if (!query->question)
         return;
-    inquiry->host = NULL;
-    timeout_stop(&inquiry->retry);
-    list_each (link, &inquiry->attempts)
+    query->question = NULL;
+    timeout_stop(&query->retry);
+    list_each (link, &query->attempts)
         free_attempt(CONTAINER_OF(link, struct attempt, link));
 }
 
-static void finish(struct inquiry *inquiry, const struct dns_reply *reply)
+static void finish(struct upstream_query *query, const struct dns_reply *reply)
 {
-    inquiry_stop(inquiry);
-    inquiry->on_reply(inquiry, reply);
+    upstream_stop(query);
+    query->on_reply(query, reply);
 }
 
-static void ask_next(struct inquiry *inquiry);
+static void ask_next(struct upstream_query *query);
 
 static void rule_out(struct attempt *attempt)
 {
-    struct inquiry *inquiry = attempt->inquiry;
-    inquiry->ruled_out |= UINT32_C(1) << attempt->index;
+    struct upstream_query *query = attempt->query;
+    query->ruled_out |= UINT32_C(1) << attempt->index;
     free_attempt(attempt);
-    if (inquiry->turn < upstreams.count || list_empty(&inquiry->attempts))
-        ask_next(inquiry);
+    if (query->turn < servers.count || list_empty(&query->attempts))
+        ask_next(query);
 }
 
-static void on_exchange_reply(struct dns_exchange *exchange, const struct dns_reply *reply)
+static void on_attempt_reply(struct dns_transaction *transaction, const struct dns_reply *reply)
 {
-    struct attempt *attempt = CONTAINER_OF(exchange, struct attempt, exchange);
+    struct attempt *attempt = CONTAINER_OF(transaction, struct attempt, transaction);
     if (!reply) {
         rule_out(attempt);
         return;
     }
-    if (attempt->index != attempt->inquiry->first) {
-        upstreams.preferred = attempt->index;
-        upstreams.preferred_until_ms = loop_now_ms() + PREFERENCE_MS;
+    if (attempt->index != attempt->query->first) {
+        servers.preferred = attempt->index;
+        servers.preferred_until_ms = loop_now_ms() + PREFERENCE_MS;
     }
-    finish(attempt->inquiry, reply);
+    finish(attempt->query, reply);
 }
 
-static int start_attempt(struct inquiry *inquiry, size_t index, const struct endpoint *server)
+static int start_attempt(struct upstream_query *query, size_t index, const struct endpoint *server)
 {
     struct attempt *attempt = calloc(1, sizeof *attempt);
     if (!attempt)
         return -ENOMEM;
-    attempt->inquiry = inquiry;
+    attempt->query = query;
     attempt->index = index;
-    int error = dns_exchange_start(&attempt->exchange, server, inquiry->host, inquiry->family,
-                                   SOCK_DGRAM, on_exchange_reply);
+    attempt->transaction = (struct dns_transaction){
+        .upstream = *server, .question = *query->question, .on_reply = on_attempt_reply};
+    int error = dns_transaction_start(&attempt->transaction, SOCK_DGRAM);
     if (error < 0)
         free(attempt);
     else
-        list_append(&inquiry->attempts, &attempt->link);
+        list_append(&query->attempts, &attempt->link);
     return error;
 }
 
 static void on_retry_due(struct timeout *timeout)
 {
-    ask_next(CONTAINER_OF(timeout, struct inquiry, retry));
+    ask_next(CONTAINER_OF(timeout, struct upstream_query, retry));
 }
 
-static void ask_next(struct inquiry *inquiry)
+static void ask_next(struct upstream_query *query)
 {
-    for (size_t i = 0; i < upstreams.count; i++) {
-        size_t index = (inquiry->first + inquiry->turn++) % upstreams.count;
-        if ((inquiry->ruled_out >> index & 1) ||
-            start_attempt(inquiry, index, &upstreams.items[index]) < 0)
+    for (size_t i = 0; i < servers.count; i++) {
+        size_t index = (query->first + query->turn++) % servers.count;
+        if ((query->ruled_out >> index & 1) ||
+            start_attempt(query, index, &servers.items[index]) < 0)
             continue;
-        bool untried = inquiry->turn < upstreams.count;
-        timeout_start(&inquiry->retry, untried ? NEXT_UPSTREAM_MS : SAME_UPSTREAM_MS, on_retry_due);
+        bool untried = query->turn < servers.count;
+        timeout_start(&query->retry, untried ? NEXT_UPSTREAM_MS : SAME_UPSTREAM_MS, on_retry_due);
         return;
     }
-    if (list_empty(&inquiry->attempts))
-        finish(inquiry, NULL);
+    if (list_empty(&query->attempts))
+        finish(query, NULL);
 }
 
-void inquiry_start(struct inquiry *inquiry, const char *host, int family,
-                   void (*on_reply)(struct inquiry *inquiry, const struct dns_reply *reply))
+void upstream_start(struct upstream_query *query, const struct dns_question *question,
+                    void (*on_reply)(struct upstream_query *query, const struct dns_reply *reply))
 {
-    *inquiry = (struct inquiry){.host = host, .family = family, .on_reply = on_reply};
-    if (loop_now_ms() < upstreams.preferred_until_ms)
-        inquiry->first = upstreams.preferred;
-    list_init(&inquiry->attempts);
-    ask_next(inquiry);
+    *query = (struct upstream_query){.question = question, .on_reply = on_reply};
+    if (loop_now_ms() < servers.preferred_until_ms)
+        query->first = servers.preferred;
+    list_init(&query->attempts);
+    ask_next(query);
 }
 
-/* The stub is waiting for postern, so postern asks the stub's own server in its place. */
-static void on_bypass(struct timeout *timeout)
+static bool is_docker(const struct endpoint *upstream)
+{
+    return addr_equal(&upstream->addr, &(struct addr){AF_INET, {127, 0, 0, 11}});
+}
+
+static void on_bypass_due(struct timeout *timeout)
 {
     struct attempt *attempt = CONTAINER_OF(timeout, struct attempt, bypass);
-    start_attempt(attempt->inquiry, attempt->index,
-                  probe_server_behind(&attempt->exchange.upstream));
+    start_attempt(attempt->query, attempt->index, &loops.behind_docker);
 }
 
+/* Returns whether the server behind the attempt's upstream is known, and so will be asked. */
 static bool bypass(struct attempt *attempt, uint64_t delay_ms)
 {
-    if (!probe_server_behind(&attempt->exchange.upstream))
+    if (!is_docker(&attempt->transaction.upstream) || !loops.behind_docker.port)
         return false;
     if (!attempt->bypassed)
-        timeout_start(&attempt->bypass, delay_ms, on_bypass);
+        timeout_start(&attempt->bypass, delay_ms, on_bypass_due);
     attempt->bypassed = true;
     return true;
 }
 
-static void on_loop(struct probe *probe)
+static void on_loop_found(struct timeout *timeout)
 {
-    struct attempt *attempt = CONTAINER_OF(probe, struct attempt, probe);
+    struct attempt *attempt = CONTAINER_OF(timeout, struct attempt, check.delay);
     if (bypass(attempt, 0))
         return;
-    attempt->inquiry->looped = true;
+    if (!endpoint_equal(&attempt->transaction.upstream, &loops.looping)) {
+        char text[ENDPOINT_TEXT_SIZE];
+        loops.looping = attempt->transaction.upstream;
+        log_msg("DNS loop: the resolver at %s forwards questions back into postern; "
+                "name a server outside the sandbox with --resolver",
+                endpoint_format(&loops.looping, text));
+    }
+    attempt->query->looped = true;
     rule_out(attempt);
 }
 
-void inquiry_suspect_loop(struct inquiry *inquiry, struct addr_list own,
-                          const struct audit_record *record)
+bool upstream_take_loop_check(const char *host, const struct endpoint *server)
 {
-    if (!inquiry->host)
+    struct map_node *node = map_find(&loops.checks, host, strlen(host));
+    if (!node)
+        return false;
+    struct loop_check *check = CONTAINER_OF(node, struct loop_check, node);
+    if (server && is_docker(&check->transaction.upstream) && !addr_is_loopback(&server->addr))
+        loops.behind_docker = *server;
+    dns_transaction_stop(&check->transaction);
+    timeout_start(&check->delay, 0, on_loop_found);
+    return true;
+}
+
+static void on_check_reply(struct dns_transaction *transaction, const struct dns_reply *reply)
+{
+    if (!reply)
         return;
-    list_each (link, &inquiry->attempts) {
+    loops.passed = transaction->upstream;
+    loops.passed_until_ms = loop_now_ms() + CHECK_VALID_MS;
+}
+
+static void on_check_logged(struct audit_wait *wait, int error)
+{
+    struct loop_check *check = CONTAINER_OF(wait, struct loop_check, wait);
+    int type = is_docker(&check->transaction.upstream) ? SOCK_STREAM : SOCK_DGRAM;
+    if (error < 0 || dns_transaction_start(&check->transaction, type) < 0)
+        stop_check(check);
+}
+
+static void on_check_due(struct timeout *timeout)
+{
+    struct loop_check *check = CONTAINER_OF(timeout, struct loop_check, delay);
+    uint8_t nonce[NONCE_SIZE];
+    char digits[2 * NONCE_SIZE + 1], *host = check->transaction.question.host;
+    arc4random_buf(nonce, sizeof nonce);
+    text_hex(digits, nonce, sizeof nonce);
+    snprintf(host, NAME_SIZE, "%s." LOOP_CHECK_ZONE, digits);
+    check->listed = map_insert(&loops.checks, &check->node, host, strlen(host)) == 0;
+    if (check->listed && audit_append(&check->record) == 0)
+        audit_await(&check->wait, on_check_logged);
+}
+
+static void start_check(struct loop_check *check, const struct endpoint *upstream,
+                        const struct audit_record *record)
+{
+    if (check->started ||
+        (endpoint_equal(upstream, &loops.passed) && loop_now_ms() < loops.passed_until_ms))
+        return;
+    check->started = true;
+    check->transaction = (struct dns_transaction){
+        .upstream = *upstream, .question.family = AF_INET, .on_reply = on_check_reply};
+    check->record = *record;
+    check->record.upstream = *upstream;
+    check->record.host = LOOP_CHECK_ZONE; /* the random label is a secret, so it is not logged */
+    check->record.type = dns_family_type(AF_INET);
+    check->record.rule = NULL;
+    check->record.reason = REASON_NONE;
+    check->record.detail = "postern's own test for a forwarding loop";
+    bool has_looped = endpoint_equal(upstream, &loops.looping);
+    timeout_start(&check->delay, has_looped ? 0 : CHECK_DELAY_MS, on_check_due);
+}
+
+void upstream_suspect_loop(struct upstream_query *query, struct addr_list own,
+                           const struct audit_record *record)
+{
+    if (!query->question)
+        return;
+    list_each (link, &query->attempts) {
         struct attempt *attempt = CONTAINER_OF(link, struct attempt, link);
-        if (bypass(attempt, BYPASS_MS))
-            continue;
-        struct audit_record probe_record = *record;
-        probe_record.upstream = attempt->exchange.upstream;
-        const struct addr *address = &probe_record.upstream.addr;
-        struct addr unspecified = {.family = address->family};
-        if (addr_is_loopback(address) || addr_equal(address, &unspecified) ||
-            addr_list_has(own, address))
-            probe_start(&attempt->probe, &probe_record, on_loop);
+        const struct endpoint *upstream = &attempt->transaction.upstream;
+        struct addr unspecified = {.family = upstream->addr.family};
+        bool is_local = addr_is_loopback(&upstream->addr) ||
+                        addr_equal(&upstream->addr, &unspecified) ||
+                        addr_list_has(own, &upstream->addr);
+        if (!bypass(attempt, BYPASS_MS) && is_local)
+            start_check(&attempt->check, upstream, record);
     }
 }

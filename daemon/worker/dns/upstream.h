@@ -1,48 +1,46 @@
 /*
- * Gets one reply from whichever upstream will give it. An upstream that fails is left for the next
- * at once. One that is silent gets company after a while, and its late reply still counts.
+ * Gets one reply from whichever upstream resolver will give it. If an upstream fails, the next is
+ * asked at once. If it is silent for 0.7 s, the next is asked as well, and a late reply still
+ * counts.
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-
 #include "audit/audit.h"
-#include "base/list.h"
 #include "sys/loop.h"
-#include "wire/addr.h"
 #include "wire/dns_upstream.h"
 
-enum {
-    INQUIRY_UPSTREAMS_MAX = 32
-};
+/* Copies the first 32, and returns whether the list changed. */
+bool upstream_set_servers(const struct endpoint *servers, size_t count);
 
-/* Keeps the first INQUIRY_UPSTREAMS_MAX, and returns whether the list changed. */
-bool inquiry_set_upstreams(const struct endpoint *upstreams, size_t count);
-
-/* Zeroed at first. The owner sets the deadline. */
-struct inquiry {
-    const char *host; /* NULL while stopped */
-    int family;
+/* Zeroed at first. The owner keeps the deadline. */
+struct upstream_query {
+    const struct dns_question *question; /* NULL while stopped */
     struct list attempts;
     struct timeout retry;
     size_t first, turn; /* turn N goes to upstream `first` + N, in a circle */
     uint32_t ruled_out; /* a bit for each upstream */
     bool looped;        /* an upstream was ruled out for forwarding back into postern */
-    void (*on_reply)(struct inquiry *inquiry, const struct dns_reply *reply);
+    void (*on_reply)(struct upstream_query *query, const struct dns_reply *reply);
 };
 
 /*
- * `host` must outlive the inquiry. `on_reply` is called once, perhaps before this returns, with the
- * inquiry stopped. Its reply is as in exchange.h: NULL if every upstream failed.
+ * `question` must outlive the query. `on_reply` is called once, perhaps before this returns, with
+ * the query stopped. Its reply is as in transport.h, or NULL if every upstream failed.
  */
-void inquiry_start(struct inquiry *inquiry, const char *host, int family,
-                   void (*on_reply)(struct inquiry *inquiry, const struct dns_reply *reply));
-void inquiry_stop(struct inquiry *inquiry);
+void upstream_start(struct upstream_query *query, const struct dns_question *question,
+                    void (*on_reply)(struct upstream_query *query, const struct dns_reply *reply));
+void upstream_stop(struct upstream_query *query);
 
 /*
  * The same question has come in again, perhaps from an upstream on this machine, whose addresses
- * are `own`. Such upstreams are probed for a loop; `record` is as for probe_start().
+ * are `own`. Each such upstream gets a loop check, which is logged as `record`. The record's
+ * strings must outlive the query.
  */
-void inquiry_suspect_loop(struct inquiry *inquiry, struct addr_list own,
-                          const struct audit_record *record);
+void upstream_suspect_loop(struct upstream_query *query, struct addr_list own,
+                           const struct audit_record *record);
+
+/*
+ * Whether a query for `host` is a loop check that has come back. `server` is where it was
+ * aimed, or NULL if that is unknown.
+ */
+bool upstream_take_loop_check(const char *host, const struct endpoint *server);

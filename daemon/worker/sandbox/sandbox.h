@@ -29,6 +29,7 @@ struct sandbox {
     size_t buffered_bytes; /* of the request bodies that are read whole */
     size_t memory_bytes;   /* of its connections (worker/tcp/memory_account.h) */
     struct dns_service *dns;
+    size_t dns_flight_count; /* the resolver's: questions upstream that this sandbox started */
     struct tcp *tcp;
     const struct conn_handler *http;
     struct sibling_addresses *siblings; /* NULL until a restricted name must be resolved */

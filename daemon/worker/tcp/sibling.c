@@ -37,7 +37,7 @@ struct sibling_addresses {
     struct policy *policy; /* a reference; the questions are for its rules */
     struct question *questions;
     size_t count;
-    struct given found;
+    struct answer_history found;
     bool lossy; /* memory ran out, so `found` lacks something */
     struct list waits;
     struct task wake;
@@ -79,8 +79,8 @@ static void take_answer(struct sibling_addresses *known, struct question *questi
     question->due_ms = loop_now_ms() + ttl_s * 1000;
     for (size_t i = 0; i < answer->addresses.count; i++) {
         const struct addr *address = &answer->addresses.items[i];
-        bool is_new = !given_has(&known->found, question->host, address);
-        known->lossy |= given_add(&known->found, question->host, address) < 0;
+        bool is_new = !answer_history_has(&known->found, question->host, address);
+        known->lossy |= answer_history_add(&known->found, question->host, address) < 0;
         if (is_new)
             known->sandbox->on_restricted_address(known->sandbox, address);
     }
@@ -153,7 +153,7 @@ bool sibling_refresh(struct sandbox *sandbox, struct sibling_wait *wait)
             return true;
         sandbox->siblings = known;
         known->sandbox = sandbox;
-        given_init(&known->found);
+        answer_history_init(&known->found);
         list_init(&known->waits);
     }
     if (known->policy != sandbox->policy)
@@ -176,7 +176,7 @@ static const struct rule *find_at(const struct sandbox *sandbox, const struct ad
     const char *host;
     const void *cursor = NULL;
     while (!rule && sandbox->siblings &&
-           (host = given_next_host(&sandbox->siblings->found, address, &cursor)))
+           (host = answer_history_next_host(&sandbox->siblings->found, address, &cursor)))
         rule = policy_restriction(sandbox->policy, host, asked);
     cursor = NULL;
     while (!rule && (host = dns_service_next_host(sandbox, address, &cursor)))
@@ -232,7 +232,7 @@ void sibling_close(struct sandbox *sandbox)
         return;
     drop_questions(known);
     task_cancel(&known->wake);
-    given_free(&known->found);
+    answer_history_free(&known->found);
     free(known);
     sandbox->siblings = NULL;
 }
