@@ -29,8 +29,8 @@ struct connection_facts {
 };
 
 /*
- * A verdict with its grounds. It is immutable: only connection.c writes its members, and its holder
- * replaces it whole with decision_store(). A zeroed decision denies.
+ * A verdict with its grounds. It is immutable: only connection.c writes its members, and it is
+ * replaced whole with decision_store(). A zeroed decision denies.
  */
 struct decision {
     struct policy *policy; /* owns the verdict's rule */

@@ -146,8 +146,7 @@ int certificates_present(SSL *ssl, const char *host)
     return -ENOMEM;
 }
 
-/* A machine that is its own sandbox may have installed postern's CA, which vouches for no origin.
- */
+/* A machine that is its own sandbox may trust postern's CA, which vouches for no origin. */
 X509_STORE *certificates_roots(void)
 {
     if (roots.store || open_authority() == -ENOMEM)

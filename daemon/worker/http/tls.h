@@ -32,8 +32,7 @@ int tls_connect(struct tls **tls, const char *host, enum tls_offer offer);
 /* Towards a client, with the certificate and key of `identity`, and no choice of protocol. */
 int tls_accept_as(struct tls **tls, SSL_CTX *identity);
 
-/* Takes all of `data`, and appends what it held to `plain`. WIRE_DONE is the peer's close_notify.
- */
+/* Takes all of `data`, and appends its plaintext to `plain`. WIRE_DONE is a close_notify. */
 enum wire_status tls_open(struct tls *tls, const uint8_t *data, size_t size, struct buf *plain);
 
 /* Consumes `plain`. It fails before the handshake is over, so that nothing can be sent early. */

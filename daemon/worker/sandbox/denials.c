@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/policy.h"
+#include "worker/sandbox/sandbox.h"
 
 enum {
     MAX_TARGETS = 100
@@ -221,6 +221,13 @@ void denials_note(struct denials *denials, const struct policy *policy,
     target_free(&fresh);
     buf_free(&name);
     buf_free(&remedy);
+}
+
+void sandbox_log_denial(struct sandbox *sandbox, const struct audit_record *record)
+{
+    audit_fold(record);
+    if (sandbox->denials)
+        denials_note(sandbox->denials, sandbox->policy, record);
 }
 
 void denials_report(const struct denials *denials, struct buf *out)

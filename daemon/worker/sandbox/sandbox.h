@@ -41,8 +41,18 @@ struct sandbox {
 };
 
 /* Starts a record with the sandbox, its policy's hash and the verdict. */
-struct audit_record sandbox_record(const struct sandbox *sandbox, enum audit_event event,
-                                   struct verdict verdict);
+static inline struct audit_record sandbox_record(const struct sandbox *sandbox,
+                                                 enum audit_event event, struct verdict verdict)
+{
+    return (struct audit_record){
+        .event = event,
+        .policy = policy_hash(sandbox->policy),
+        .sandbox = sandbox->name,
+        .verdict = verdict.allow ? AUDIT_ALLOW : AUDIT_DENY,
+        .reason = verdict.reason,
+        .rule = rule_source(verdict.rule),
+    };
+}
 
-/* Logs a denial, folded with its repeats, and notes it for the summary that `run` prints. */
+/* Logs a denial, folded with its repeats, and notes it for `run`'s summary (denials.c). */
 void sandbox_log_denial(struct sandbox *sandbox, const struct audit_record *record);
