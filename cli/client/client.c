@@ -8,7 +8,6 @@
 
 #include "cli/client/broadcast.h"
 #include "cli/common/print.h"
-#include "ipc/cap_check.h"
 #include "ipc/control_socket.h"
 #include "sys/log.h"
 #include "sys/state_dir.h"

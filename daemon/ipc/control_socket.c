@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/net_tstamp.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -9,6 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "sys/state_dir.h"
@@ -106,4 +108,28 @@ int control_connect(int at_fd, const char *dir)
     int fd = open_socket(dir_fd, false);
     close(dir_fd);
     return fd == -ENOENT || fd == -ECONNREFUSED ? -ESRCH : fd;
+}
+
+int cap_check_open(void)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return -errno;
+    close(ends[1]);
+    return ends[0];
+}
+
+/* SO_TXTIME with CLOCK_TAI takes NET_ADMIN on any socket. NET_RAW would be enough for SO_MARK. */
+int cap_check_answer(int fd)
+{
+    struct sock_txtime option = {.clockid = CLOCK_TAI};
+    return setsockopt(fd, SOL_SOCKET, SO_TXTIME, &option, sizeof option) < 0 ? -errno : 0;
+}
+
+bool cap_check_passed(int fd)
+{
+    struct sock_txtime option = {0};
+    socklen_t size = sizeof option;
+    return getsockopt(fd, SOL_SOCKET, SO_TXTIME, &option, &size) == 0 &&
+           option.clockid == CLOCK_TAI;
 }

@@ -4,7 +4,7 @@
  * not wait for one reply before it sends the next request.
  *
  * Requests are served in order, and one that takes time holds up those behind it. Those that
- * `overtake` keep their order only among themselves.
+ * are marked `overtakes` keep their order only among themselves.
  */
 #pragma once
 

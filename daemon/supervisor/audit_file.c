@@ -120,7 +120,4 @@ void audit_file_close(struct audit_file *log)
     close(log->head_fd);
     if (log->fd >= 0)
         close(log->fd);
-    free(log->path);
-    free(log->logs_dir);
-    *log = (struct audit_file){0};
 }

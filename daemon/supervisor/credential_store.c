@@ -185,28 +185,21 @@ static void drop(struct value *value)
     free(value);
 }
 
-void credential_store_sweep(struct credential_store *store)
+void credential_store_sweep(struct credential_store *store, credential_listener *on_change)
 {
     map_each (node, &store->values) {
         struct value *value = CONTAINER_OF(node, struct value, node);
-        if (value->refreshed)
-            value->refreshed = false;
-        else
+        if (!value->refreshed) {
             drop(value);
-    }
-}
-
-void credential_store_report(struct credential_store *store, credential_listener *on_change)
-{
-    map_each (node, &store->values) {
-        struct value *value = CONTAINER_OF(node, struct value, node);
-        if (!value->unreported)
             continue;
-        value->unreported = false;
-        struct buf text = {0};
-        describe(&text, value);
-        on_change(store, !value->reading.fault, buf_text(&text));
-        buf_free(&text);
+        }
+        if (value->unreported) {
+            struct buf text = {0};
+            describe(&text, value);
+            on_change(store, !value->reading.fault, buf_text(&text));
+            buf_free(&text);
+        }
+        value->refreshed = value->unreported = false;
     }
 }
 

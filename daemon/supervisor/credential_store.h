@@ -14,13 +14,13 @@ struct credential_store {
 int credential_store_load(struct credential_store *store, const struct policy *policy,
                           struct buf *cause);
 
-/* A round: refresh with every policy in use, and then sweep away the values that none has named. */
-void credential_store_refresh(struct credential_store *store, const struct policy *policy);
-void credential_store_sweep(struct credential_store *store);
-
-/* Tells of each value that has changed since the last call. `text` begins with its name. */
+/*
+ * A round: refresh with every policy in use, and then sweep. That drops the values which none has
+ * named, and tells of each that has changed. `text` begins with its name.
+ */
 typedef void credential_listener(struct credential_store *store, bool usable, const char *text);
-void credential_store_report(struct credential_store *store, credential_listener *on_change);
+void credential_store_refresh(struct credential_store *store, const struct policy *policy);
+void credential_store_sweep(struct credential_store *store, credential_listener *on_change);
 
 /* NULL unless it is usable. Valid until the next load or refresh. */
 const char *credential_store_value(struct credential_store *store,

@@ -242,12 +242,3 @@ int machine_follow(struct machine *machine)
     int fd = fcntl(mnl_socket_get_fd(machine->netlink), F_DUPFD_CLOEXEC, 0);
     return fd < 0 ? -errno : watch_start(&machine->notices, fd, on_notice);
 }
-
-void machine_close(struct machine *machine)
-{
-    timeout_stop(&machine->tick);
-    watch_close(&machine->notices);
-    netlink_close(machine->netlink);
-    buf_free(&machine->addresses);
-    buf_free(&machine->upstreams);
-}

@@ -20,7 +20,7 @@ struct machine {
     void (*on_upstreams)(struct machine *machine);
 };
 
-/* `machine` starts zeroed. Says why it failed; -EINVAL is a bad --resolver. Close it either way. */
+/* `machine` starts zeroed. Says why it failed; -EINVAL is a bad --resolver. */
 int machine_open(struct machine *machine, const struct supervisor_config *config);
 
 /*
@@ -33,4 +33,3 @@ int machine_keep_upstreams(struct machine *machine, const struct supervisor_conf
 
 /* From now on the callbacks report each change. */
 int machine_follow(struct machine *machine);
-void machine_close(struct machine *machine);

@@ -30,7 +30,7 @@ struct attachment {
     bool summarizes_denials; /* the worker does, when it stops */
 };
 
-/* Its attachment owns it, as a member of a struct of its own. */
+/* Its attachment owns it, usually as a member of a struct of its own. */
 struct sandbox_entry {
     struct list link;
     struct supervisor *supervisor;

@@ -58,9 +58,9 @@ static void on_refresh(struct timeout *refresh)
     sandbox_each (sandbox, supervisor)
         if (sandbox->policy.parsed)
             credential_store_refresh(store, sandbox->policy.parsed);
-    credential_store_sweep(store);
+    /* A change is sent before its record. What the sweep drops goes in the next round. */
     worker_sync_credentials(supervisor);
-    credential_store_report(store, on_change);
+    credential_store_sweep(store, on_change);
     secrets_follow(&supervisor->secrets);
 }
 
@@ -71,7 +71,6 @@ void secrets_follow(struct secrets *secrets)
 
 void secrets_free(struct secrets *secrets)
 {
-    timeout_stop(&secrets->refresh);
     ca_store_free(&secrets->ca);
     buf_free(&secrets->roots);
     credential_store_free(&secrets->credentials);

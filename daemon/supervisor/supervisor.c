@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,24 +17,18 @@ enum {
     STDERR_TIMEOUT_MS = 500
 };
 
-struct supervisor *supervisor_new(const struct supervisor_config *config)
+struct supervisor *supervisor_open(const struct supervisor_config *config)
 {
-    uv_loop_t *loop = uv_default_loop();
-    if (!loop || (errno = -loop_open(loop))) {
-        cannot("make an event loop");
+    static struct supervisor supervisor = {.approval_ms = DEFAULT_APPROVAL_MS};
+    supervisor.config = *config;
+    list_init(&supervisor.sandboxes);
+    list_init(&supervisor.grants.list);
+    if (!uv_default_loop() || (errno = -loop_open(uv_default_loop())) ||
+        !(supervisor.worker = worker_process_new(&supervisor))) {
+        cannot("start");
         return NULL;
     }
-    struct supervisor *supervisor = calloc(1, sizeof *supervisor);
-    if (!supervisor || !(supervisor->worker = worker_process_new())) {
-        log_msg("out of memory");
-        free(supervisor);
-        return NULL;
-    }
-    supervisor->config = *config;
-    supervisor->approval_ms = DEFAULT_APPROVAL_MS;
-    list_init(&supervisor->sandboxes);
-    list_init(&supervisor->grants.list);
-    return supervisor;
+    return &supervisor;
 }
 
 static int load_policies(struct supervisor *supervisor, struct buf *cause)
@@ -93,11 +86,6 @@ static void on_upstreams(struct machine *machine)
                         &machine->upstreams);
 }
 
-static void on_worker_start(void *supervisor)
-{
-    worker_sync_all(supervisor);
-}
-
 int supervisor_start(struct supervisor *supervisor, struct identity identity, bool with_marker)
 {
     signal(SIGPIPE, SIG_IGN);
@@ -120,11 +108,9 @@ int supervisor_start(struct supervisor *supervisor, struct identity identity, bo
             "warning: /etc/resolv.conf names no DNS server, so no name resolves; see --resolver");
     secrets_follow(&supervisor->secrets);
 
-    struct worker_options options = {
-        identity, with_marker, &supervisor->log, &supervisor->policy, on_worker_start, supervisor};
     const char *mode = policy_mode_name(policy_mode(supervisor->policy.parsed));
     int error = worker_process_start(
-        supervisor->worker, &options,
+        supervisor->worker, identity, with_marker,
         json_pack("{ss ss ss}", "action", "start", "mode", mode, "version", POSTERN_VERSION));
     if (!error)
         policy_announce_files(supervisor, NULL);
@@ -151,8 +137,9 @@ int supervisor_keep_capabilities(const struct supervisor *supervisor, uint64_t c
 json_t *supervisor_make_record(const struct supervisor *supervisor, enum audit_event event,
                                const struct sandbox_entry *sandbox, json_t *extra)
 {
-    return sandbox ? worker_record(event, sandbox_policy(sandbox), sandbox->name, extra)
-                   : worker_record(event, &supervisor->policy, NULL, extra);
+    const struct loaded_policy *policy = sandbox ? sandbox_policy(sandbox) : &supervisor->policy;
+    return json_pack("{si ss ss* so}", "event", event, "policy", policy_hash(policy->parsed),
+                     "sandbox", sandbox ? sandbox->name : NULL, "extra", extra);
 }
 
 void supervisor_record(struct supervisor *supervisor, enum audit_event event,
@@ -168,21 +155,14 @@ void supervisor_halt(struct supervisor *supervisor)
     uv_stop(uv_default_loop());
 }
 
-void supervisor_free(struct supervisor *supervisor)
+void supervisor_close(struct supervisor *supervisor)
 {
-    if (!supervisor)
-        return;
-    worker_process_free(supervisor->worker);
+    worker_process_await_stop(supervisor->worker, NULL);
     for (size_t op = 0; op < WORKER_OP_COUNT; op++)
         if (supervisor->worker_fds[op])
             close(supervisor->worker_fds[op]);
-    machine_close(&supervisor->machine);
     instances_leave(&supervisor->instance);
     audit_file_close(&supervisor->log);
     state_dir_close(&supervisor->state_dir);
     secrets_free(&supervisor->secrets);
-    grants_drop(supervisor, NULL);
-    buf_free(&supervisor->reload_error);
-    policies_free(&supervisor->policy);
-    free(supervisor);
 }

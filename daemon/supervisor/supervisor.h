@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "audit/audit.h"
 #include "ipc/instances.h"
 #include "supervisor/audit_file.h"
 #include "supervisor/config.h"
@@ -38,8 +39,8 @@ struct supervisor {
     bool stopping;
 };
 
-/* A process has one. Returns NULL on failure. */
-struct supervisor *supervisor_new(const struct supervisor_config *config);
+/* A process has one, which lasts until it exits. Returns NULL on failure. */
+struct supervisor *supervisor_open(const struct supervisor_config *config);
 
 /* Reads the policies, those of the sandboxes that are already there too, and their secrets. */
 int supervisor_configure(struct supervisor *supervisor);
@@ -67,8 +68,11 @@ json_t *supervisor_make_record(const struct supervisor *supervisor, enum audit_e
 /* Sets `stopping`, and makes uv_run() return. */
 void supervisor_halt(struct supervisor *supervisor);
 
-/* The attachments have removed their sandboxes by now. Takes NULL. */
-void supervisor_free(struct supervisor *supervisor);
+/*
+ * At any stage. Stops the worker, wipes the secrets, and gives up what another instance may need:
+ * the state directory, the log and the sockets. The loop must not run afterwards.
+ */
+void supervisor_close(struct supervisor *supervisor);
 
 /* This machine's, valid until control returns to the loop. */
 struct addr_list supervisor_own_addresses(const struct supervisor *supervisor);

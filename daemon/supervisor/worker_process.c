@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "ipc/channel.h"
+#include "supervisor/worker_sync.h"
 #include "sys/fdpass.h"
 #include "sys/log.h"
 #include "sys/privilege.h"
@@ -41,7 +42,9 @@ struct call {
 };
 
 struct worker_process {
-    struct worker_options options;
+    struct supervisor *supervisor;
+    struct identity identity;
+    bool with_marker;
     enum {
         DOWN,
         RUNNING,
@@ -105,7 +108,7 @@ static void plan_restart(struct worker_process *worker)
 
 static void end_marker(struct worker_process *worker)
 {
-    if (worker->marker > 0 && privilege_kill(worker->marker, worker->options.identity.uid))
+    if (worker->marker > 0 && privilege_kill(worker->marker, worker->identity.uid))
         TEMP_FAILURE_RETRY(waitpid(worker->marker, NULL, 0));
     worker->marker = 0;
 }
@@ -145,7 +148,7 @@ void worker_process_replace(struct worker_process *worker)
     if (worker->state != RUNNING)
         return;
     worker->state = ENDING;
-    privilege_kill(worker->pid, worker->options.identity.uid);
+    privilege_kill(worker->pid, worker->identity.uid);
     channel_close(&worker->channel);
     timeout_start(&worker->timer, EXIT_TIMEOUT_MS, on_timer);
     /* It becomes readable only after the kernel has closed the process's sockets. */
@@ -265,18 +268,6 @@ void worker_process_send(struct worker_process *worker, struct worker_request re
         request.on_reply(request.context, error, &(struct message){0});
 }
 
-json_t *worker_record(enum audit_event event, const struct loaded_policy *policy,
-                      const char *sandbox, json_t *extra)
-{
-    return json_pack("{si ss ss* so}", "event", event, "policy", policy_hash(policy->parsed),
-                     "sandbox", sandbox, "extra", extra);
-}
-
-static void send_record(struct worker_process *worker, json_t *record)
-{
-    worker_process_send(worker, (struct worker_request){WORKER_RECORD, .body = record});
-}
-
 static void send_unsent(struct worker_process *worker)
 {
     json_int_t dropped = (json_int_t)worker->dropped;
@@ -284,14 +275,14 @@ static void send_unsent(struct worker_process *worker)
     for (size_t left = json_array_size(worker->unsent); left > 0; left--) {
         json_t *record = json_incref(json_array_get(worker->unsent, 0));
         json_array_remove(worker->unsent, 0);
-        send_record(worker, record);
+        worker_process_send(worker, (struct worker_request){WORKER_RECORD, .body = record});
     }
     if (!dropped)
         return;
     json_t *extra =
         json_pack("{ss ss sI}", "reason", reason_name(REASON_AUDIT_UNAVAILABLE), "detail",
                   "records were dropped while there was no worker", "count", dropped);
-    send_record(worker, worker_record(AUDIT_CONTROL, worker->options.policy, NULL, extra));
+    supervisor_record(worker->supervisor, AUDIT_CONTROL, NULL, extra);
 }
 
 static void on_stopped(void *denials, int error, struct message *reply)
@@ -309,25 +300,25 @@ static void send_stop(struct worker_process *worker)
 /* The channel is opened first, so that no failure leaves a worker behind. */
 static int spawn_children(struct worker_process *worker)
 {
-    const struct worker_options *options = &worker->options;
+    const struct audit_file *log = &worker->supervisor->log;
     int ends[2] = {-1, -1}, orders[2] = {-1, -1}, error = 0;
     worker->channel = (struct channel){.on_message = on_reply, .on_end = on_channel_end};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
         return -errno;
     if ((error = channel_open(&worker->channel, ends[0])))
         goto cleanup;
-    if (options->with_marker) {
+    if (worker->with_marker) {
         worker->marker = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, orders)
                              ? -errno
-                             : spawn_start(&(struct spawn){ROLE_MARKER, options->identity,
+                             : spawn_start(&(struct spawn){ROLE_MARKER, worker->identity,
                                                            .fds = {orders[1]}, .fd_count = 1});
         if ((error = MIN(worker->marker, 0)))
             goto cleanup;
     }
-    pid_t pid = spawn_start(&(struct spawn){ROLE_WORKER, options->identity,
+    pid_t pid = spawn_start(&(struct spawn){ROLE_WORKER, worker->identity,
                                             .fds = {[WORKER_FD_CHANNEL] = ends[1],
-                                                    [WORKER_FD_LOG] = options->log->fd,
-                                                    [WORKER_FD_HEAD] = options->log->head_fd,
+                                                    [WORKER_FD_LOG] = log->fd,
+                                                    [WORKER_FD_HEAD] = log->head_fd,
                                                     [WORKER_FD_MARKER] = orders[0]},
                                             .fd_count = WORKER_FD_COUNT});
     error = MIN(pid, 0);
@@ -351,7 +342,7 @@ static int launch(struct worker_process *worker, enum audit_event event, json_t 
     }
     worker->state = RUNNING;
     memset(worker->sent, 0, sizeof worker->sent);
-    send_record(worker, worker_record(event, worker->options.policy, NULL, extra));
+    supervisor_record(worker->supervisor, event, NULL, extra);
     /* That record is about this process, and must not pile up while processes fail to start. */
     list_each (node, &worker->calls) {
         json_decref(CONTAINER_OF(node, struct call, link)->record);
@@ -361,24 +352,24 @@ static int launch(struct worker_process *worker, enum audit_event event, json_t 
     if (worker->stopping)
         send_stop(worker);
     else
-        worker->options.on_start(worker->options.context);
+        worker_sync_all(worker->supervisor);
     return 0;
 }
 
-struct worker_process *worker_process_new(void)
+struct worker_process *worker_process_new(struct supervisor *supervisor)
 {
-    struct worker_process *worker = calloc(1, sizeof *worker);
-    if (worker) {
-        list_init(&worker->calls);
-        worker->unsent = json_array();
-    }
+    struct worker_process *worker = malloc(sizeof *worker);
+    if (worker)
+        *worker = (struct worker_process){supervisor, .calls = {&worker->calls, &worker->calls},
+                                          .unsent = json_array()};
     return worker;
 }
 
-int worker_process_start(struct worker_process *worker, const struct worker_options *options,
+int worker_process_start(struct worker_process *worker, struct identity identity, bool with_marker,
                          json_t *extra)
 {
-    worker->options = *options;
+    worker->identity = identity;
+    worker->with_marker = with_marker;
     return launch(worker, AUDIT_POLICY, extra);
 }
 
@@ -434,6 +425,8 @@ static void on_awaited(void *context, int error, struct message *reply)
 {
     struct awaited *awaited = context;
     awaited->result = error;
+    if (!awaited->reply)
+        return;
     *awaited->reply = *reply;
     *reply = (struct message){0};
 }
@@ -450,9 +443,7 @@ int worker_process_await(struct worker_process *worker, enum worker_op op, struc
 
 int worker_process_await_ready(struct worker_process *worker)
 {
-    struct message reply;
-    int error = worker_process_await(worker, WORKER_SYNC, &reply);
-    message_free(&reply);
+    int error = worker_process_await(worker, WORKER_SYNC, NULL);
     worker->restarts |= !error;
     if (!worker->restarts)
         log_msg("cannot start the worker: %s", error == -ESRCH ? "it ended" : strerror(-error));
@@ -466,12 +457,4 @@ void worker_process_await_stop(struct worker_process *worker, struct buf *denial
         uv_run(uv_default_loop(), UV_RUN_ONCE);
     if (denials)
         buf_append(denials, buf_data(&worker->denials), buf_size(&worker->denials));
-}
-
-void worker_process_free(struct worker_process *worker)
-{
-    assert(worker->state == DOWN);
-    json_decref(worker->unsent);
-    buf_free(&worker->denials);
-    free(worker);
 }

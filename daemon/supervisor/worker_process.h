@@ -5,22 +5,11 @@
  */
 #pragma once
 
-#include "audit/audit.h"
 #include "ipc/worker_protocol.h"
-#include "supervisor/audit_file.h"
-#include "supervisor/policies.h"
 #include "sys/spawn.h"
 
+struct supervisor;
 struct worker_process;
-
-struct worker_options {
-    struct identity identity;
-    bool with_marker;
-    const struct audit_file *log;
-    const struct loaded_policy *policy; /* for the records about the worker itself */
-    void (*on_start)(void *context);    /* tells each new process what it must know */
-    void *context;
-};
 
 /*
  * -ESRCH means that there is no process, or that the one which was asked has ended. Unless it
@@ -39,18 +28,15 @@ struct worker_request {
     void *context;
 };
 
-struct worker_process *worker_process_new(void);
+struct worker_process *worker_process_new(struct supervisor *supervisor);
 
-/* Takes `extra`, which is for the first record. Says why it failed. */
-int worker_process_start(struct worker_process *worker, const struct worker_options *options,
+/* Each process is sent worker_sync_all(). Takes `extra`, for the first record. Says why it failed.
+ */
+int worker_process_start(struct worker_process *worker, struct identity identity, bool with_marker,
                          json_t *extra);
 
 /* Never blocks. A WORKER_RECORD that no process has confirmed is sent to the next. */
 void worker_process_send(struct worker_process *worker, struct worker_request request);
-
-/* The body of a WORKER_RECORD. Takes `extra`. `sandbox` may be NULL. */
-json_t *worker_record(enum audit_event event, const struct loaded_policy *policy,
-                      const char *sandbox, json_t *extra);
 
 /* Cancels the callbacks with this context. */
 void worker_process_forget(struct worker_process *worker, const void *context);
@@ -75,11 +61,8 @@ void worker_process_stop(struct worker_process *worker);
  * These run the loop, and so are not for callbacks. The first waits until all that was sent is in
  * force, or says why not; only from then on is a process that ends replaced. The second sends a
  * request without members, and the caller frees `reply`. The third stops the worker, and appends
- * its summary to `denials`, unless that is NULL.
+ * its summary to `denials`. Those two may be NULL.
  */
 int worker_process_await_ready(struct worker_process *worker);
 int worker_process_await(struct worker_process *worker, enum worker_op op, struct message *reply);
 void worker_process_await_stop(struct worker_process *worker, struct buf *denials);
-
-/* It is stopped by now, or was never started. */
-void worker_process_free(struct worker_process *worker);

@@ -14,7 +14,7 @@
 
 enum {
     CLIENTS_MAX = 16,
-    PATIENCE_MS = 5000,
+    CLIENT_TIMEOUT_MS = 5000,
     PAUSE_MS = 10
 };
 
@@ -28,7 +28,7 @@ struct client {
 
 static struct watch listener;
 static struct timeout pause_timeout;
-static struct client *clients;
+static struct client clients[CLIENTS_MAX];
 static size_t next_client;
 
 static void drop(struct client *client)
@@ -105,7 +105,7 @@ static void on_client(struct watch *watch)
         drop(client);
 }
 
-static void on_impatient(struct timeout *timeout)
+static void on_client_timeout(struct timeout *timeout)
 {
     drop(CONTAINER_OF(timeout, struct client, timeout));
 }
@@ -133,28 +133,20 @@ static void on_listener(struct watch *watch)
         drop(client);
         http1_parser_start(&client->parser, HTTP_REQUEST, &client->request);
         if (watch_start(&client->watch, fd, on_client) == 0)
-            timeout_start(&client->timeout, PATIENCE_MS, on_impatient);
+            timeout_start(&client->timeout, CLIENT_TIMEOUT_MS, on_client_timeout);
     }
     timeout_start(&pause_timeout, PAUSE_MS, on_pause_over);
 }
 
 int metrics_open(int fd)
 {
-    metrics_close();
-    int error = watch_start(&listener, fd, on_listener);
-    if (error == 0 && !(clients = calloc(CLIENTS_MAX, sizeof *clients))) {
-        metrics_close();
-        return -ENOMEM;
-    }
-    return error;
+    return watch_start(&listener, fd, on_listener);
 }
 
 void metrics_close(void)
 {
-    for (size_t i = 0; clients && i < CLIENTS_MAX; i++)
+    for (size_t i = 0; i < CLIENTS_MAX; i++)
         drop(&clients[i]);
-    free(clients);
-    clients = NULL;
     watch_close(&listener);
     timeout_stop(&pause_timeout);
 }

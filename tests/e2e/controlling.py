@@ -7,6 +7,8 @@ import os
 import pty
 import re
 import select
+import socket
+import struct
 import subprocess
 
 import pytest
@@ -44,6 +46,25 @@ def operate(box, instance, *arguments, **options):
 def ask(box, instance, *arguments, **options):
     """Runs a command that must succeed, and returns its JSON."""
     return json.loads(operate(box, instance, *arguments, "--json", check=True, **options).stdout)
+
+
+def frame(body):
+    text = json.dumps(body).encode()
+    return struct.pack("II", len(text), 0) + text
+
+
+def send(namespace, instance, body=None):
+    """A client of the control socket in `namespace`, which has sent any `body`."""
+    client = namespace.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+    client.connect(str(instance.state_dir / "control"))
+    if body:
+        client.sendall(frame(body))
+    return client
+
+
+def receive(client):
+    size, _ = struct.unpack("II", client.recv(8))
+    return json.loads(client.recv(size))
 
 
 def held(box, inside, count=1):

@@ -5,12 +5,11 @@ import os
 import select
 import signal
 import socket
-import struct
 import subprocess
 import urllib.request
 
 import pytest
-from controlling import CUT, KEPT, Download, ask, each_kind, operate, policy, reaches, rule
+from controlling import CUT, KEPT, Download, ask, each_kind, operate, policy, reaches, rule, send
 from guests import Guest
 from http2_client import Http2Client
 from inspecting import SCRIPTED, ScriptedOrigin
@@ -174,10 +173,7 @@ def test_kill_does_not_wait_behind_a_call_to_a_stalled_worker(box):
     daemon = box.daemon()
     daemon.expect_exit()
     os.kill(daemon.worker_pid(), signal.SIGSTOP)
-    body = b'{"op":"status"}'
-    with socket.socket(socket.AF_UNIX) as stuck:
-        stuck.connect(str(daemon.state_dir / "control"))
-        stuck.sendall(struct.pack("II", len(body), 0) + body)
+    with send(box, daemon, {"op": "status"}):
         assert ask(box, daemon, "kill", timeout=8)["leaks"] == []  # A call is given 10 s.
 
 

@@ -8,12 +8,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "ipc/channel.h"
 #include "pki/trust_dir.h"
 #include "supervisor/attach/guest.h"
 #include "supervisor/attach/host.h"
 #include "supervisor/attach/rules.h"
-#include "supervisor/control/control_server.h"
+#include "supervisor/control/control_handlers.h"
 #include "supervisor/reload.h"
 #include "supervisor/worker_sync.h"
 #include "sys/log.h"
@@ -30,8 +29,7 @@ static struct timeout rotation_check;
 
 /* Why the daemon stops, unless it has failed: a signal, or a client that waits for its `down`. */
 static bool signalled;
-static int down_fd = -1;
-static json_t *down_actor;
+static struct control_request *down;
 
 static void describe(json_t *status)
 {
@@ -39,10 +37,9 @@ static void describe(json_t *status)
                            json_pack("{sb ss}", "rules", rules_in_place(), "command", "daemon"));
 }
 
-static void on_down(int fd, json_t *actor)
+static void on_down(struct control_request *request)
 {
-    down_fd = fd;
-    down_actor = actor;
+    down = request;
     supervisor_halt(supervisor);
 }
 
@@ -215,17 +212,14 @@ static int serve(void)
     tell_service_manager();
     while (!supervisor->stopping)
         uv_run(uv_default_loop(), UV_RUN_DEFAULT);
-    guests_freeze();
     watch_files_stop();
-    if (down_fd >= 0) {
-        supervisor_record(supervisor, AUDIT_CONTROL, NULL, down_actor);
+    if (down) {
+        supervisor_record(supervisor, AUDIT_CONTROL, NULL, control_actor(down, "down"));
         worker_process_await_stop(supervisor->worker, NULL);
         return rules_remove();
     }
     /* The guard alone would let no reset reach an origin. */
-    struct message reply;
-    worker_process_await(supervisor->worker, WORKER_CUT, &reply);
-    message_free(&reply);
+    worker_process_await(supervisor->worker, WORKER_CUT, NULL);
     /* First the rules that let UDP pass, while a worker is there to log it. */
     rules_close();
     supervisor_record(supervisor, AUDIT_CONTROL, NULL, json_pack("{ss}", "action", "stop"));
@@ -236,23 +230,8 @@ static int open_supervisor(const struct supervisor_config *config)
 {
     if (guests_check_patterns(config->interfaces))
         return -EINVAL;
-    supervisor = supervisor_new(config);
+    supervisor = supervisor_open(config);
     return supervisor ? host_attach(supervisor) : -ENOMEM;
-}
-
-/* The rules go before the listeners, so that they never name a port that anyone could take. */
-static void close_supervisor(void)
-{
-    if (!supervisor)
-        return;
-    rules_close();
-    worker_process_await_stop(supervisor->worker, NULL);
-    control_server_close();
-    watch_close(&signals);
-    timeout_stop(&rotation_check);
-    guests_detach();
-    host_detach();
-    supervisor_free(supervisor);
 }
 
 int daemon_serve(const struct supervisor_config *config)
@@ -270,36 +249,35 @@ int daemon_serve(const struct supervisor_config *config)
     int error = open_supervisor(config);
     if (error || (error = supervisor_configure(supervisor)) ||
         (error = user_choose(&identity, config->run_as)) ||
-        (config->metrics && (error = parse_metrics_address(&metrics, config->metrics))) ||
-        log_failure(rules_open(supervisor, identity.uid, &cause), &cause)) {
-        close_supervisor();
-        return error ? error : -EIO;
-    }
+        (config->metrics && (error = parse_metrics_address(&metrics, config->metrics))))
+        return error;
+    if (log_failure(rules_open(supervisor, identity.uid, &cause), &cause))
+        return -EIO;
 
     /* From here on, every way out but `down` leaves egress closed. */
     error = start(identity, metrics) || serve() ? -EIO : 0;
-    close_supervisor();
-    if (error || down_fd < 0)
+    /* The rules go before the listeners, so that they never name a port that anyone could take. */
+    rules_close();
+    control_server_close();
+    supervisor_close(supervisor);
+    if (error || !down)
         log_msg("stopped; egress stays closed until postern starts again, or `postern down`");
     /* Replying last lets the client start another daemon at once. */
-    if (down_fd >= 0) {
-        const char *refusal = error ? "the daemon could not remove its rules" : NULL;
-        struct message reply = {.body = json_pack("{ss*}", "refusal", refusal)};
-        channel_send(down_fd, &reply, 0);
-        message_free(&reply);
-        close(down_fd);
-    }
+    if (down && error)
+        control_refuse(down, NULL, "the daemon could not remove its rules");
+    else if (down)
+        control_reply(down, json_object());
     return error;
 }
 
 int daemon_guard(const struct supervisor_config *config)
 {
     struct buf cause = {0};
-    int error = open_supervisor(config), result = error ? 0 : rules_open(supervisor, 0, &cause);
-    if (result == -EBUSY)
+    int error = open_supervisor(config);
+    if (error)
+        return error;
+    error = rules_open(supervisor, 0, &cause);
+    if (error == -EBUSY)
         log_msg("a daemon is running, and keeps the guard itself");
-    if (log_failure(result == -EBUSY ? 0 : result, &cause))
-        error = -EIO;
-    close_supervisor();
-    return error;
+    return log_failure(error == -EBUSY ? 0 : error, &cause) ? -EIO : 0;
 }

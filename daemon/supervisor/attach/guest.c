@@ -143,13 +143,6 @@ static int add(const struct link *link)
     return 0;
 }
 
-static void guest_free(struct guest *guest)
-{
-    list_remove(&guest->link);
-    sandbox_table_remove(&guest->entry);
-    free(guest);
-}
-
 static void dismiss(struct guest *guest)
 {
     struct sandbox_entry *sandbox = &guest->entry;
@@ -160,7 +153,9 @@ static void dismiss(struct guest *guest)
         record(sandbox, "remove");
     }
     kill_switch_forget(sandbox);
-    guest_free(guest);
+    sandbox_table_remove(sandbox);
+    list_remove(&guest->link);
+    free(guest);
 }
 
 /* Zeroes the index of the link that is this guest's, so that those left over are new. */
@@ -208,6 +203,8 @@ static int reconcile(struct link *links, size_t count)
 static void on_links(struct machine *machine)
 {
     (void)machine;
+    if (supervisor->stopping)
+        return;
     struct buf links = {0};
     int error = links_read(&links, supervisor->config.interfaces);
     if (!error)
@@ -229,6 +226,8 @@ static void check_address(struct guest *guest)
 
 static void on_tick(struct timeout *timeout)
 {
+    if (supervisor->stopping)
+        return;
     if (listing_failed || shutting_failed)
         on_links(&supervisor->machine);
     list_each (node, &guests) {
@@ -248,17 +247,4 @@ void guests_attach(struct supervisor *to)
     timeout_start(&tick, TICK_MS, on_tick);
     shut(); /* one that was closed at the start may have been mended since */
     on_links(&supervisor->machine);
-}
-
-void guests_freeze(void)
-{
-    if (supervisor)
-        supervisor->machine.on_links = NULL;
-    timeout_stop(&tick);
-}
-
-void guests_detach(void)
-{
-    list_each (node, &guests)
-        guest_free(guest_of(node));
 }

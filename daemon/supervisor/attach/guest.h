@@ -11,7 +11,3 @@ int guests_check_patterns(struct text_list patterns);
 
 /* After rules_start(). From now on guests are added and removed as their interfaces are. */
 void guests_attach(struct supervisor *supervisor);
-
-/* The first ends that. The second removes the sandboxes, after rules_close(). At any stage. */
-void guests_freeze(void);
-void guests_detach(void);

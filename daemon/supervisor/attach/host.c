@@ -142,16 +142,3 @@ int host_follow_cgroups(void)
         return cannot("follow the cgroups");
     return scan_cgroups();
 }
-
-void host_detach(void)
-{
-    watch_close(&inotify);
-    sandbox_each (sandbox, supervisor) {
-        if (sandbox->attachment != &attachment)
-            continue;
-        sandbox_table_remove(sandbox);
-        cgroup_free(&host_of(sandbox)->cgroup);
-        buf_free(&host_of(sandbox)->uids);
-        free(host_of(sandbox));
-    }
-}

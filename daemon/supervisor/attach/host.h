@@ -8,6 +8,3 @@ int host_attach(struct supervisor *supervisor);
 
 /* From now on the rules follow cgroups that come and go. These two say why they failed. */
 int host_follow_cgroups(void);
-
-/* After rules_close(), even if host_attach() failed. */
-void host_detach(void);

@@ -84,7 +84,7 @@ static bool is_valid_name(const char *name)
 struct supervisor *namespace_prepare(const struct supervisor_config *config)
 {
     const char *name = config->name ? config->name : "run";
-    if (!is_valid_name(name) || !(supervisor = supervisor_new(config)))
+    if (!is_valid_name(name) || !(supervisor = supervisor_open(config)))
         return NULL;
     supervisor->config.shares_user = supervisor->config.shares_stderr = true;
     sandbox_table_add(supervisor, &sandbox, &attachment, name);
@@ -211,12 +211,8 @@ void namespace_close(void)
 {
     if (!supervisor)
         return;
-    worker_process_await_stop(supervisor->worker, NULL);
     control_server_close();
-    watch_close(&finder.channel);
+    supervisor_close(supervisor);
     if (finder.pid > 0 && kill(finder.pid, SIGKILL) == 0)
         TEMP_FAILURE_RETRY(waitpid(finder.pid, NULL, 0));
-    sandbox_table_remove(&sandbox);
-    policy_unref(first_policy);
-    supervisor_free(supervisor);
 }

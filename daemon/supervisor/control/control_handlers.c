@@ -56,14 +56,11 @@ static void handle_ca(struct control_request *request)
 
 static void handle_down(struct control_request *request)
 {
-    const struct control_hooks *hooks = request->hooks;
-    if (!hooks->on_down) {
+    if (request->hooks->on_down)
+        request->hooks->on_down(request);
+    else
         control_refuse(request, NULL,
                        "this instance is a `postern run`, which ends with its command");
-        return;
-    }
-    json_t *actor = control_actor(request, "down");
-    hooks->on_down(control_take_socket(request), actor);
 }
 
 /* Changes of policy. A worker that has ended passes nothing, and the next is told the new one. */

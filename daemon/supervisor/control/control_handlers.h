@@ -1,4 +1,4 @@
-/* What the server and its handlers share. Private to control/. */
+/* What the server and its handlers share. */
 #pragma once
 
 #include "supervisor/control/control_server.h"
@@ -34,10 +34,9 @@ const char *control_log_error(const struct message *worker_status);
 
 control_handler control_status, control_credential;
 
-/* control_server.c. Each of these four ends the request. `body` is taken, `payload` borrowed. */
+/* control_server.c. Each of these three ends the request. `body` is taken, `payload` borrowed. */
 void control_reply(struct control_request *request, json_t *body);
 void control_reply_with(struct control_request *request, json_t *body, const struct buf *payload);
-int control_take_socket(struct control_request *request);
 
 /* `mark` is NULL, "invalid" for a usage or policy error, or "unknown" for what is not here. */
 void control_refuse(struct control_request *request, const char *mark, const char *format, ...)

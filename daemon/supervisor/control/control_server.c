@@ -1,12 +1,11 @@
 /*
  * Only root and the supervisor's own user connect at all, but a workload may be either. So whatever
- * is more than a report is for operators: clients outside every sandbox that pass ipc/cap_check.h.
+ * is more than a report is for operators: clients outside every sandbox with cap_check_passed().
  * Nothing in a request has any effect before that is settled, and no client is waited for.
  */
 #include "supervisor/control/control_server.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -14,7 +13,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "ipc/cap_check.h"
 #include "ipc/channel.h"
 #include "ipc/control_socket.h"
 #include "supervisor/control/control_handlers.h"
@@ -25,48 +23,33 @@ enum {
     PUBLIC_MAX = 256,  /* public requests that are not yet answered; a further one is refused */
     REPLY_TIMEOUT_MS = 10000,
     REFUSAL_RECORD_MS = 1000,
-    ACCEPT_PAUSE_MS = 10,
 };
 
 struct client {
-    struct list link;
-    size_t *count; /* of the limit that it counts against; or NULL */
+    struct list link; /* while it is unjudged */
     struct channel channel;
     struct timeout timeout;
     int cap_check; /* -1 until it is asked for */
+    bool is_public;
     struct control_request request;
-};
-
-struct listener {
-    struct watch watch;
-    struct task more;
-    struct timeout pause;
-    void (*on_client)(struct client *client);
 };
 
 static struct {
     struct supervisor *supervisor;
     const struct control_hooks *hooks;
-    struct listener control, beacon;
+    struct watch control, beacon;
+    struct task accept;
     bool started;
     struct stat file;       /* the socket, as it was bound */
     struct state_dir spare; /* holds the socket once the state directory has lost it */
-    struct list clients;    /* oldest first */
-    size_t unjudged, public;
+    struct list unjudged;   /* oldest first */
+    size_t public_count;
     uint64_t next_refusal_record_ms;
-} server = {.clients = {&server.clients, &server.clients}};
-
-static void count_as(struct client *client, size_t *count)
-{
-    if (client->count)
-        --*client->count;
-    if ((client->count = count))
-        ++*count;
-}
+} server = {.unjudged = {&server.unjudged, &server.unjudged}};
 
 static void client_free(struct client *client)
 {
-    count_as(client, NULL);
+    server.public_count -= client->is_public;
     list_remove(&client->link);
     channel_close(&client->channel);
     timeout_stop(&client->timeout);
@@ -119,14 +102,6 @@ void control_refuse(struct control_request *request, const char *mark, const cha
     control_reply(request, body);
 }
 
-int control_take_socket(struct control_request *request)
-{
-    struct client *client = CONTAINER_OF(request, struct client, request);
-    int fd = watch_release(&client->channel.watch);
-    client_free(client);
-    return fd;
-}
-
 static const struct sandbox_entry *sandbox_of(const struct client *client)
 {
     sandbox_each (sandbox, server.supervisor)
@@ -140,7 +115,7 @@ static const struct sandbox_entry *sandbox_of(const struct client *client)
 static bool is_operator(const struct client *client)
 {
     if (server.supervisor->config.shares_user &&
-        control_same_network(client->channel.watch.fd, server.control.watch.fd))
+        control_same_network(client->channel.watch.fd, server.control.fd))
         return true;
     return client->cap_check >= 0 && cap_check_passed(client->cap_check);
 }
@@ -181,7 +156,7 @@ static void dispatch(struct control_request *request, const struct control_op *o
     if (!op)
         control_refuse(request, NULL,
                        "the running postern " POSTERN_VERSION " does not know this request");
-    else if (op->is_public && server.public > PUBLIC_MAX)
+    else if (op->is_public && server.public_count > PUBLIC_MAX)
         control_refuse(request, NULL, "too many requests are waiting; try again");
     else if (*name && !(request->sandbox = sandbox_table_find(server.supervisor, name)))
         control_refuse(request, "unknown",
@@ -212,16 +187,17 @@ static bool on_client_message(struct channel *channel, struct message *message)
         client_free(client);
         return false;
     }
-    bool is_public = op && op->is_public;
-    const struct sandbox_entry *inside = is_public ? NULL : sandbox_of(client);
-    bool allowed = is_public || (!inside && is_operator(client));
+    client->is_public = op && op->is_public;
+    server.public_count += client->is_public;
+    const struct sandbox_entry *inside = client->is_public ? NULL : sandbox_of(client);
+    bool allowed = client->is_public || (!inside && is_operator(client));
     if (!allowed && !inside && first) {
         if (ask_for_proof(client))
             client_free(client);
         return false;
     }
     channel->on_message = NULL;
-    count_as(client, is_public ? &server.public : NULL);
+    list_remove(&client->link);
     if (allowed)
         dispatch(request, op);
     else
@@ -229,22 +205,11 @@ static bool on_client_message(struct channel *channel, struct message *message)
     return false;
 }
 
-static void on_control_client(struct client *client)
-{
-    client->channel.on_message = on_client_message;
-    count_as(client, &server.unjudged);
-    channel_pump(&client->channel);
-    list_each (node, &server.clients)
-        if (server.unjudged > UNJUDGED_MAX &&
-            CONTAINER_OF(node, struct client, link)->count == &server.unjudged)
-            client_free(CONTAINER_OF(node, struct client, link));
-}
-
 /* Returns whether the client was still there, or a negative errno. */
-static int accept_client(struct listener *listener)
+static int accept_client(void)
 {
     struct ucred peer;
-    int fd = control_accept(listener->watch.fd, &peer);
+    int fd = control_accept(server.control.fd, &peer);
     if (fd < 0)
         return fd == -EACCES ? false : fd;
     bool present = !has_left(fd);
@@ -253,52 +218,28 @@ static int accept_client(struct listener *listener)
         close(fd);
         return -ENOMEM;
     }
-    *client = (struct client){.channel = {.on_end = on_client_end, .refuses_payloads = true},
-                              .cap_check = -1,
-                              .request = {server.supervisor, server.hooks, .peer = peer}};
-    list_append(&server.clients, &client->link);
+    *client =
+        (struct client){.channel = {on_client_message, on_client_end, .refuses_payloads = true},
+                        .cap_check = -1,
+                        .request = {server.supervisor, server.hooks, .peer = peer}};
+    list_append(&server.unjudged, &client->link);
     if (channel_open(&client->channel, fd))
         client_free(client);
     else
-        listener->on_client(client);
+        channel_pump(&client->channel);
+    size_t count = 0;
+    list_each (node, &server.unjudged)
+        count++;
+    if (count > UNJUDGED_MAX)
+        client_free(CONTAINER_OF(server.unjudged.next, struct client, link));
     return present;
-}
-
-static void on_listener(struct watch *watch);
-
-static void on_more(struct task *more)
-{
-    on_listener(&CONTAINER_OF(more, struct listener, more)->watch);
-}
-
-static void on_pause_over(struct timeout *pause)
-{
-    on_listener(&CONTAINER_OF(pause, struct listener, pause)->watch);
-}
-
-/*
- * One live client in a turn, which gives an operator time for the check during a flood. Those who
- * came while postern was stopped have mostly left, and a kill may wait behind them.
- */
-static void on_listener(struct watch *watch)
-{
-    struct listener *listener = CONTAINER_OF(watch, struct listener, watch);
-    if (!server.started)
-        return;
-    int result = 0;
-    for (int i = 0; i <= SOMAXCONN && result == 0; i++)
-        result = accept_client(listener);
-    if (result >= 0)
-        task_post(&listener->more, on_more);
-    else if (result != -EAGAIN)
-        timeout_start(&listener->pause, ACCEPT_PAUSE_MS, on_pause_over);
 }
 
 void control_server_catch_up(void)
 {
-    list_each (node, &server.clients)
+    list_each (node, &server.unjudged)
         channel_pump(&CONTAINER_OF(node, struct client, link)->channel);
-    for (int i = 0; i <= SOMAXCONN && accept_client(&server.control) >= 0;)
+    for (int i = 0; i <= SOMAXCONN && accept_client() >= 0;)
         i++;
 }
 
@@ -319,6 +260,8 @@ static int stat_socket(struct stat *file)
     return lstat(path, file);
 }
 
+static void on_listener(struct watch *watch);
+
 /* Never to the old place: once that was removed, a workload may have made it anew. */
 static void move_socket(void)
 {
@@ -331,27 +274,47 @@ static void move_socket(void)
         state_dir_close(&spare);
         return;
     }
-    watch_close(&server.control.watch);
-    watch_move(&server.control.watch, &moved, on_listener);
+    watch_close(&server.control);
+    watch_move(&server.control, &moved, on_listener);
     state_dir_close(&server.spare);
     server.spare = spare;
     (void)stat_socket(&server.file);
 }
 
-static void on_beacon_client(struct client *client)
+static int answer_beacon(void)
 {
+    int fd = control_accept(server.beacon.fd, &(struct ucred){0});
+    if (fd < 0)
+        return fd;
     struct stat file;
     if (stat_socket(&file) || file.st_dev != server.file.st_dev ||
         file.st_ino != server.file.st_ino)
         move_socket();
-    control_reply(&client->request,
-                  json_pack("{so}", "state_dir", message_string(control_server_dir())));
+    json_t *body = json_pack("{so}", "state_dir", message_string(control_server_dir()));
+    int error = channel_send(fd, &(struct message){.body = body}, 0);
+    json_decref(body);
+    close(fd);
+    return error;
 }
 
-static int listener_open(struct listener *listener, int fd, void (*on_client)(struct client *))
+/*
+ * One live client in a turn, which gives an operator time for the check during a flood. Those who
+ * came while postern was stopped have mostly left, and a kill may wait behind them.
+ */
+static void on_accept(struct task *task)
 {
-    listener->on_client = on_client;
-    return fd < 0 ? fd : watch_start(&listener->watch, fd, on_listener);
+    int result = 0;
+    for (int i = 0; i <= SOMAXCONN && result == 0; i++)
+        result = accept_client();
+    if (answer_beacon() != -EAGAIN || result != -EAGAIN)
+        task_post(task, on_accept);
+}
+
+static void on_listener(struct watch *watch)
+{
+    (void)watch;
+    if (server.started)
+        task_post(&server.accept, on_accept);
 }
 
 int control_server_open(struct supervisor *supervisor, const struct control_hooks *hooks)
@@ -359,34 +322,26 @@ int control_server_open(struct supervisor *supervisor, const struct control_hook
     server.supervisor = supervisor;
     server.hooks = hooks;
     int fd = control_listen(supervisor->state_dir.fd);
-    if ((errno = -listener_open(&server.control, fd, on_control_client)) ||
-        (errno = -listener_open(&server.beacon, beacon_listen(), on_beacon_client)))
-        return cannot("open the control socket in %s", supervisor->state_dir.path);
+    int error = fd < 0 ? fd : watch_start(&server.control, fd, on_listener);
+    if (!error)
+        error = (fd = beacon_listen()) < 0 ? fd : watch_start(&server.beacon, fd, on_listener);
     (void)stat_socket(&server.file);
-    return 0;
+    errno = -error;
+    return error ? cannot("open the control socket in %s", supervisor->state_dir.path) : 0;
 }
 
 void control_server_start(void)
 {
     server.started = true;
-    task_post(&server.control.more, on_more);
-    task_post(&server.beacon.more, on_more);
-}
-
-static void listener_close(struct listener *listener)
-{
-    watch_close(&listener->watch);
-    task_cancel(&listener->more);
-    timeout_stop(&listener->pause);
+    task_post(&server.accept, on_accept);
 }
 
 void control_server_close(void)
 {
-    list_each (node, &server.clients)
-        client_free(CONTAINER_OF(node, struct client, link));
-    if (server.control.watch.on_ready)
+    if (server.control.on_ready)
         unlinkat(socket_dir()->fd, STATE_CONTROL_NAME, 0);
-    listener_close(&server.beacon);
-    listener_close(&server.control);
+    task_cancel(&server.accept);
+    watch_close(&server.beacon);
+    watch_close(&server.control);
     state_dir_close(&server.spare);
 }

@@ -3,13 +3,15 @@
 
 #include "supervisor/supervisor.h"
 
+struct control_request;
+
 /* What differs between `run` and `daemon`. */
 struct control_hooks {
     /* Adds "command", "rules" (whether they are in place) and any other members of a status. */
     void (*describe)(json_t *status);
 
-    /* Takes the client's socket, to reply on, and `actor`. NULL where `down` is refused. */
-    void (*on_down)(int fd, json_t *actor);
+    /* The handler of `down` (control_handlers.h); NULL where that is refused. */
+    void (*on_down)(struct control_request *request);
 };
 
 /* Says why it failed. Clients wait from the first call until the second. */
@@ -19,5 +21,5 @@ void control_server_start(void);
 /* Serves every request that has already arrived, without running the loop. */
 void control_server_catch_up(void);
 
-/* At any stage, once the worker has stopped. */
+/* At any stage. A request that has been handled can still be replied to. */
 void control_server_close(void);
