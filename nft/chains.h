@@ -8,8 +8,8 @@
 #include <linux/netfilter.h>
 
 enum {
-    PASS_MARK =
-        NFT_WORKER_MARK, /* on a packet: the rules table passed it, so the guard table will */
+    /* On a packet: the rules table passed it, so the guard table will. */
+    PASS_MARK = NFT_WORKER_MARK,
 
     /* On a conntrack entry. */
     FOREIGN_MARK = 0x1000,   /* another machine opened this flow, or a process in no sandbox */

@@ -29,8 +29,7 @@ static void from_guests(struct batch *b, const struct nft_ruleset *ruleset, cons
         RULE(b, iifname(b, ruleset->patterns[i]), then_goto(b, chain));
 }
 
-/* What both tables hold. The caller has written "guest_spoofed", "guest_deny" and "guest_dispatch".
- */
+/* What both tables hold. It jumps to "guest_spoofed", "guest_deny" and "guest_dispatch". */
 static void write_shared(struct batch *b, const struct nft_ruleset *ruleset)
 {
     batch_chain(b, "guest_common");

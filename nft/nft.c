@@ -164,14 +164,14 @@ static void delete_if_present(const struct nft *nft, struct batch *batch, enum t
  * write. They go in a transaction of their own, once the new chains are in force: otherwise a
  * packet could pass a new hook just before the change, and the old one just after it.
  */
-static int delete_leftovers(struct nft *nft, const struct batch *guard)
+static int delete_leftovers(struct nft *nft, const struct batch *written)
 {
     struct batch batch;
     batch_begin(&batch, &TABLES[GUARD]);
     int result = 0;
     for (enum table_id id = GUARD; id <= BRIDGE_GUARD && result == 0; id++)
         if (nft->tables[id].present)
-            result = batch_delete_undeclared(&batch, guard, &TABLES[id], nft->socket);
+            result = batch_delete_undeclared(&batch, written, &TABLES[id], nft->socket);
     if (result == 0)
         result = batch_commit(&batch, nft->socket);
     batch_free(&batch);

@@ -2,8 +2,8 @@
  * The rules for what this machine's own processes send. A packet meets, in this order:
  *
  *     postern        output_zone  the worker's packets get a conntrack zone of their own
- *     postern        output_nat   TCP, DNS and relayed UDP are redirected to the sandbox's
- * listeners postern_guard  output_mark  PASS_MARK is cleared; flows older than the rules are marked
+ *     postern        output_nat   TCP, DNS and relayed UDP are redirected to the listeners
+ *     postern_guard  output_mark  PASS_MARK is cleared; flows older than the rules are marked
  *     postern        output       what may leave only while postern runs gets PASS_MARK; the rest
  *                                 is exempt, or is logged and rejected
  *     postern_guard  output       what is neither marked nor exempt is rejected

@@ -95,8 +95,7 @@ static void write_run_nat(struct batch *b, const struct nft_sandbox *sandbox)
     redirect_tcp(b, sandbox);
 }
 
-/* TPROXY works only in prerouting, so allowed UDP is marked in output, and taken as lo returns it.
- */
+/* TPROXY works only in prerouting, so allowed UDP is marked in output, and taken back from lo. */
 static void write_run_relay(struct batch *b, const struct nft_sandbox *sandbox)
 {
     batch_chain(b, chain_of(sandbox, "udp_allowed").text);

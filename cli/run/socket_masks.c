@@ -68,8 +68,7 @@ static bool mask_in(struct update *update, const char *directory, uint32_t inode
     return found;
 }
 
-/* For a relative name. The kernel does not say to what it was relative, so the places are searched.
- */
+/* The kernel does not say what a relative name was relative to, so the places are searched. */
 static void search_for(struct update *update, const struct host_socket *socket)
 {
     dev_t device = makedev(socket->file.udiag_vfs_dev >> 20, socket->file.udiag_vfs_dev & 0xfffff);

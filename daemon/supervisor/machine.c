@@ -5,8 +5,6 @@
 #include <ifaddrs.h>
 #include <limits.h>
 #include <linux/rtnetlink.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -91,7 +89,7 @@ static int read_upstreams(struct machine *machine)
     return replace(&machine->upstreams, &fresh);
 }
 
-static int fix_upstreams(struct machine *machine, const struct supervisor_config *config)
+static int parse_resolver_options(struct machine *machine, const struct supervisor_config *config)
 {
     if (config->resolver_count > MAX_UPSTREAMS) {
         log_msg("--resolver can be given at most %d times", MAX_UPSTREAMS);
@@ -111,20 +109,25 @@ static int fix_upstreams(struct machine *machine, const struct supervisor_config
     return 0;
 }
 
+/* Subscribing before reading leaves no change unseen. */
+static int read_first(struct machine *machine)
+{
+    int result = machine->upstreams_fixed ? 0 : read_upstreams(machine);
+    if (result < 0)
+        return result;
+    result = netlink_open(&machine->netlink, NETLINK_ROUTE,
+                          RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR);
+    return result < 0 ? result : read_addresses(machine);
+}
+
 int machine_open(struct machine *machine, const struct supervisor_config *config)
 {
-    if (config->resolver_count && fix_upstreams(machine, config))
+    if (config->resolver_count && parse_resolver_options(machine, config))
         return -EINVAL;
-    int result = machine->upstreams_fixed ? 0 : read_upstreams(machine);
-    /* A run's command has this user's rights, wherever it is let write. */
+    int result = read_first(machine);
+    /* The command of `run` has this user's rights, and its policy may let it write the file. */
     machine->upstreams_fixed |=
         config->shares_user && (geteuid() == 0 || access(RESOLV_CONF, W_OK) == 0);
-    /* Subscribing before reading leaves no change unseen. */
-    if (result >= 0)
-        result = netlink_open(&machine->netlink, NETLINK_ROUTE,
-                              RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR);
-    if (result >= 0)
-        result = read_addresses(machine);
     if (result >= 0)
         return 0;
     log_msg("cannot read this machine's addresses and DNS servers: %s", strerror(-result));
@@ -146,7 +149,7 @@ static bool is_matched(const struct supervisor_config *config, uid_t uid)
     return false;
 }
 
-/* A runtime mounts the same file into every container of a network namespace, writable by root. */
+/* A container runtime mounts one resolv.conf, writable by root, into all that share a network. */
 static bool workload_may_write(const struct supervisor_config *config)
 {
     struct statx file;
@@ -225,7 +228,7 @@ static void on_notice(struct watch *notices)
         machine->on_links(machine);
 }
 
-/* Reading the file again sees every way to change it: a rename, a new link, a bind mount. */
+/* Polling sees every way to change the file: a rename, a new link, a bind mount. */
 static void on_tick(struct timeout *timer)
 {
     struct machine *machine = CONTAINER_OF(timer, struct machine, tick);

@@ -75,20 +75,21 @@ int links_read(struct buf *links, struct text_list patterns)
     return links->failed ? -ENOMEM : error;
 }
 
-int links_shut(struct nft *nft, struct text_list patterns, struct buf *cause)
+int links_block(struct nft *nft, struct text_list patterns, struct buf *cause)
 {
-    struct buf links = {0}, shut = {0};
+    struct buf links = {0}, blocked = {0};
     int error = patterns.count ? links_read(&links, patterns) : 0;
     const struct link *items = (const void *)links.memory;
     for (size_t i = 0; i < buf_size(&links) / sizeof *items; i++)
         if (items[i].fault)
-            buf_append(&shut, &(struct nft_link){items[i].name, items[i].fault == LINK_DIRECT},
+            buf_append(&blocked, &(struct nft_link){items[i].name, items[i].fault == LINK_DIRECT},
                        sizeof(struct nft_link));
+    if (blocked.failed)
+        error = -ENOMEM;
     if (!error)
-        error = shut.failed ? -ENOMEM
-                            : nft_block_links(nft, (const void *)shut.memory,
-                                              buf_size(&shut) / sizeof(struct nft_link), cause);
-    buf_free(&shut);
+        error = nft_block_links(nft, (const void *)blocked.memory,
+                                buf_size(&blocked) / sizeof(struct nft_link), cause);
+    buf_free(&blocked);
     buf_free(&links);
     return error;
 }

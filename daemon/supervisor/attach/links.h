@@ -2,19 +2,17 @@
 #pragma once
 
 #include <net/if.h>
-#include <stdbool.h>
-#include <stdint.h>
 
 #include "base/buf.h"
 #include "nft/nft.h"
 #include "supervisor/config.h"
 
-/* How a guest's packets would go round the rules. */
+/* Why a guest's packets on a link would bypass the inet rules. */
 enum link_fault {
     LINK_ROUTED,   /* they would not */
-    LINK_ENSLAVED, /* to a bridge, a bond, a switch or a VRF */
-    LINK_DIRECT,   /* straight to the wire, as a macvtap's do */
-    LINK_PARENT,   /* of a direct one, at which they can arrive under that one's name */
+    LINK_ENSLAVED, /* the link belongs to a bridge, a bond, a switch or a VRF */
+    LINK_DIRECT,   /* it sends straight to the wire, as a macvtap does */
+    LINK_PARENT,   /* it has a direct link on top, under whose name its packets can arrive */
 };
 
 struct link {
@@ -26,8 +24,8 @@ struct link {
 /* Fills `links` with an array of struct link: those that fit one of the patterns. */
 int links_read(struct buf *links, struct text_list patterns);
 
-/* Closes each of those that has a fault, and no other. */
-int links_shut(struct nft *nft, struct text_list patterns, struct buf *cause);
+/* Drops all traffic on each of those that has a fault, and on no other. */
+int links_block(struct nft *nft, struct text_list patterns, struct buf *cause);
 
 /* Whether it has an IPv4 address, or an IPv6 address that is not link-local. */
 bool link_has_address(const char *name);

@@ -84,7 +84,7 @@ static int install(install_function *how, struct buf *cause)
 
 int rules_shut_links(struct buf *cause)
 {
-    return links_shut(rules.nft, rules.supervisor->config.interfaces, cause);
+    return links_block(rules.nft, rules.supervisor->config.interfaces, cause);
 }
 
 int rules_open(struct supervisor *supervisor, uid_t worker_uid, struct buf *cause)

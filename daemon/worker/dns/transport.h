@@ -45,8 +45,7 @@ struct dns_transaction {
     unsigned unrelated_count;
 };
 
-/* On success `on_reply` is called at most once, after this returns, with the transaction stopped.
- */
+/* On success `on_reply` is called at most once, later, with the transaction stopped. */
 int dns_transaction_start(struct dns_transaction *transaction, int socket_type);
 
 /* Does nothing to a transaction that is zeroed or over. */
