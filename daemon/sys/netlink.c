@@ -72,6 +72,8 @@ int netlink_read(struct mnl_socket *socket, mnl_cb_t on_message, void *context)
         received = true;
         int step = mnl_cb_run2(datagram, (size_t)size, 0, 0, on_message, context, on_control,
                                COUNT_OF(on_control));
+        if (step == MNL_CB_STOP)
+            return error;
         if (step == MNL_CB_ERROR && !error)
             error = -errno;
     }

@@ -32,6 +32,7 @@ struct nlmsghdr *netlink_begin(struct netlink_buffer *buffer, uint16_t type, uin
  * Gives each queued message to `on_message`, which may be NULL, and returns the first error that
  * the kernel reported. It empties the socket even then, so that no reply is taken for the next
  * request's. -ENOBUFS means that messages were lost, and -EAGAIN that there was none.
+ * `on_message` may save the last read by returning MNL_CB_STOP, if it knows that nothing follows.
  */
 int netlink_read(struct mnl_socket *socket, mnl_cb_t on_message, void *context);
 

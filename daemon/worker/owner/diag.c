@@ -63,12 +63,13 @@ static int on_socket(const struct nlmsghdr *message, void *context)
 {
     struct candidates *candidates = context;
     const struct inet_diag_msg *socket = mnl_nlmsg_get_payload(message);
+    int next = message->nlmsg_flags & NLM_F_MULTI ? MNL_CB_OK : MNL_CB_STOP;
     if (mnl_nlmsg_get_payload_len(message) < sizeof *socket || !fits(message, candidates->flow))
-        return MNL_CB_OK;
+        return next;
     if (candidates->count++ > 0 && candidates->last.uid != socket->idiag_uid)
         candidates->owners_differ = true;
     candidates->last = (struct diag_socket){socket->idiag_uid, socket->idiag_inode};
-    return MNL_CB_OK;
+    return next;
 }
 
 static int ask(const struct diag *diag, uint16_t flags, struct inet_diag_req_v2 body,
