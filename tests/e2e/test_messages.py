@@ -106,3 +106,19 @@ def test_a_damaged_ledger_stops_the_start_before_anything_passes(box):
     done = box.postern("daemon", "--all", "--allow", CUT, "--state-dir", first.state_dir)
     assert done.returncode == 1 and "budgets: it is damaged" in done.stderr
     assert "ready" not in done.stderr
+
+
+def test_more_requests_than_the_channel_holds_arrive_with_their_descriptors(box):
+    daemon = box.daemon("--interface", "tap*", "--allow", CUT)
+    worker = daemon.worker_pid()
+    os.kill(worker, signal.SIGSTOP)
+    box.ip(*(f"link add tapx{n} type veth peer name tapy{n}" for n in range(150)))
+    last = Guest(box, 1, ipv6=False)
+    receive(send(box, daemon, {"op": "ca"}))  # The supervisor has seen the links by now.
+    os.kill(worker, signal.SIGCONT)
+    daemon.audit.wait_many(301, action="add")
+    assert reaches(last, CUT) and daemon.worker_pid() == worker
+    daemon.kill_worker()
+    assert reaches(last, CUT)
+    assert len(ask(box, daemon, "kill")["killed"]) == 301
+    assert not reaches(last, CUT)
