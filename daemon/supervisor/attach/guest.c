@@ -39,7 +39,7 @@ struct guest {
 static struct supervisor *supervisor;
 static struct list guests = {&guests, &guests};
 static struct timeout tick;
-static bool listing_failed, shutting_failed; /* of the interfaces; each is tried again */
+static bool listing_failed, blocking_failed; /* of the interfaces; each is tried again */
 
 static struct guest *guest_of(struct list *node)
 {
@@ -110,8 +110,8 @@ static void serve(struct guest *guest)
 {
     struct sandbox_entry *sandbox = &guest->entry;
     if (guest->interface.fault) {
-        sandbox->unfiltered = shutting_failed;
-        sandbox_set_problem(sandbox, shutting_failed ? BYPASSES : FAULTS[guest->interface.fault]);
+        sandbox->unfiltered = blocking_failed;
+        sandbox_set_problem(sandbox, blocking_failed ? BYPASSES : FAULTS[guest->interface.fault]);
         return;
     }
     struct buf cause = {0};
@@ -171,29 +171,29 @@ static bool claim(struct link *links, size_t count, const struct link *own)
     return false;
 }
 
-static void shut(void)
+static void block_links(void)
 {
     struct buf cause = {0};
-    int error = rules_shut_links(&cause);
-    if (error && !shutting_failed)
+    int error = rules_block_links(&cause);
+    if (error && !blocking_failed)
         log_msg("warning: %s", buf_size(&cause) ? buf_text(&cause) : strerror(-error));
-    shutting_failed = error != 0;
+    blocking_failed = error != 0;
     buf_free(&cause);
 }
 
 static int reconcile(struct link *links, size_t count)
 {
-    bool reshut = shutting_failed;
+    bool block_again = blocking_failed;
     list_each (node, &guests) {
         if (claim(links, count, &guest_of(node)->interface))
             continue;
-        reshut |= guest_of(node)->interface.fault != LINK_ROUTED;
+        block_again |= guest_of(node)->interface.fault != LINK_ROUTED;
         dismiss(guest_of(node));
     }
     for (const struct link *link = links; link < links + count; link++)
-        reshut |= link->index && link->fault;
-    if (reshut)
-        shut();
+        block_again |= link->index && link->fault;
+    if (block_again)
+        block_links();
     for (const struct link *link = links; link < links + count; link++)
         if (link->index && add(link))
             return -ENOMEM;
@@ -228,7 +228,7 @@ static void on_tick(struct timeout *timeout)
 {
     if (supervisor->stopping)
         return;
-    if (listing_failed || shutting_failed)
+    if (listing_failed || blocking_failed)
         on_links(&supervisor->machine);
     list_each (node, &guests) {
         struct guest *guest = guest_of(node);
@@ -245,6 +245,6 @@ void guests_attach(struct supervisor *to)
     supervisor = to;
     supervisor->machine.on_links = on_links;
     timeout_start(&tick, TICK_MS, on_tick);
-    shut(); /* one that was closed at the start may have been mended since */
+    block_links(); /* one that was closed at the start may have been mended since */
     on_links(&supervisor->machine);
 }

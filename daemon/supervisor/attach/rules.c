@@ -82,7 +82,7 @@ static int install(install_function *how, struct buf *cause)
     return error;
 }
 
-int rules_shut_links(struct buf *cause)
+int rules_block_links(struct buf *cause)
 {
     return links_block(rules.nft, rules.supervisor->config.interfaces, cause);
 }
@@ -95,7 +95,7 @@ int rules_open(struct supervisor *supervisor, uid_t worker_uid, struct buf *caus
     if (error || (error = install(nft_guard, cause)))
         return error;
     /* If this fails a daemon tries again, and meanwhile serves the other guests. */
-    log_failure(rules_shut_links(cause), cause);
+    log_failure(rules_block_links(cause), cause);
     return 0;
 }
 
@@ -135,7 +135,7 @@ static bool repair(void)
 {
     struct buf cause = {0};
     int error = install(nft_repair, &cause);
-    if (log_failure(error ? error : rules_shut_links(&cause), &cause) == 0)
+    if (log_failure(error ? error : rules_block_links(&cause), &cause) == 0)
         return true;
     timeout_start(&rules.retry, REPAIR_RETRY_MS, on_retry);
     return false;

@@ -23,7 +23,7 @@ int rules_put_guest(struct sandbox_entry *guest, bool *outdated, struct buf *cau
 void rules_drop_guest(const struct sandbox_entry *guest);
 
 /* Closes the interfaces that cannot be filtered. */
-int rules_shut_links(struct buf *cause);
+int rules_block_links(struct buf *cause);
 bool rules_in_place(void);
 
 /* The first opens egress. The second leaves the guard, repaired if need be; it may be repeated. */
