@@ -20,7 +20,6 @@
 #include "cli/run/git_broker.h"
 #include "cli/run/host_sockets.h"
 #include "cli/run/mounts.h"
-#include "cli/run/network.h"
 #include "cli/run/trust.h"
 #include "cli/run/upkeep.h"
 #include "cli/run/userns.h"

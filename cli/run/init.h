@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "cli/run/init_channel.h"
 #include "sys/spawn.h"
 
 enum {
@@ -20,3 +21,6 @@ enum {
 
 /* `spawn->identity` is the caller's. Never returns. */
 int init_main(const struct spawn *spawn);
+
+/* network.c: lo, a default route over it, and the rules. The caller owns the descriptors. */
+int network_build(const struct init_network *network, struct listeners *listeners, int *nflog_fd);

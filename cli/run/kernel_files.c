@@ -1,5 +1,4 @@
-#include "cli/run/kernel_files.h"
-
+/* The command's /proc, /sys and /dev. */
 #include <errno.h>
 #include <unistd.h>
 

@@ -4,10 +4,7 @@
  */
 #pragma once
 
-#include <limits.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/stat.h>
+#include "cli/run/layout.h"
 
 #define LAYER_FILES "files"
 #define LAYER_WORK "work"
@@ -28,3 +25,10 @@ typedef bool layer_filter(const void *context, const struct stat *status);
 
 /* As `rm -rf`, but for what `keep`, unless NULL, keeps. Returns whether `name` is gone. */
 bool layer_remove(int directory, const char *name, layer_filter *keep, const void *context);
+
+/*
+ * Gives the caches and browser profiles a store under `directory`. Each project has its own, so
+ * that a run cannot poison what another project's runs execute; and one more for each run at once.
+ * Returns a descriptor that holds its lock, or a negative errno; the places then end with the run.
+ */
+int layer_open_caches(struct layout *layout, const char *directory);

@@ -27,3 +27,9 @@ int mount_mask(const char *path);
  * `top` and `layer` may be NULL; without the second the mount is read-only, and needs the first.
  */
 int mount_overlay(const char *top, const char *lower, const char *layer, const char *target);
+
+/* kernel_files.c: mounts the /proc, /sys or /dev that `path` names, while the host's are there. */
+int kernel_files_mount(const char *path, const char *target);
+
+/* In the new root, takes from uid 0 what it could do to the machine with no capability. */
+int kernel_files_restrain_root(void);

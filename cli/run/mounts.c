@@ -16,7 +16,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "cli/run/kernel_files.h"
 #include "cli/run/layer.h"
 #include "cli/run/mount.h"
 #include "sys/files.h"

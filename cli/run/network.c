@@ -1,4 +1,4 @@
-#include "cli/run/network.h"
+#include "cli/run/init.h"
 
 #include <errno.h>
 #include <linux/rtnetlink.h>

@@ -1,5 +1,4 @@
-#include "cli/run/project_review.h"
-
+/* Names, after a run, the files that tools will run unasked and that are new or changed. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>

@@ -24,3 +24,7 @@ void summary_append_paths(struct buf *out, const struct layout *layout, const st
 
 /* Appends, for a command that failed, what it could not do and which flag would let it. */
 void summary_explain(struct buf *out, const struct layout *layout);
+
+/* Appends the tools' files that are new or changed. The times are by the clock of the files. */
+void project_review(const struct layout *layout, int64_t began_ns, int64_t ended_ns,
+                    struct buf *summary);

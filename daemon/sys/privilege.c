@@ -14,7 +14,6 @@
 #include <unistd.h>
 
 #include "sys/log.h"
-#include "sys/syscalls.h"
 
 /*
  * The supervisor decides when its children stop, so that the log is complete; a signal meant for

@@ -27,3 +27,6 @@ int privilege_can_become(const struct identity *identity);
 
 /* Sends SIGKILL to a child that runs as `uid`, with or without CAP_KILL. Reports nothing. */
 bool privilege_kill(pid_t pid, uid_t uid);
+
+/* syscalls.c: installs the seccomp filter for the role. Reports nothing. */
+int syscalls_restrict(enum role role);

@@ -6,7 +6,7 @@
  * The audit log is open with O_APPEND, under which Linux makes even pwrite() append. The worker has
  * no way round that: no ftruncate(), no F_SETFL, no shared mapping, and no fallocate() that frees.
  */
-#include "sys/syscalls.h"
+#include "sys/privilege.h"
 
 #include <errno.h>
 #include <fcntl.h>

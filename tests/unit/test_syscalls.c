@@ -14,7 +14,7 @@
 
 #include <cmocka.h>
 
-#include "sys/syscalls.h"
+#include "sys/privilege.h"
 
 enum {
     FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC

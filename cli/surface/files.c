@@ -1,8 +1,8 @@
 /* What the command of a `run` that started here could write, and what it would not see. */
+#include "cli/run/files.h"
 #include "base/text.h"
 #include "cli/run/environment.h"
 #include "cli/run/summary.h"
-#include "cli/run_files.h"
 #include "cli/surface/surface.h"
 
 static const char *const keys[SUMMARY_GROUPS] = {

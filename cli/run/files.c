@@ -1,12 +1,12 @@
-#include "cli/run_files.h"
+#include "cli/run/files.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/run/caches.h"
-#include "cli/run/project_review.h"
+#include "cli/run/layer.h"
+#include "cli/run/summary.h"
 #include "cli/run/temp_dirs.h"
 #include "cli/run/trust.h"
 #include "ipc/policy_source.h"
@@ -138,7 +138,7 @@ int run_files_open(struct run_files *files, const struct supervisor *supervisor)
     places_each (place, places)
         if (place->kind == PLACE_PROTECTED && place->origin == ORIGIN_DEFAULT)
             mkdir(place->path, ACCESSPERMS);
-    int lock = caches_open(&files->layout, supervisor->log.logs_dir);
+    int lock = layer_open_caches(&files->layout, supervisor->log.logs_dir);
     if (lock >= 0)
         buf_append(&files->locks, &lock, sizeof lock);
     places_each (place, places)
