@@ -50,8 +50,8 @@ def parse() -> argparse.Namespace:
         parser.error("postern is not a figure")
     if settings.rounds < 1 or settings.seconds <= 0 or settings.idle < 10:
         parser.error("the least is 1 round, more than 0 seconds and 10 idle connections")
-    if settings.perf and (len(settings.only) != 1 or settings.only == ["start"]):
-        parser.error("--perf needs --only with one figure, other than start")
+    if settings.perf and (len(settings.only) != 1 or settings.only[0] in ("start", "guests")):
+        parser.error("--perf needs --only with one figure, other than start and guests")
     return settings
 
 

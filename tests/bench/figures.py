@@ -12,6 +12,7 @@ from typing import TypeVar
 from lab import DNS4, POSTERN, USER, Box, Lab
 from lab.topology import home
 
+from .guests import report_guests
 from .measure import KIB, MIB, Spread, in_turns, ratio
 from .peers import ADDRESS, FEW_RULES, HOST, MANY_RULES, Contender
 from .report import Report
@@ -276,4 +277,5 @@ FIGURES: dict[str, Callable[[Bench], None]] = {
     "start": start,
     "rest": rest,
     "idle": idle,
+    "guests": lambda bench: report_guests(bench.lab, bench.report, min(bench.rounds, FRESH_ROUNDS)),
 }
