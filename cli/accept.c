@@ -4,14 +4,14 @@
 #include <stdlib.h>
 
 #include "cli/commands.h"
-#include "ipc/policy_source.h"
+#include "cli/common/offline.h"
 #include "supervisor/acceptance.h"
 #include "sys/log.h"
 
-static int accept_source(const struct buf *source)
+static int accept_policy(const struct policy *policy)
 {
     struct buf changes = {0};
-    int error = acceptance_give(source, &changes);
+    int error = acceptance_give(policy, &changes);
     if (!error)
         puts(buf_size(&changes) ? "Accepted these changes:" : "Accepted. No rule has changed.");
     (void)fputs(buf_text(&changes), stdout);
@@ -28,18 +28,10 @@ static int accept_source(const struct buf *source)
 
 int command_accept(const struct options *options)
 {
-    struct policy_input input = {.path = options->operands[0]};
-    if (!input.path)
+    if (!options->operands[0])
         return options_misused(options, "accept needs the policy's file");
-    struct policy *policy;
-    struct buf source = {0}, cause = {0};
-    int status = EXIT_USAGE;
-    if (policy_source_load(&policy, &input, &source, &cause) == 0)
-        status = accept_source(&source);
-    else
-        log_msg("%s", buf_text(&cause));
+    struct policy *policy = offline_load(&(struct options){.policy = options->operands[0]});
+    int status = policy ? accept_policy(policy) : EXIT_USAGE;
     policy_unref(policy);
-    buf_free(&source);
-    buf_free(&cause);
     return status;
 }

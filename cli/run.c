@@ -46,7 +46,7 @@ static int list_relayed(const struct policy *policy, struct addr_list own, struc
 
 static int list_ranges(struct run *run)
 {
-    const struct policy *policy = run->supervisor->policy.parsed;
+    const struct policy *policy = run->supervisor->policy;
     struct addr_list own = supervisor_own_addresses(run->supervisor);
     int error = loopback_list_forwarded(policy, own, &run->network.loopback);
     errno = -(error ? error : list_relayed(policy, own, &run->network.udp));
@@ -69,7 +69,7 @@ static int check_published(const struct run *run, const char *text)
 static int check_acceptance(const struct supervisor *supervisor)
 {
     struct buf cause = {0};
-    int error = acceptance_check(&supervisor->policy.source, &cause);
+    int error = acceptance_check(supervisor->policy, &cause);
     if (error)
         log_msg("%s", buf_text(&cause));
     buf_free(&cause);
@@ -78,7 +78,7 @@ static int check_acceptance(const struct supervisor *supervisor)
 
 static int send_command(struct run *run)
 {
-    const struct policy *policy = run->supervisor->policy.parsed;
+    const struct policy *policy = run->supervisor->policy;
     struct init_command command = {0};
     struct buf removed = {0};
     for (char *const *word = run->options->operands; *word; word++)
@@ -120,7 +120,7 @@ static int start(struct run *run)
     struct listeners listeners;
     int nflog_fd;
     if (child_create(&run->child, &run->network) ||
-        run_files_plan(&run->files, run->options, supervisor->policy.parsed, supervisor) ||
+        run_files_plan(&run->files, run->options, supervisor->policy, supervisor) ||
         run_files_open(&run->files, supervisor) || send_command(run) ||
         child_await_network(run->child, &listeners, &nflog_fd))
         return -EINVAL;

@@ -9,7 +9,7 @@
 #include "cli/run/summary.h"
 #include "cli/run/temp_dirs.h"
 #include "cli/run/trust.h"
-#include "ipc/policy_source.h"
+#include "policy/file.h"
 #include "policy/policy.h"
 #include "supervisor/acceptance.h"
 #include "sys/log.h"
@@ -42,9 +42,8 @@ static int add_own_files(struct layout *layout, const struct supervisor *supervi
     paths_each (other, &others)
         error = error ? error : layout_add_own(layout, other, OWN_STATE);
     buf_free(&others);
-    for (size_t i = 0; !error && policy_source_file(&supervisor->policy.source, i); i++)
-        error =
-            layout_add_own(layout, policy_source_file(&supervisor->policy.source, i), OWN_POLICY);
+    for (size_t i = 0; !error && policy_file_at(supervisor->policy, i); i++)
+        error = layout_add_own(layout, policy_file_at(supervisor->policy, i)->name, OWN_POLICY);
     return error;
 }
 

@@ -1,26 +1,19 @@
 /*
- * Everything from which a policy was parsed, as one string of bytes. The worker can open no policy
- * file, and must enforce what the supervisor validated even if the files have changed since.
+ * How a policy reaches the worker, which can open no file, and must enforce what the supervisor
+ * validated even if the files have changed since. Each file's text is sent once, under its id. A
+ * policy is then a list of ids, and its grants.
  */
 #pragma once
 
-#include "base/buf.h"
-#include "policy/policy.h"
+#include "policy/file.h"
 
-/* Parses from the file system, unless there is an `input->read`, and appends the source to
- * `source`. */
-int policy_source_load(struct policy **policy, const struct policy_input *input, struct buf *source,
-                       struct buf *error);
+void policy_file_write(struct buf *out, const struct policy_file *file);
+void policy_source_write(struct buf *out, const struct policy *policy);
 
-/* These add to a source; two sources joined are one. */
-void policy_source_grant(struct buf *source, const char *rule);
-void policy_source_close(struct buf *source);
+/* `files` holds a reference to each file that was received, until it is forgotten. */
+int policy_file_receive(struct list *files, const struct buf *payload);
+void policy_file_forget(struct list *files, uint64_t id);
 
-/* Gives the same policy again, without I/O. */
-int policy_source_parse(struct policy **policy, const struct buf *source, struct buf *error);
-
-/* The path of each file that was read; NULL past the last. It points into `source`. */
-const char *policy_source_file(const struct buf *source, size_t index);
-
-/* Appends the text of the file that was read as `path`, and returns whether one was. */
-bool policy_source_text(const struct buf *source, const char *path, struct buf *text);
+/* The caller frees `source` and `grants`, even after a failure. */
+int policy_source_read(struct policy_source *source, struct buf *grants, const struct list *files,
+                       const struct buf *payload);

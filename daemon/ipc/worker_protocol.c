@@ -14,6 +14,8 @@ const struct worker_op_type worker_ops[WORKER_OP_COUNT] = {
     [WORKER_METRICS] = {.message.op = "metrics"},
     [WORKER_LOG] = {.message.op = "log"},
     [WORKER_KILLS] = {{"kills", {{"all", JSON_TRUE}, {"ids", JSON_ARRAY}}}, .overtakes = true},
+    [WORKER_FILE] = {.message.op = "file"},
+    [WORKER_FORGET] = {.message = {"forget", {{"file", JSON_INTEGER}}}},
 
     [WORKER_ADD] = {{"add", {{"id", JSON_INTEGER}, {"ifindex", JSON_INTEGER},
                              {"denials", JSON_TRUE}, {"approval_ms", JSON_INTEGER}}},

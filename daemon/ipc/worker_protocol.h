@@ -31,7 +31,9 @@ enum worker_op {
     WORKER_PACKETS,     /* descriptor: the NFLOG socket */
     WORKER_METRICS,     /* descriptor: the listener for --metrics */
     WORKER_LOG,         /* descriptor: the audit log, after a rotation */
-    WORKER_KILLS,       /* every kill that is in force */
+    WORKER_KILLS,       /* every kill; one that has ended holds until the next WORKER_POLICY */
+    WORKER_FILE,        /* payload: a policy file (ipc/policy_source.h) */
+    WORKER_FORGET,      /* no later request names that "file" */
     WORKER_ADD,         /* payload: the policy's source; descriptors: TCP, then UDP listeners */
     WORKER_POLICY,      /* payload: the new policy's source */
     WORKER_RELAY,       /* descriptors: those that relay UDP (sys/listeners.h) */

@@ -74,3 +74,8 @@ int policy_compile(struct policy **policy, const struct policy_source *source, s
 
 /* The files that were read from a path, the main file first; NULL past the last. */
 const struct policy_file *policy_file_at(const struct policy *policy, size_t index);
+
+/* The policy without its grants; and those, as policy_grant() took them. */
+struct policy *policy_base(struct policy *policy);
+const struct buf *policy_grants(const struct policy *policy);
+bool policy_has_grants(const struct policy *policy, const struct buf *rules);

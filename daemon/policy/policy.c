@@ -304,6 +304,28 @@ const struct policy_source *policy_source(const struct policy *policy)
     return policy->base ? &policy->base->source : &policy->source;
 }
 
+struct policy *policy_base(struct policy *policy)
+{
+    return policy->base ? policy->base : policy->owner;
+}
+
+const struct buf *policy_grants(const struct policy *policy)
+{
+    static const struct buf none;
+    for (size_t i = 0; i < policy->source.count; i++) {
+        if (policy->source.parts[i].file->kind == POLICY_FILE_GRANTS)
+            return &policy->source.parts[i].file->text;
+    }
+    return &none;
+}
+
+bool policy_has_grants(const struct policy *policy, const struct buf *rules)
+{
+    const struct buf *own = policy_grants(policy);
+    return !rules->failed && buf_size(own) == buf_size(rules) &&
+           memcmp(buf_data(own), buf_data(rules), buf_size(own)) == 0;
+}
+
 const char *policy_hash(const struct policy *policy)
 {
     return policy->hash;

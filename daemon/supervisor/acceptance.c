@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "ipc/policy_source.h"
+#include "policy/file.h"
 #include "policy/report.h"
 #include "supervisor/audit_file.h"
 #include "supervisor/write_log.h"
@@ -111,7 +111,7 @@ static bool is_doubtful(const struct record *record, const char *path, const str
 
 struct reading {
     const char *directory;
-    const struct buf *source;
+    const struct policy *policy;
     bool as_last_used;
 };
 
@@ -119,17 +119,17 @@ static int read_file(void *context, const char *path, struct buf *text)
 {
     const struct reading *reading = context;
     struct record record;
-    struct buf now = {0};
-    bool is_there = policy_source_text(reading->source, path, &now);
+    const struct policy_file *now = policy_file_at(reading->policy, 0);
+    for (size_t i = 1; now && strcmp(now->name, path) != 0; i++)
+        now = policy_file_at(reading->policy, i);
     bool has_record = reading->as_last_used && find_record(&record, reading->directory, path);
     if (!has_record || !read_copy(record.copy, text)) {
         buf_clear(text);
-        if (!is_there || (has_record && is_doubtful(&record, path, &now)))
+        if (!now || (has_record && is_doubtful(&record, path, &now->text)))
             buf_append_text(text, "version: 1\n");
         else
-            buf_append(text, buf_data(&now), buf_size(&now));
+            buf_append(text, buf_data(&now->text), buf_size(&now->text));
     }
-    buf_free(&now);
     return text->failed ? -ENOMEM : 0;
 }
 
@@ -149,11 +149,11 @@ static void on_change(void *context, const char *line)
 }
 
 /* Returns whether the policy means anything else than when it was last used. */
-static bool list_changes(const char *directory, const struct buf *source, struct listing listing)
+static bool list_changes(const char *directory, const struct policy *policy, struct listing listing)
 {
-    struct reading reading = {directory, source, false};
+    struct reading reading = {directory, policy, false};
     struct policy_input input = {
-        .path = policy_source_file(source, 0), .read = read_file, .context = &reading};
+        .path = policy_file_at(policy, 0)->name, .read = read_file, .context = &reading};
     struct policy *fresh, *old = NULL;
     struct buf ignored = {0};
     policy_parse(&fresh, &input, &ignored);
@@ -178,16 +178,14 @@ static bool list_changes(const char *directory, const struct buf *source, struct
 /* Returns nonzero to be counted. */
 typedef int record_visitor(const struct record *record, const char *path, const struct buf *text);
 
-static size_t count_files(const char *directory, const struct buf *source, record_visitor *visit)
+static size_t count_files(const char *directory, const struct policy *policy, record_visitor *visit)
 {
     size_t count = 0;
-    const char *path;
-    for (size_t i = 0; (path = policy_source_file(source, i)); i++) {
+    const struct policy_file *file;
+    for (size_t i = 0; (file = policy_file_at(policy, i)); i++) {
         struct record record;
-        struct buf text = {0};
-        if (find_record(&record, directory, path) && policy_source_text(source, path, &text))
-            count += visit(&record, path, &text) != 0;
-        buf_free(&text);
+        if (find_record(&record, directory, file->name))
+            count += visit(&record, file->name, &file->text) != 0;
     }
     return count;
 }
@@ -214,40 +212,40 @@ static int differs_from_shown(const struct record *record, const char *path, con
            !holds(record->mark, text) && !holds(record->copy, text);
 }
 
-int acceptance_check(const struct buf *source, struct buf *cause)
+int acceptance_check(const struct policy *policy, struct buf *cause)
 {
     char directory[PATH_MAX];
-    const char *path = policy_source_file(source, 0);
-    if (!path || !acceptance_directory(directory))
+    const struct policy_file *main = policy_file_at(policy, 0);
+    if (!main || !acceptance_directory(directory))
         return 0;
     struct buf changes = {0};
     bool refused =
-        count_files(directory, source, mark_if_doubtful) > 0 &&
-        list_changes(directory, source, (struct listing){&changes, .limit = REFUSAL_MAX_BYTES});
+        count_files(directory, policy, mark_if_doubtful) > 0 &&
+        list_changes(directory, policy, (struct listing){&changes, .limit = REFUSAL_MAX_BYTES});
     if (refused) {
         buf_append_text(cause, "a sandboxed command could have written these changes to the "
                                "policy:\n");
         buf_append_text(cause, buf_text(&changes));
         buf_append_text(cause, "  if they are yours, run `postern accept ");
-        text_escape(cause, path, strlen(path));
+        text_escape(cause, main->name, strlen(main->name));
         buf_append_text(cause, "`");
     } else {
-        count_files(directory, source, settle_file);
+        count_files(directory, policy, settle_file);
     }
     buf_free(&changes);
     return refused ? -EPERM : 0;
 }
 
-int acceptance_give(const struct buf *source, struct buf *report)
+int acceptance_give(const struct policy *policy, struct buf *report)
 {
     char directory[PATH_MAX];
     if (!acceptance_directory(directory))
         return -ENOENT;
-    list_changes(directory, source, (struct listing){report, .limit = SIZE_MAX});
-    if (count_files(directory, source, differs_from_shown) > 0 &&
-        count_files(directory, source, mark_if_doubtful) > 0)
+    list_changes(directory, policy, (struct listing){report, .limit = SIZE_MAX});
+    if (count_files(directory, policy, differs_from_shown) > 0 &&
+        count_files(directory, policy, mark_if_doubtful) > 0)
         return -EAGAIN;
-    return count_files(directory, source, settle_file) > 0 ? -EIO : 0;
+    return count_files(directory, policy, settle_file) > 0 ? -EIO : 0;
 }
 
 static void sweep_copy(const char *directory, const char *copy)

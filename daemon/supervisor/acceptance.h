@@ -7,20 +7,19 @@
 
 #include <limits.h>
 
-#include "base/buf.h"
+#include "policy/policy.h"
 
 /* Where this user's copies and write log are; NULL if there is no such place. */
 const char *acceptance_directory(char out[PATH_MAX]);
 
-/* `source` is a policy's (ipc/policy_source.h). -EPERM, with the changes in `cause`, or zero.
- */
-int acceptance_check(const struct buf *source, struct buf *cause);
+/* -EPERM, with the changes in `cause`, or zero. */
+int acceptance_check(const struct policy *policy, struct buf *cause);
 
 /*
  * Accepts the files, and appends the changes to `report`. It is -EAGAIN, and only shows them, if
  * they are not the ones that a refusal last showed.
  */
-int acceptance_give(const struct buf *source, struct buf *report);
+int acceptance_give(const struct policy *policy, struct buf *report);
 
 /* Brings every copy up to date, or marks its file. Call it before and after a run. */
 void acceptance_sweep(void);

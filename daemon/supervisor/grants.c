@@ -5,7 +5,6 @@
 #include <string.h>
 #include <time.h>
 
-#include "ipc/policy_source.h"
 #include "supervisor/policy_apply.h"
 
 #define GRANT_MAX_MS (30LL * 24 * 3600 * 1000)
@@ -21,6 +20,7 @@ struct grant {
     unsigned bit;
     uint32_t sandbox_id; /* zero for all, later guests too */
     int64_t end_ms;
+    struct policy *alone; /* a policy of just this rule */
     char rule[];
 };
 
@@ -50,37 +50,64 @@ static bool is_applied(const struct grant *grant, const struct sandbox_entry *sa
 static struct sandbox_entry *owner_of(const struct supervisor *supervisor,
                                       const struct grant *grant)
 {
-    list_each (node, &supervisor->sandboxes)
-        if (CONTAINER_OF(node, struct sandbox_entry, link)->id == grant->sandbox_id)
-            return CONTAINER_OF(node, struct sandbox_entry, link);
+    sandbox_each (sandbox, supervisor)
+        if (sandbox->id == grant->sandbox_id)
+            return sandbox;
     return NULL;
 }
 
-static int admit_rule(const struct policy *policy, const char *rule, struct buf *cause)
+static void grant_free(struct grant *grant)
 {
-    struct policy *alone;
-    int error = policy_parse_grant(&alone, rule, cause);
-    if (!error)
-        error = policy_admit_grant(policy, alone, cause);
-    policy_unref(alone);
-    return error;
+    list_remove(&grant->link);
+    policy_unref(grant->alone);
+    free(grant);
 }
 
-uint64_t grants_write(const struct supervisor *supervisor, const struct sandbox_entry *sandbox,
-                      struct buf *source)
+/* Appends the rules of the grants that the sandbox's files admit, and returns their bits. */
+static uint64_t list_admitted(const struct sandbox_entry *sandbox, struct buf *rules)
 {
-    const struct policy *files = sandbox_files(sandbox)->parsed;
-    struct buf unused = {0};
-    uint64_t written = 0;
-    list_each (node, &supervisor->grants.list) {
+    struct buf ignored = {0};
+    uint64_t bits = 0;
+    list_each (node, &sandbox->supervisor->grants.list) {
         const struct grant *grant = grant_of(node);
-        if (is_for(grant, sandbox) && admit_rule(files, grant->rule, &unused) == 0) {
-            policy_source_grant(source, grant->rule);
-            written |= (uint64_t)1 << grant->bit;
+        if (is_for(grant, sandbox) &&
+            policy_admit_grant(sandbox_files(sandbox), grant->alone, &ignored) == 0) {
+            buf_append(rules, grant->rule, strlen(grant->rule) + 1);
+            bits |= (uint64_t)1 << grant->bit;
         }
     }
-    buf_free(&unused);
-    return written;
+    buf_free(&ignored);
+    return bits;
+}
+
+static bool is_overlay(struct policy *policy, const struct policy *files, const struct buf *rules)
+{
+    return policy && policy_base(policy) == files && policy_has_grants(policy, rules);
+}
+
+/* Grants that do not go with the files are suspended: they must never stop a reload. */
+void grants_apply(struct supervisor *supervisor, const struct sandbox_entry *only)
+{
+    struct policy *last = NULL; /* guests with the same files and grants share one overlay */
+    sandbox_each (sandbox, supervisor) {
+        if (only && sandbox != only)
+            continue;
+        struct policy *files = sandbox_files(sandbox), *granted = NULL;
+        struct buf rules = {0}, ignored = {0};
+        uint64_t bits = list_admitted(sandbox, &rules);
+        if (is_overlay(sandbox->granted, files, &rules))
+            granted = policy_ref(sandbox->granted);
+        else if (is_overlay(last, files, &rules))
+            granted = policy_ref(last);
+        else if (bits)
+            (void)policy_grant(&granted, files, &rules, &ignored);
+        policy_unref(sandbox->granted);
+        sandbox->granted = granted;
+        sandbox->grants_applied = granted ? bits : 0;
+        last = granted ? granted : last;
+        buf_free(&rules);
+        buf_free(&ignored);
+    }
 }
 
 static json_t *describe(const struct supervisor *supervisor, const struct grant *grant)
@@ -90,8 +117,7 @@ static json_t *describe(const struct supervisor *supervisor, const struct grant 
     char expires[32];
     (void)strftime(expires, sizeof expires, "%FT%TZ", gmtime_r(&end, &(struct tm){0}));
     json_t *suspended = json_array();
-    list_each (node, &supervisor->sandboxes) {
-        const struct sandbox_entry *sandbox = CONTAINER_OF(node, struct sandbox_entry, link);
+    sandbox_each (sandbox, supervisor) {
         if (is_for(grant, sandbox) && !is_applied(grant, sandbox))
             json_array_append_new(suspended, json_string(sandbox->name));
     }
@@ -118,7 +144,7 @@ static void expire(struct supervisor *supervisor, struct grant *grant)
         supervisor, AUDIT_CONTROL, only,
         json_pack("{ss so}", "action", "grant-expired", "grant", message_string(grant->rule)));
     policy_apply_finish(supervisor, only);
-    free(grant);
+    grant_free(grant);
 }
 
 static void on_tick(struct timeout *timer)
@@ -136,10 +162,8 @@ void grants_drop(struct supervisor *supervisor, const struct sandbox_entry *only
     if (!only)
         timeout_stop(&supervisor->grants.tick);
     list_each (node, &supervisor->grants.list) {
-        if (!only || grant_of(node)->sandbox_id == only->id) {
-            list_remove(node);
-            free(grant_of(node));
-        }
+        if (!only || grant_of(node)->sandbox_id == only->id)
+            grant_free(grant_of(node));
     }
 }
 
@@ -164,40 +188,34 @@ static int choose_bit(const struct supervisor *supervisor, struct grant *grant, 
 }
 
 /* Tries it on top of what is in force, so that it cannot undo an earlier grant either. */
-static int admit(const struct supervisor *supervisor, const struct loaded_policy *policy,
-                 const char *rule, struct buf *cause)
+static int admit(struct policy *policy, const struct grant *grant, struct buf *cause)
 {
-    struct loaded_policy tried = {0};
-    buf_append(&tried.source, buf_data(&policy->source), buf_size(&policy->source));
-    policy_source_grant(&tried.source, rule);
-    int error = admit_rule(policy->parsed, rule, cause);
-    if (!error)
-        error = policy_source_parse(&tried.parsed, &tried.source, cause);
-    policies_free(&tried);
+    int error = policy_admit_grant(policy, grant->alone, cause);
     if (error)
         return error;
-
-    /* By itself, since a policy that is closed needs nothing. */
-    error = policy_parse_grant(&tried.parsed, rule, cause);
-    sandbox_each (sandbox, supervisor)
-        if (!error && sandbox->attachment->admit_grant)
-            error = sandbox->attachment->admit_grant(tried.parsed, cause);
-    policies_free(&tried);
+    struct policy *tried;
+    struct buf rules = {0};
+    buf_append(&rules, buf_data(policy_grants(policy)), buf_size(policy_grants(policy)));
+    buf_append(&rules, grant->rule, strlen(grant->rule) + 1);
+    error = policy_grant(&tried, policy_base(policy), &rules, cause);
+    policy_unref(tried);
+    buf_free(&rules);
     return error;
 }
 
 static int admit_everywhere(const struct supervisor *supervisor, const struct grant *grant,
                             struct buf *cause)
 {
-    const struct loaded_policy *last = grant->sandbox_id ? NULL : &supervisor->policy;
-    int error = last ? admit(supervisor, last, grant->rule, cause) : 0;
-    list_each (node, &supervisor->sandboxes) {
-        const struct sandbox_entry *sandbox = CONTAINER_OF(node, struct sandbox_entry, link);
-        const struct loaded_policy *policy = sandbox_policy(sandbox);
-        if (error || !is_for(grant, sandbox) || (last && policies_same(policy, last)))
+    struct policy *last = grant->sandbox_id ? NULL : supervisor->policy;
+    int error = last ? admit(last, grant, cause) : 0;
+    sandbox_each (sandbox, supervisor) {
+        if (error || !is_for(grant, sandbox))
             continue;
-        error = admit(supervisor, policy, grant->rule, cause);
-        last = policy;
+        if (sandbox_policy(sandbox) != last)
+            error = admit(last = sandbox_policy(sandbox), grant, cause);
+        /* By itself, since a policy that is closed needs nothing. */
+        if (!error && sandbox->attachment->admit_grant)
+            error = sandbox->attachment->admit_grant(grant->alone, cause);
     }
     return error;
 }
@@ -212,6 +230,7 @@ static struct grant *add(struct supervisor *supervisor, struct sandbox_entry *on
     memcpy(grant->rule, rule, size);
     grant->sandbox_id = only ? only->id : 0;
     if (choose_bit(supervisor, grant, cause) == 0 &&
+        policy_parse_grant(&grant->alone, rule, cause) == 0 &&
         admit_everywhere(supervisor, grant, cause) == 0) {
         list_append(&supervisor->grants.list, &grant->link);
         if (policy_apply_begin(supervisor, only, cause) == 0)
@@ -219,23 +238,16 @@ static struct grant *add(struct supervisor *supervisor, struct sandbox_entry *on
         list_remove(&grant->link);
         policy_apply_begin_or_halt(supervisor, only);
     }
-    free(grant);
+    grant_free(grant);
     return NULL;
 }
 
 static void announce(struct supervisor *supervisor, const struct sandbox_entry *only,
-                     const char *rule, json_t *warnings)
+                     const struct grant *grant, json_t *warnings)
 {
-    struct policy *alone;
-    struct buf unused = {0};
-    policy_parse_grant(&alone, rule, &unused);
-    policy_announce(supervisor, only, alone, warnings);
-    policy_unref(alone);
-    buf_free(&unused);
-    list_each (node, &supervisor->sandboxes) {
-        const struct sandbox_entry *sandbox = CONTAINER_OF(node, struct sandbox_entry, link);
-        if ((!only || sandbox == only) &&
-            policy_mode(sandbox_policy(sandbox)->parsed) == POLICY_CLOSED)
+    policy_announce(supervisor, only, grant->alone, warnings);
+    sandbox_each (sandbox, supervisor) {
+        if ((!only || sandbox == only) && policy_mode(sandbox_policy(sandbox)) == POLICY_CLOSED)
             json_array_append_new(
                 warnings, json_sprintf("%s is killed or closed, and stays so", sandbox->name));
     }
@@ -265,7 +277,7 @@ json_t *grants_add(struct supervisor *supervisor, struct sandbox_entry *only, co
     json_object_set(actor, "grant", json_object_get(reply, "rule"));
     json_object_set(actor, "expires", json_object_get(reply, "expires"));
     supervisor_record(supervisor, AUDIT_CONTROL, only, actor);
-    announce(supervisor, only, rule, warnings);
+    announce(supervisor, only, grant, warnings);
     if (!renewed)
         policy_apply_finish(supervisor, only);
     json_object_set_new(reply, "warnings", warnings);

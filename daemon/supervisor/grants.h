@@ -14,8 +14,7 @@ struct grants {
 json_t *grants_add(struct supervisor *supervisor, struct sandbox_entry *only, const char *rule,
                    int64_t duration_ms, json_t *actor, struct buf *cause);
 
-/* Appends those that the sandbox's files admit, and returns its `grants_applied`. */
-uint64_t grants_write(const struct supervisor *supervisor, const struct sandbox_entry *sandbox,
-                      struct buf *source);
+/* Sets each sandbox's `granted` and `grants_applied`, after a change to its files or grants. */
+void grants_apply(struct supervisor *supervisor, const struct sandbox_entry *only);
 json_t *grants_describe(const struct supervisor *supervisor);
 void grants_drop(struct supervisor *supervisor, const struct sandbox_entry *only);

@@ -12,7 +12,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "supervisor/policy_apply.h"
 #include "supervisor/worker_sync.h"
 #include "sys/log.h"
 
@@ -90,13 +89,9 @@ static void warn(json_t *warnings, const char *what, int error)
 json_t *kill_switch_kill(struct supervisor *supervisor, struct sandbox_entry *only, json_t *actor)
 {
     *(only ? &only->killed : &supervisor->killed) = true;
-    struct buf cause = {0};
-    int error = log_failure(policy_apply_derive(supervisor, only, &cause), &cause);
     supervisor_record(supervisor, AUDIT_CONTROL, only, actor);
-    policy_apply_finish(supervisor, only);
     worker_sync_kills(supervisor, true);
-    if (error || (error = sandbox_table_apply_or_halt(supervisor, only)))
-        supervisor_halt(supervisor);
+    int error = sandbox_table_apply_or_halt(supervisor, only);
 
     json_t *killed = json_array(), *warnings = json_array(), *leaks = json_array();
     sandbox_each (sandbox, supervisor) {
@@ -125,22 +120,22 @@ json_t *kill_switch_resume(struct supervisor *supervisor, struct sandbox_entry *
             continue;
         sandbox->killed = false;
         json_array_append_new(resumed, json_string(sandbox->name));
-        if (policy_mode(sandbox_files(sandbox)->parsed) == POLICY_CLOSED)
+        if (policy_mode(sandbox_files(sandbox)) == POLICY_CLOSED)
             json_array_append_new(
                 warnings, json_sprintf("the policy of %s has `mode: closed`", sandbox->name));
     }
     supervisor->killed = false;
-    if (policy_apply_begin_or_halt(supervisor, only)) {
+    if (sandbox_table_apply_or_halt(supervisor, only)) {
         json_decref(actor);
         json_decref(resumed);
         json_decref(warnings);
         return NULL;
     }
     supervisor_record(supervisor, AUDIT_CONTROL, only, actor);
+    worker_sync_kills(supervisor, false);
     size_t i;
     const json_t *each;
     json_array_foreach (resumed, i, each)
         worker_sync_policy(sandbox_table_find(supervisor, json_string_value(each)));
-    worker_sync_kills(supervisor, false);
     return json_pack("{sb so so}", "all", !only, "resumed", resumed, "warnings", warnings);
 }

@@ -11,8 +11,8 @@ void kill_switch_forget(const struct sandbox_entry *guest);
 
 /*
  * These take `actor`, for the record, and return a report. The kernel's rules have changed by then.
- * The worker has once it replies to a later WORKER_STATUS, or has ended. The second returns NULL
- * if the rules could not change, and postern is stopping.
+ * The worker has once it has ended, or replies to a later WORKER_STATUS (a kill) or WORKER_SYNC (a
+ * resume). The second returns NULL if the rules could not change, and postern is stopping.
  */
 json_t *kill_switch_kill(struct supervisor *supervisor, struct sandbox_entry *only, json_t *actor);
 json_t *kill_switch_resume(struct supervisor *supervisor, struct sandbox_entry *only,

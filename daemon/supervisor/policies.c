@@ -3,26 +3,68 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
-#include <string.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
-#include "ipc/policy_source.h"
+#include "policy/file.h"
+#include "sys/files.h"
 
-static int load(struct loaded_policy *policy, const struct supervisor_config *config,
+/* A policy that passed the last check. Its guest gets it, unless the files have changed since. */
+struct checked {
+    struct list link;
+    struct policy *policy;
+};
+
+static struct policy_cache cache = {.files = {&cache.files, &cache.files}};
+static struct list checked = {&checked, &checked};
+
+static struct policy *find_checked(const char *path)
+{
+    list_each (node, &checked) {
+        struct policy *policy = CONTAINER_OF(node, struct checked, link)->policy;
+        const struct policy_file *main = policy_file_at(policy, 0);
+        if (main && path ? strcmp(main->name, path) == 0 : !main && !path)
+            return policy;
+    }
+    return NULL;
+}
+
+static int keep(struct list *list, struct policy *policy)
+{
+    struct checked *entry = malloc(sizeof *entry);
+    if (!entry)
+        return -ENOMEM;
+    entry->policy = policy_ref(policy);
+    list_append(list, &entry->link);
+    return 0;
+}
+
+static void drop_all(struct list *list)
+{
+    for (struct list *node; (node = list_pop(list));) {
+        policy_unref(CONTAINER_OF(node, struct checked, link)->policy);
+        free(CONTAINER_OF(node, struct checked, link));
+    }
+}
+
+static int on_read(void *context, const char *path, struct buf *text)
+{
+    (void)context;
+    return file_read(path, POLICY_MAX_BYTES, text);
+}
+
+static int load(struct policy **policy, const struct supervisor_config *config,
                 const struct policy_reader *reader, const char *path, struct buf *cause)
 {
     struct policy_input input = {.path = path,
                                  .allow = config->allow,
                                  .allow_count = config->allow_count,
                                  .observe = config->observe,
-                                 .read = reader ? reader->read : NULL,
+                                 .cache = &cache,
+                                 .previous = find_checked(path),
+                                 .read = reader ? reader->read : on_read,
                                  .context = reader ? reader->context : NULL};
-    *policy = (struct loaded_policy){0};
-    if (policy_source_load(&policy->parsed, &input, &policy->source, cause) == 0)
-        return 0;
-    buf_free(&policy->source);
-    policy->parsed = NULL;
-    return -EINVAL;
+    return policy_parse(policy, &input, cause) < 0 ? -EINVAL : 0;
 }
 
 /* A file that is there but cannot be read must not give way to the default, which may be wider. */
@@ -32,10 +74,10 @@ static bool is_absent(struct buf *path)
     return lstat(buf_text(path), &status) < 0 && errno == ENOENT && !path->failed;
 }
 
-int policies_load_named(struct loaded_policy *policy, const struct supervisor_config *config,
+int policies_load_named(struct policy **policy, const struct supervisor_config *config,
                         const struct policy_reader *reader, const char *name, struct buf *cause)
 {
-    *policy = (struct loaded_policy){0};
+    *policy = NULL;
     if (!config->policy_dir)
         return 0;
     struct buf path = {0}, misnamed = {0};
@@ -59,7 +101,7 @@ bool policies_is_named(const char *file_name)
     return fnmatch("*.y?(a)ml", file_name, FNM_PERIOD | FNM_EXTMATCH) == 0;
 }
 
-static int check_directory(const struct supervisor_config *config,
+static int check_directory(struct list *passed, const struct supervisor_config *config,
                            const struct policy_reader *reader, struct buf *cause)
 {
     DIR *listing = opendir(config->policy_dir);
@@ -71,34 +113,34 @@ static int check_directory(const struct supervisor_config *config,
     for (struct dirent *entry; !error && (entry = readdir(listing));) {
         if (!policies_is_named(entry->d_name))
             continue;
-        struct loaded_policy policy;
+        struct policy *policy;
         *strrchr(entry->d_name, '.') = '\0';
         error = policies_load_named(&policy, config, reader, entry->d_name, cause);
-        policies_free(&policy);
+        if (policy)
+            error = keep(passed, policy);
+        policy_unref(policy);
     }
     closedir(listing);
     return error;
 }
 
-int policies_load_default(struct loaded_policy *policy, const struct supervisor_config *config,
+int policies_load_default(struct policy **policy, const struct supervisor_config *config,
                           const struct policy_reader *reader, struct buf *cause)
 {
     int error = load(policy, config, reader, config->policy, cause);
-    if (!error && config->policy_dir && (error = check_directory(config, reader, cause)))
-        policies_free(policy);
-    return error;
-}
-
-bool policies_same(const struct loaded_policy *one, const struct loaded_policy *other)
-{
-    return buf_size(&one->source) == buf_size(&other->source) &&
-           memcmp(buf_data(&one->source), buf_data(&other->source), buf_size(&one->source)) == 0;
-}
-
-void policies_free(struct loaded_policy *policy)
-{
-    if (policy->parsed)
-        policy_unref(policy->parsed);
-    buf_free(&policy->source);
-    policy->parsed = NULL;
+    if (error)
+        return error;
+    struct list passed = {&passed, &passed};
+    error = keep(&passed, *policy);
+    if (!error && config->policy_dir)
+        error = check_directory(&passed, config, reader, cause);
+    if (error) {
+        drop_all(&passed);
+        policy_unref(*policy);
+        *policy = NULL;
+        return error;
+    }
+    drop_all(&checked);
+    list_move(&checked, &passed);
+    return 0;
 }

@@ -1,4 +1,4 @@
-/* Puts a change to the files, the grants or the kills in force. A NULL `only` is every sandbox. */
+/* Puts a change to the files or the grants in force. A NULL `only` is every sandbox. */
 #pragma once
 
 #include "supervisor/supervisor.h"
@@ -11,10 +11,6 @@ int policy_apply_begin(struct supervisor *supervisor, struct sandbox_entry *only
                        struct buf *cause);
 int policy_apply_begin_or_halt(struct supervisor *supervisor, struct sandbox_entry *only);
 void policy_apply_finish(struct supervisor *supervisor, const struct sandbox_entry *only);
-
-/* All that is needed for a sandbox that is not served yet. */
-int policy_apply_derive(struct supervisor *supervisor, const struct sandbox_entry *only,
-                        struct buf *cause);
 
 /* If a policy is wide, these say and log that, and add it to `warnings`. Pointers may be NULL. */
 void policy_announce(struct supervisor *supervisor, const struct sandbox_entry *sandbox,

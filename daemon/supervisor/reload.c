@@ -6,6 +6,7 @@
 
 #include "policy/report.h"
 #include "supervisor/policy_apply.h"
+#include "supervisor/worker_sync.h"
 #include "sys/files.h"
 #include "sys/log.h"
 
@@ -33,10 +34,9 @@ static int read_own(struct reload *reload, const struct policy_reader *reader)
     size_t count = 1;
     list_each (node, &supervisor->sandboxes)
         count++;
-    reload->own = calloc(count, sizeof *reload->own);
+    reload->own = calloc(count, sizeof(void *));
     int error = reload->own ? 0 : -ENOMEM;
-    list_each (node, &supervisor->sandboxes) {
-        const struct sandbox_entry *sandbox = CONTAINER_OF(node, struct sandbox_entry, link);
+    sandbox_each (sandbox, supervisor) {
         if (!error && sandbox->listeners.count)
             error = policies_load_named(&reload->own[reload->own_count], &supervisor->config,
                                         reader, sandbox->name, &reload->cause);
@@ -55,12 +55,12 @@ void reload_read(struct reload *reload, struct supervisor *supervisor)
         error = read_own(reload, &reader);
     sandbox_each (sandbox, supervisor)
         if (!error && sandbox->attachment->admit_policy)
-            error = sandbox->attachment->admit_policy(&reload->policy, &reload->cause);
+            error = sandbox->attachment->admit_policy(reload->policy, &reload->cause);
     if (!error)
-        error = secrets_load(&supervisor->secrets, reload->policy.parsed, &reload->cause);
+        error = secrets_load(&supervisor->secrets, reload->policy, &reload->cause);
     for (size_t i = 0; !error && i < reload->own_count; i++)
-        if (reload->own[i].parsed)
-            error = secrets_load(&supervisor->secrets, reload->own[i].parsed, &reload->cause);
+        if (reload->own[i])
+            error = secrets_load(&supervisor->secrets, reload->own[i], &reload->cause);
     if (buf_size(&reload->unread)) {
         buf_clear(&reload->cause);
         buf_append_text(&reload->cause, buf_text(&reload->unread));
@@ -72,38 +72,44 @@ void reload_read(struct reload *reload, struct supervisor *supervisor)
 
 void reload_free(struct reload *reload)
 {
-    policies_free(&reload->policy);
+    policy_unref(reload->policy);
     for (size_t i = 0; i < reload->own_count; i++)
-        policies_free(&reload->own[i]);
+        policy_unref(reload->own[i]);
     free(reload->own);
     buf_free(&reload->paths);
     buf_free(&reload->cause);
     buf_free(&reload->unread);
+    worker_sync_unused_files(reload->supervisor);
+}
+
+static bool has_same_files(const struct policy *one, const struct policy *other)
+{
+    return one && other ? policy_source_equal(policy_source(one), policy_source(other))
+                        : one == other;
 }
 
 bool reload_is_in_force(const struct reload *reload)
 {
-    bool same = !reload->error && policies_same(&reload->policy, &reload->supervisor->policy);
+    bool same = !reload->error && has_same_files(reload->policy, reload->supervisor->policy);
     size_t i = 0;
-    list_each (node, &reload->supervisor->sandboxes)
-        same = same && policies_same(&reload->own[i++],
-                                     &CONTAINER_OF(node, struct sandbox_entry, link)->policy);
+    sandbox_each (sandbox, reload->supervisor)
+        same = same && has_same_files(reload->own[i++], sandbox->policy);
     return same;
 }
 
-static void exchange(struct loaded_policy *one, struct loaded_policy *other)
+static void swap_policy(struct policy **one, struct policy **other)
 {
-    struct loaded_policy kept = *one;
+    struct policy *kept = *one;
     *one = *other;
     *other = kept;
 }
 
-static void exchange_all(struct reload *reload)
+static void swap_all(struct reload *reload)
 {
-    exchange(&reload->policy, &reload->supervisor->policy);
+    swap_policy(&reload->policy, &reload->supervisor->policy);
     size_t i = 0;
-    list_each (node, &reload->supervisor->sandboxes)
-        exchange(&reload->own[i++], &CONTAINER_OF(node, struct sandbox_entry, link)->policy);
+    sandbox_each (sandbox, reload->supervisor)
+        swap_policy(&reload->own[i++], &sandbox->policy);
 }
 
 struct listing {
@@ -140,16 +146,14 @@ static void record(struct supervisor *supervisor, const struct sandbox_entry *sa
 static json_t *record_changes(const struct reload *old, json_t *actor)
 {
     struct supervisor *supervisor = old->supervisor;
-    json_t *report = describe_change(old->policy.parsed, supervisor->policy.parsed);
+    json_t *report = describe_change(old->policy, supervisor->policy);
     record(supervisor, NULL, actor, report);
     json_t *sandboxes = json_array();
     size_t i = 0;
-    list_each (node, &supervisor->sandboxes) {
-        const struct sandbox_entry *sandbox = CONTAINER_OF(node, struct sandbox_entry, link);
-        const struct policy *own = old->own[i++].parsed, *before = own ? own : old->policy.parsed;
-        const struct policy *after = sandbox_files(sandbox)->parsed;
-        if ((!own && !sandbox->policy.parsed) ||
-            strcmp(policy_hash(before), policy_hash(after)) == 0)
+    sandbox_each (sandbox, supervisor) {
+        const struct policy *own = old->own[i++], *before = own ? own : old->policy;
+        const struct policy *after = sandbox_files(sandbox);
+        if ((!own && !sandbox->policy) || strcmp(policy_hash(before), policy_hash(after)) == 0)
             continue;
         json_t *change = describe_change(before, after);
         record(supervisor, sandbox, actor, change);
@@ -181,10 +185,10 @@ json_t *reload_apply(struct reload *reload, json_t *actor)
 {
     struct supervisor *supervisor = reload->supervisor;
     if (!reload->error) {
-        exchange_all(reload);
+        swap_all(reload);
         reload->error = policy_apply_begin(supervisor, NULL, &reload->cause);
         if (reload->error) {
-            exchange_all(reload);
+            swap_all(reload);
             policy_apply_begin_or_halt(supervisor, NULL);
         }
     }
@@ -199,7 +203,7 @@ json_t *reload_apply(struct reload *reload, json_t *actor)
         json_object_set_new(report, "warnings", warnings);
         policy_apply_finish(supervisor, NULL);
         if (!supervisor->config.shares_stderr)
-            log_msg("reloaded; the policy is %s", policy_hash(supervisor->policy.parsed));
+            log_msg("reloaded; the policy is %s", policy_hash(supervisor->policy));
     }
     json_decref(actor);
     return report;

@@ -6,8 +6,8 @@
 /* Policies that were read and are not in force; after a swap, those that were. */
 struct reload {
     struct supervisor *supervisor;
-    struct loaded_policy policy;
-    struct loaded_policy *own; /* one for each sandbox, in the list's order */
+    struct policy *policy;
+    struct policy **own; /* one for each sandbox, in the list's order */
     size_t own_count;
     struct buf paths; /* each file that was asked for, with a NUL */
     int error;

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "supervisor/supervisor.h"
+#include "supervisor/kill_switch.h"
 #include "sys/log.h"
 
 struct sandbox_entry *sandbox_table_next(const struct supervisor *supervisor,
@@ -36,8 +36,8 @@ void sandbox_table_remove(struct sandbox_entry *sandbox)
     timeout_stop(&sandbox->retry);
     grants_drop(sandbox->supervisor, sandbox);
     listeners_close(&sandbox->listeners);
-    policies_free(&sandbox->policy);
-    policies_free(&sandbox->effective);
+    policy_unref(sandbox->policy);
+    policy_unref(sandbox->granted);
     free(sandbox->problem);
 }
 
@@ -73,14 +73,15 @@ int sandbox_table_apply_or_halt(struct supervisor *supervisor, struct sandbox_en
     return error;
 }
 
-const struct loaded_policy *sandbox_files(const struct sandbox_entry *sandbox)
+struct policy *sandbox_files(const struct sandbox_entry *sandbox)
 {
-    return sandbox->policy.parsed ? &sandbox->policy : &sandbox->supervisor->policy;
+    return sandbox->policy ? sandbox->policy : sandbox->supervisor->policy;
 }
 
-const struct loaded_policy *sandbox_policy(const struct sandbox_entry *sandbox)
+struct policy *sandbox_policy(const struct sandbox_entry *sandbox)
 {
-    return sandbox->effective.parsed ? &sandbox->effective : sandbox_files(sandbox);
+    struct policy *open = sandbox->granted ? sandbox->granted : sandbox_files(sandbox);
+    return kill_switch_covers(sandbox) ? policy_closed(open) : open;
 }
 
 void sandbox_set_problem(struct sandbox_entry *sandbox, const char *text)

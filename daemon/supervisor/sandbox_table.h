@@ -15,7 +15,7 @@ struct supervisor;
 /* One way to get a sandbox's traffic to its listeners; see attach/. Any operation may be NULL. */
 struct attachment {
     /* Refuses a new policy, or the rule of a grant, that it could not enforce. */
-    int (*admit_policy)(const struct loaded_policy *policy, struct buf *cause);
+    int (*admit_policy)(const struct policy *policy, struct buf *cause);
     int (*admit_grant)(const struct policy *grant, struct buf *cause);
 
     /* Makes the kernel's rules follow the policy in force. NULL stands for all its sandboxes. */
@@ -43,8 +43,8 @@ struct sandbox_entry {
     /* They stay open here, so that clients wait in their queues while a worker restarts. */
     struct listeners listeners;
 
-    struct loaded_policy policy;    /* its own, if it has one */
-    struct loaded_policy effective; /* while a grant or a kill makes it differ from the files */
+    struct policy *policy;  /* its own, if it has one */
+    struct policy *granted; /* its files with its grants, while it has any */
     uint64_t grants_applied;
     bool killed; /* by name */
 
@@ -78,9 +78,9 @@ int sandbox_table_apply(struct supervisor *supervisor, struct sandbox_entry *onl
                         struct buf *cause);
 int sandbox_table_apply_or_halt(struct supervisor *supervisor, struct sandbox_entry *only);
 
-/* What its files say, and what is in force. */
-const struct loaded_policy *sandbox_files(const struct sandbox_entry *sandbox);
-const struct loaded_policy *sandbox_policy(const struct sandbox_entry *sandbox);
+/* What its files say, and what is in force, with its grants and any kill. */
+struct policy *sandbox_files(const struct sandbox_entry *sandbox);
+struct policy *sandbox_policy(const struct sandbox_entry *sandbox);
 
 /* Warns of a new problem, and logs it. NULL means that there is none any more. */
 void sandbox_set_problem(struct sandbox_entry *sandbox, const char *text);

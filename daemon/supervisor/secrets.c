@@ -29,10 +29,10 @@ int secrets_configure(struct supervisor *supervisor)
     if (prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L))
         return cannot("forbid core dumps");
     struct buf cause = {0};
-    int error = secrets_load(secrets, supervisor->policy.parsed, &cause);
+    int error = secrets_load(secrets, supervisor->policy, &cause);
     sandbox_each (sandbox, supervisor)
-        if (!error && sandbox->policy.parsed)
-            error = secrets_load(secrets, sandbox->policy.parsed, &cause);
+        if (!error && sandbox->policy)
+            error = secrets_load(secrets, sandbox->policy, &cause);
     if (!error && config->trust_dir && !buf_size(&secrets->roots))
         (void)roots_read(&secrets->roots, &cause); /* it can do without them */
     if (log_failure(error, &cause) || !config->ca_cert)
@@ -54,10 +54,10 @@ static void on_refresh(struct timeout *refresh)
 {
     struct supervisor *supervisor = CONTAINER_OF(refresh, struct supervisor, secrets.refresh);
     struct credential_store *store = &supervisor->secrets.credentials;
-    credential_store_refresh(store, supervisor->policy.parsed);
+    credential_store_refresh(store, supervisor->policy);
     sandbox_each (sandbox, supervisor)
-        if (sandbox->policy.parsed)
-            credential_store_refresh(store, sandbox->policy.parsed);
+        if (sandbox->policy)
+            credential_store_refresh(store, sandbox->policy);
     /* A change is sent before its record. What the sweep drops goes in the next round. */
     worker_sync_credentials(supervisor);
     credential_store_sweep(store, on_change);

@@ -95,9 +95,6 @@ int supervisor_start(struct supervisor *supervisor, struct identity identity, bo
     kill_switch_restore(supervisor, NULL);
     sandbox_each (sandbox, supervisor)
         kill_switch_restore(supervisor, sandbox);
-    struct buf cause = {0};
-    if (log_failure(policy_apply_derive(supervisor, NULL, &cause), &cause))
-        return -ENOMEM;
 
     supervisor->machine.on_addresses = on_addresses;
     supervisor->machine.on_upstreams = on_upstreams;
@@ -108,7 +105,7 @@ int supervisor_start(struct supervisor *supervisor, struct identity identity, bo
             "warning: /etc/resolv.conf names no DNS server, so no name resolves; see --resolver");
     secrets_follow(&supervisor->secrets);
 
-    const char *mode = policy_mode_name(policy_mode(supervisor->policy.parsed));
+    const char *mode = policy_mode_name(policy_mode(supervisor->policy));
     int error = worker_process_start(
         supervisor->worker, identity, with_marker,
         json_pack("{ss ss ss}", "action", "start", "mode", mode, "version", POSTERN_VERSION));
@@ -137,9 +134,9 @@ int supervisor_keep_capabilities(const struct supervisor *supervisor, uint64_t c
 json_t *supervisor_make_record(const struct supervisor *supervisor, enum audit_event event,
                                const struct sandbox_entry *sandbox, json_t *extra)
 {
-    const struct loaded_policy *policy = sandbox ? sandbox_policy(sandbox) : &supervisor->policy;
-    return json_pack("{si ss ss* so}", "event", event, "policy", policy_hash(policy->parsed),
-                     "sandbox", sandbox ? sandbox->name : NULL, "extra", extra);
+    const struct policy *policy = sandbox ? sandbox_policy(sandbox) : supervisor->policy;
+    return json_pack("{si ss ss* so}", "event", event, "policy", policy_hash(policy), "sandbox",
+                     sandbox ? sandbox->name : NULL, "extra", extra);
 }
 
 void supervisor_record(struct supervisor *supervisor, enum audit_event event,

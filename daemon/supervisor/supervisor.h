@@ -10,6 +10,7 @@
 
 #include "audit/audit.h"
 #include "ipc/instances.h"
+#include "policy/file.h"
 #include "supervisor/audit_file.h"
 #include "supervisor/config.h"
 #include "supervisor/grants.h"
@@ -28,13 +29,14 @@ struct supervisor {
     struct machine machine;
     struct secrets secrets;
 
-    struct loaded_policy policy; /* of the sandboxes that have none of their own */
-    struct buf reload_error;     /* of the last reload */
+    struct policy *policy;   /* of the sandboxes that have none of their own */
+    struct buf reload_error; /* of the last reload */
     struct grants grants;
     bool killed; /* every sandbox, later guests too */
 
     struct list sandboxes; /* of struct sandbox_entry */
     struct worker_process *worker;
+    struct policy_source sent_files; /* the policy files that it holds */
     int worker_fds[WORKER_OP_COUNT]; /* see worker_sync_descriptor(); zero for none */
     bool stopping;
 };

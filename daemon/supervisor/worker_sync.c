@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "ipc/policy_source.h"
 #include "sys/files.h"
 #include "sys/log.h"
 
@@ -91,20 +92,52 @@ static void on_sandbox_added(void *context, int error, struct message *reply)
     sandbox_set_problem(sandbox, NULL);
 }
 
-/* Sends the policy in force, after the secrets that it needs. */
+static void send_file(struct supervisor *supervisor, struct policy_file *file)
+{
+    struct policy_source *sent = &supervisor->sent_files;
+    for (size_t i = 0; i < sent->count; i++)
+        if (sent->parts[i].file == file)
+            return;
+    struct buf payload = {0};
+    policy_file_write(&payload, file);
+    payload.failed |= policy_source_add(sent, policy_file_ref(file), (struct policy_place){0}) < 0;
+    worker_sync_payload(supervisor, WORKER_FILE, &payload);
+    buf_free(&payload);
+}
+
+void worker_sync_unused_files(struct supervisor *supervisor)
+{
+    struct policy_source *sent = &supervisor->sent_files;
+    for (size_t i = sent->count; i-- > 0;) {
+        struct policy_file *file = sent->parts[i].file;
+        if (file->references > 1)
+            continue;
+        json_t *body = json_pack("{sI}", "file", (json_int_t)file->id);
+        worker_process_send(supervisor->worker,
+                            (struct worker_request){WORKER_FORGET, .body = body});
+        policy_file_unref(file);
+        sent->parts[i] = sent->parts[--sent->count];
+    }
+}
+
+/* Sends the policy, after the secrets and the files that it needs. The worker applies any kill. */
 static void send_with_policy(struct sandbox_entry *sandbox, struct worker_request request)
 {
     struct supervisor *supervisor = sandbox->supervisor;
-    const struct loaded_policy *policy = sandbox_policy(sandbox);
+    const struct policy *policy = sandbox_policy(sandbox);
     worker_sync_credentials(supervisor);
-    if (policy_inspects_any(policy->parsed) &&
-        !worker_process_was_sent(sandbox->worker, WORKER_CA)) {
+    if (policy_inspects_any(policy) && !worker_process_was_sent(sandbox->worker, WORKER_CA)) {
         worker_sync_payload(supervisor, WORKER_CA, &supervisor->secrets.ca.key);
         worker_sync_payload(supervisor, WORKER_ROOTS, &supervisor->secrets.roots);
     }
-    request.payload = policy->source;
+    worker_sync_unused_files(supervisor);
+    const struct policy_source *source = policy_source(policy);
+    for (size_t i = 0; i < source->count; i++)
+        send_file(supervisor, source->parts[i].file);
+    policy_source_write(&request.payload, policy);
     request.context = sandbox;
     worker_process_send(sandbox->worker, request);
+    buf_free(&request.payload);
 }
 
 void worker_sync_relay(struct sandbox_entry *sandbox)
@@ -175,6 +208,7 @@ static void send_ledger(struct supervisor *supervisor)
 void worker_sync_all(struct supervisor *supervisor)
 {
     supervisor->secrets.credentials.unsent = supervisor->secrets.credentials.values.count > 0;
+    policy_source_free(&supervisor->sent_files);
     send_ledger(supervisor);
     worker_sync_payload(supervisor, WORKER_ADDRESSES, &supervisor->machine.addresses);
     worker_sync_payload(supervisor, WORKER_UPSTREAMS, &supervisor->machine.upstreams);

@@ -10,6 +10,9 @@ void worker_sync_sandbox(struct sandbox_entry *sandbox);
 void worker_sync_policy(struct sandbox_entry *sandbox);
 void worker_sync_relay(struct sandbox_entry *sandbox); /* if it has one */
 
+/* Lets the worker free the files that no policy has any more. */
+void worker_sync_unused_files(struct supervisor *supervisor);
+
 void worker_sync_kills(struct supervisor *supervisor, bool urgent);
 void worker_sync_credentials(struct supervisor *supervisor); /* if they have changed */
 void worker_sync_payload(struct supervisor *supervisor, enum worker_op op,

@@ -73,13 +73,13 @@ static int confine(enum role role, const struct identity *identity)
     return prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L) ? cannot("forbid core dumps") : 0;
 }
 
-static int filter_system_calls(enum role role)
+int privilege_filter(enum role role)
 {
     errno = -syscalls_restrict(role);
     return errno ? cannot("restrict system calls") : 0;
 }
 
-int privilege_drop(const struct spawn *spawn)
+int privilege_confine(const struct spawn *spawn)
 {
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
@@ -89,12 +89,18 @@ int privilege_drop(const struct spawn *spawn)
     /* Only now, since a change of identity would clear it. */
     if (prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L) || getppid() != spawn->parent)
         return -ESRCH;
-    return filter_system_calls(spawn->role);
+    return 0;
+}
+
+int privilege_drop(const struct spawn *spawn)
+{
+    int error = privilege_confine(spawn);
+    return error ? error : privilege_filter(spawn->role);
 }
 
 int privilege_drop_standalone(const struct identity *identity)
 {
-    return confine(ROLE_WORKER, identity) ? -EPERM : filter_system_calls(ROLE_WORKER);
+    return confine(ROLE_WORKER, identity) ? -EPERM : privilege_filter(ROLE_WORKER);
 }
 
 /* Whoever made a user namespace may enter it, and then the network namespace that it owns. */

@@ -11,7 +11,14 @@
  */
 int privilege_drop(const struct spawn *spawn);
 
-/* The same for a process that no supervisor started. It keeps its terminal. */
+/*
+ * Its two halves, for a child that starts a thread between them. A thread inherits the identity and
+ * the capabilities of the one that starts it, and the filter is put on every thread.
+ */
+int privilege_confine(const struct spawn *spawn);
+int privilege_filter(enum role role);
+
+/* As privilege_drop(), for a process that no supervisor started. It keeps its terminal. */
 int privilege_drop_standalone(const struct identity *identity);
 
 #define CAPABILITY(name) (UINT64_C(1) << (name))

@@ -145,7 +145,10 @@ int syscalls_restrict(enum role role)
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
     if (!filter)
         return -ENOMEM;
-    int error = allow_for_all(filter);
+    /* For the worker's thread that compiles policies too. */
+    int error = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
+    if (!error)
+        error = allow_for_all(filter);
     if (!error)
         error = role == ROLE_FINDER ? allow_for_finder(filter) : allow_inet_sockets(filter);
     if (!error && role != ROLE_FINDER)

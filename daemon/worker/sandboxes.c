@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ipc/policy_source.h"
-#include "sys/log.h"
 #include "worker/dns/resolver.h"
 #include "worker/dns/service.h"
 #include "worker/http/session.h"
@@ -19,6 +17,7 @@
 static struct list sandboxes = {&sandboxes, &sandboxes};
 static struct buf own_memory;
 static struct addr_list own;
+static json_t *kills; /* the body of the last WORKER_KILLS */
 
 static void close_sandbox(struct sandbox *sandbox, struct buf *denials, bool gone)
 {
@@ -32,8 +31,7 @@ static void close_sandbox(struct sandbox *sandbox, struct buf *denials, bool gon
             denials_report(sandbox->denials, denials);
         denials_free(sandbox->denials);
     }
-    if (sandbox->policy)
-        policy_unref(sandbox->policy);
+    policy_unref(sandbox->compiled);
     free(sandbox);
 }
 
@@ -48,48 +46,34 @@ static int open_services(struct sandbox *sandbox, struct message *request)
     return tcp_open(sandbox, request->fds, families, &session_handler);
 }
 
-/* Sandboxes with the same source share one policy. */
-static int find_policy(struct policy **policy, const char *hash, const struct buf *source)
+static bool is_killed(const struct sandbox *sandbox)
 {
-    list_each (node, &sandboxes) {
-        struct sandbox *other = CONTAINER_OF(node, struct sandbox, link);
-        if (strcmp(other->source, hash) == 0) {
-            *policy = policy_ref(other->policy);
-            return 0;
-        }
-    }
-    struct buf fault = {0};
-    int error = policy_source_parse(policy, source, &fault);
-    if (buf_size(&fault))
-        log_msg("%s", buf_text(&fault));
-    buf_free(&fault);
-    return error;
+    size_t i;
+    const json_t *id;
+    json_array_foreach (json_object_get(kills, "ids"), i, id)
+        if (json_integer_value(id) == sandbox->id)
+            return true;
+    return json_is_true(json_object_get(kills, "all"));
 }
 
-/* Changes nothing if it fails. The caller lets go of any old policy. */
-static int take_policy(struct sandbox *sandbox, const struct buf *source)
+static void take_policy(struct sandbox *sandbox, struct policy *policy)
 {
-    char hash[SHA256_HEX_SIZE];
-    struct policy *policy = NULL;
-    int error = text_sha256(hash, buf_data(source), buf_size(source));
-    if (!error)
-        error = find_policy(&policy, hash, source);
-    if (error)
-        return error;
-    sandbox->policy = policy;
-    memcpy(sandbox->source, hash, sizeof hash);
-    return 0;
+    sandbox->compiled = policy;
+    sandbox->policy = is_killed(sandbox) ? policy_closed(policy) : policy;
 }
 
-int sandboxes_add(struct message *request)
+int sandboxes_add(struct message *request, struct policy *policy)
 {
     uint32_t id = (uint32_t)message_number(request, "id");
     uint32_t ifindex = (uint32_t)message_number(request, "ifindex");
     sandboxes_remove(id, false);
     struct sandbox *sandbox = calloc(1, sizeof *sandbox);
-    if (!sandbox)
+    if (!sandbox) {
+        policy_unref(policy);
         return -ENOMEM;
+    }
     sandbox->id = id;
+    take_policy(sandbox, policy);
     sandbox->own = &own;
     sandbox->is_guest = ifindex != 0;
     sandbox->approval_ms = (uint64_t)message_number(request, "approval_ms");
@@ -98,10 +82,8 @@ int sandboxes_add(struct message *request)
 
     if (message_flag(request, "denials") && !(sandbox->denials = denials_new()))
         return -ENOMEM;
-    int error = take_policy(sandbox, &request->payload);
-    if (error || (error = budget_open(sandbox, ifindex, tcp_expire)))
-        return error;
-    return open_services(sandbox, request);
+    int error = budget_open(sandbox, ifindex, tcp_expire);
+    return error ? error : open_services(sandbox, request);
 }
 
 int sandboxes_open_relay(struct message *request)
@@ -117,6 +99,12 @@ int sandboxes_open_relay(struct message *request)
                     message_flag(request, "redirected") ? packets_read_now : NULL);
 }
 
+struct sandbox *sandboxes_next(const struct sandbox *sandbox)
+{
+    struct list *node = sandbox ? sandbox->link.next : sandboxes.next;
+    return node == &sandboxes ? NULL : CONTAINER_OF(node, struct sandbox, link);
+}
+
 struct sandbox *sandboxes_find(uint32_t id)
 {
     list_each (node, &sandboxes) {
@@ -127,21 +115,42 @@ struct sandbox *sandboxes_find(uint32_t id)
     return NULL;
 }
 
-int sandboxes_set_policy(uint32_t id, const struct buf *source)
+static void recheck(struct sandbox *sandbox)
 {
-    struct sandbox *sandbox = sandboxes_find(id);
-    if (!sandbox)
-        return -ENOENT;
-    struct policy *old = sandbox->policy;
-    int error = take_policy(sandbox, source);
-    if (error)
-        return error;
     budget_follow(sandbox);
     tcp_recheck(sandbox);
     udp_recheck(sandbox);
     resolver_recheck(sandbox);
+}
+
+int sandboxes_set_policy(struct message *request, struct policy *policy)
+{
+    struct sandbox *sandbox = sandboxes_find((uint32_t)message_number(request, "id"));
+    if (!sandbox) {
+        policy_unref(policy);
+        return -ENOENT;
+    }
+    struct policy *old = sandbox->compiled;
+    take_policy(sandbox, policy);
+    recheck(sandbox);
     policy_unref(old);
     return 0;
+}
+
+/*
+ * This request overtakes others, so it only closes. A sandbox that it opened at once might be under
+ * a policy that the operator has replaced since the kill.
+ */
+void sandboxes_set_kills(const struct message *request)
+{
+    json_decref(kills);
+    kills = json_incref(request->body);
+    for (struct sandbox *sandbox = NULL; (sandbox = sandboxes_next(sandbox));) {
+        if (sandbox->policy == sandbox->compiled && is_killed(sandbox)) {
+            sandbox->policy = policy_closed(sandbox->compiled);
+            recheck(sandbox);
+        }
+    }
 }
 
 void sandboxes_remove(uint32_t id, bool gone)
@@ -206,4 +215,5 @@ void sandboxes_close(struct buf *denials)
         close_sandbox(CONTAINER_OF(node, struct sandbox, link), denials, false);
     buf_free(&own_memory);
     own = (struct addr_list){0};
+    json_decref(kills);
 }

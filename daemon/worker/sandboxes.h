@@ -4,17 +4,22 @@
 #include "ipc/message.h"
 #include "worker/sandbox/sandbox.h"
 
-/* These take the request's descriptors. If either fails, the caller removes the sandbox. */
-int sandboxes_add(struct message *request);
+/*
+ * These take the request's descriptors, and the reference to `policy`. If one fails, the caller
+ * removes the sandbox.
+ */
+int sandboxes_add(struct message *request, struct policy *policy);
 int sandboxes_open_relay(struct message *request);
 
-/* By the time it returns, all that the new policy forbids has ended. */
-int sandboxes_set_policy(uint32_t id, const struct buf *source);
+/* By the time these return, all that the new policy or the kill forbids has ended. */
+int sandboxes_set_policy(struct message *request, struct policy *policy);
+void sandboxes_set_kills(const struct message *request);
 
 /* Cuts its connections. What it has spent is forgotten only if it is `gone` for good. */
 void sandboxes_remove(uint32_t id, bool gone);
 
-/* NULL if there is none. */
+/* NULL if there is none. The first sandbox follows NULL. */
+struct sandbox *sandboxes_next(const struct sandbox *sandbox);
 struct sandbox *sandboxes_find(uint32_t id);
 
 /* Takes an array of struct addr. */

@@ -19,6 +19,7 @@
 #include "worker/metrics.h"
 #include "worker/owner/attribution.h"
 #include "worker/packets.h"
+#include "worker/policies.h"
 #include "worker/quota/ledger.h"
 #include "worker/sandboxes.h"
 
@@ -149,10 +150,18 @@ static int handle(enum worker_op op, struct message *message, struct message *re
         return metrics_open(take_fd(message));
     case WORKER_LOG:
         return audit_reopen(take_fd(message));
+    case WORKER_KILLS:
+        sandboxes_set_kills(message);
+        return 0;
+    case WORKER_FILE:
+        return policies_add_file(payload);
+    case WORKER_FORGET:
+        policies_forget_file((uint64_t)message_number(message, "file"));
+        return 0;
     case WORKER_ADD:
-        return sandboxes_add(message);
+        return policies_compile(message, sandboxes_add);
     case WORKER_POLICY:
-        return sandboxes_set_policy(id, payload);
+        return policies_compile(message, sandboxes_set_policy);
     case WORKER_RELAY:
         return sandboxes_open_relay(message);
     case WORKER_REMOVE:
@@ -173,7 +182,6 @@ static int handle(enum worker_op op, struct message *message, struct message *re
     case WORKER_CUT:
         sandboxes_cut();
         return 0;
-    case WORKER_KILLS:
     case WORKER_SYNC:
         return 0;
     case WORKER_STOP:
@@ -294,6 +302,7 @@ static int open_sources(const int *fds)
 /* The channel stays open: to the supervisor, its end means that this process has ended. */
 static void close_all(void)
 {
+    policies_stop();
     /* What a command sent as it ended may still wait for its owner, and is owed a verdict. */
     if (attribution_close())
         uv_run(&worker.uv, UV_RUN_NOWAIT);
@@ -325,11 +334,15 @@ int worker_main(const struct spawn *spawn)
         mmap(NULL, sizeof *worker.head, PROT_READ | PROT_WRITE, MAP_SHARED, fds[WORKER_FD_HEAD], 0);
     if (worker.head == MAP_FAILED || close(fds[WORKER_FD_HEAD]))
         return cannot("map the log's head");
-    if (privilege_drop(spawn))
+    if (privilege_confine(spawn))
         return -EPERM;
     list_init(&worker.queue);
     if ((errno = -uv_loop_init(&worker.uv)) || (errno = -loop_open(&worker.uv)))
         return cannot("make the worker's loop");
+    if ((errno = -policies_start(&worker.uv)))
+        return cannot("start the thread that compiles policies");
+    if (privilege_filter(spawn->role))
+        return -EPERM;
     if ((errno = -audit_open(fds[WORKER_FD_LOG], worker.head)))
         return cannot("continue the audit log");
     if ((errno = -open_sources(fds)))

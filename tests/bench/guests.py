@@ -6,7 +6,7 @@ import socket
 import time
 from dataclasses import dataclass
 
-from lab import POSTERN, Box, Daemon, Lab, Namespace, wait_for
+from lab import POSTERN, Box, Daemon, Lab, Namespace
 from lab.postern import READY
 from lab.wait import PATIENCE_S
 
@@ -81,7 +81,7 @@ def measure(lab: Lab) -> Host:
         daemon = box.daemon("--interface", "tap*", "--policy-dir", box.dir / "policies", ready=False)
         ready_s = seconds_until_ready(daemon, started)
         _, arrival = open_stream(box, guest)
-        wait_for(lambda: len(daemon.audit.find(action="add")) == GUESTS, daemon.stderr)
+        daemon.audit.wait_many(GUESTS, action="add")
         mib = Processes(daemon.process.pid).proportional_bytes() / MIB
 
         started = time.monotonic()

@@ -45,27 +45,34 @@ static void check_channel(struct reader input)
     message_free(&again);
 }
 
-static struct policy *parse_source(const struct buf *source)
+static struct policy *receive_policy(const struct list *files, const struct buf *payload)
 {
     struct policy *policy = NULL;
-    struct buf error = {0};
-    int result = policy_source_parse(&policy, source, &error);
-    check_explained(result, &error);
-    return result == 0 ? policy : NULL;
+    struct policy_source source = {0};
+    struct buf grants = {0}, error = {0};
+    if (policy_source_read(&source, &grants, files, payload) == 0)
+        check_explained(policy_compile(&policy, &source, &error), &error);
+    policy_source_free(&source);
+    buf_free(&grants);
+    return policy;
 }
 
+static void forget_files(struct list *files)
+{
+    list_each (node, files)
+        policy_file_forget(files, CONTAINER_OF(node, struct policy_file, link)->id);
+}
+
+/* The same bytes are taken as a file, and then as a policy's list of files. */
 static void check_source(struct reader input)
 {
-    struct buf source = {0};
-    buf_append(&source, input.data, input.size);
-    const char *path;
-    for (size_t i = 0; (path = policy_source_file(&source, i)); i++)
-        assert(strlen(path) < input.size);
-
-    struct policy *policy = parse_source(&source);
-    if (policy)
-        policy_unref(policy);
-    buf_free(&source);
+    struct list files = {&files, &files};
+    struct buf payload = {0};
+    buf_append(&payload, input.data, input.size);
+    (void)policy_file_receive(&files, &payload);
+    policy_unref(receive_policy(&files, &payload));
+    forget_files(&files);
+    buf_free(&payload);
 }
 
 /* Each file that is asked for is the next part of the input. */
@@ -77,28 +84,35 @@ static int on_read(void *input, const char *path, struct buf *text)
     return 0;
 }
 
-/* The worker enforces what the supervisor validated, and nothing once the kill switch is on. */
+/* The worker enforces what the supervisor validated. */
 static void check_loaded_source(struct reader input)
 {
     char *rule = take_string(&input, '\0');
+    struct policy_cache cache = {.files = {&cache.files, &cache.files}};
     struct policy_input files = {.path = "main.yaml",
                                  .allow = (const char *[]){rule},
                                  .allow_count = rule[0] != '\0',
+                                 .cache = &cache,
                                  .read = on_read,
                                  .context = &input};
     struct policy *loaded;
-    struct buf source = {0}, error = {0};
-    if (policy_source_load(&loaded, &files, &source, &error) == 0) {
-        struct policy *parsed = parse_source(&source);
-        assert(parsed && strcmp(policy_hash(parsed), policy_hash(loaded)) == 0);
-        policy_source_close(&source);
-        struct policy *closed = parse_source(&source);
-        assert(closed && policy_mode(closed) == POLICY_CLOSED);
-        policy_unref(closed);
-        policy_unref(parsed);
+    struct buf payload = {0}, error = {0};
+    if (policy_parse(&loaded, &files, &error) == 0) {
+        struct list received = {&received, &received};
+        list_each (node, &cache.files) {
+            policy_file_write(&payload, CONTAINER_OF(node, struct policy_file, link));
+            int result = policy_file_receive(&received, &payload);
+            assert(result == 0);
+            buf_clear(&payload);
+        }
+        policy_source_write(&payload, loaded);
+        struct policy *compiled = receive_policy(&received, &payload);
+        assert(compiled && strcmp(policy_hash(compiled), policy_hash(loaded)) == 0);
+        policy_unref(compiled);
         policy_unref(loaded);
+        forget_files(&received);
     }
-    buf_free(&source);
+    buf_free(&payload);
     buf_free(&error);
     free(rule);
 }

@@ -92,16 +92,18 @@ static void record(const struct sandbox_entry *sandbox, const char *action)
 
 static int open_guest(struct sandbox_entry *sandbox, struct buf *cause)
 {
-    struct loaded_policy *own = &sandbox->policy;
-    int error = policies_load_named(own, &supervisor->config, NULL, sandbox->name, cause);
+    int error =
+        policies_load_named(&sandbox->policy, &supervisor->config, NULL, sandbox->name, cause);
+    if (!error)
+        grants_apply(supervisor, sandbox);
     if (error ||
-        (own->parsed && (error = secrets_load(&supervisor->secrets, own->parsed, cause))) ||
-        (error = policy_apply_derive(supervisor, sandbox, cause)) ||
+        (sandbox->policy && (error = secrets_load(&supervisor->secrets, sandbox->policy, cause))) ||
         (error = listeners_open_guest(&sandbox->listeners, sandbox->ifindex)) ||
         (error = apply(sandbox, cause))) {
         listeners_close(&sandbox->listeners);
-        policies_free(own);
-        policies_free(&sandbox->effective);
+        policy_unref(sandbox->policy);
+        policy_unref(sandbox->granted);
+        sandbox->policy = sandbox->granted = NULL;
     }
     return error;
 }
@@ -125,7 +127,7 @@ static void serve(struct guest *guest)
     if (error)
         return;
     record(sandbox, "add");
-    policy_announce(supervisor, sandbox, sandbox->policy.parsed, NULL);
+    policy_announce(supervisor, sandbox, sandbox->policy, NULL);
     worker_sync_sandbox(sandbox);
 }
 

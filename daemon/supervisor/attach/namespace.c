@@ -33,10 +33,10 @@ static struct {
     pid_t init, pid;
 } finder;
 
-static int admit_policy(const struct loaded_policy *policy, struct buf *cause)
+static int admit_policy(const struct policy *policy, struct buf *cause)
 {
-    int error = acceptance_check(&policy->source, cause);
-    return error ? error : reload_check_policy(supervisor, first_policy, policy->parsed, cause);
+    int error = acceptance_check(policy, cause);
+    return error ? error : reload_check_policy(supervisor, first_policy, policy, cause);
 }
 
 static int admit_grant(const struct policy *grant, struct buf *cause)
@@ -90,7 +90,7 @@ struct supervisor *namespace_prepare(const struct supervisor_config *config)
     sandbox_table_add(supervisor, &sandbox, &attachment, name);
     if (supervisor_configure(supervisor))
         return NULL;
-    first_policy = policy_ref(supervisor->policy.parsed);
+    first_policy = policy_ref(supervisor->policy);
     if ((policy_inspects_any(first_policy) && ca_store_generate(&supervisor->secrets.ca)) ||
         supervisor_open_files(supervisor, config->state_dir, audit_file_open_for_run))
         return NULL;

@@ -40,7 +40,7 @@ static int open_relay(struct sandbox_entry *sandbox, const struct policy *policy
 /* The caller frees `out->udp.items`. */
 static int describe(struct sandbox_entry *sandbox, struct nft_sandbox *out, struct buf *cause)
 {
-    const struct policy *policy = sandbox_policy(sandbox)->parsed;
+    const struct policy *policy = sandbox_policy(sandbox);
     struct address_range *udp = NULL;
     size_t count = 0;
     int error = 0;

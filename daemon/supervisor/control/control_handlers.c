@@ -129,6 +129,14 @@ static void handle_kill(struct control_request *request)
     ask_worker(request, WORKER_STATUS, NULL, on_switched);
 }
 
+static void on_resumed(void *request, int error, struct message *reply)
+{
+    if (error)
+        on_switched(request, error, reply);
+    else
+        ask_worker(request, WORKER_STATUS, NULL, on_switched);
+}
+
 static void handle_resume(struct control_request *request)
 {
     if (request->sandbox && request->supervisor->killed) {
@@ -140,7 +148,7 @@ static void handle_resume(struct control_request *request)
     request->report =
         kill_switch_resume(request->supervisor, request->sandbox, control_actor(request, "resume"));
     if (request->report)
-        ask_worker(request, WORKER_STATUS, NULL, on_switched);
+        ask_worker(request, WORKER_SYNC, NULL, on_resumed);
     else
         control_refuse(request, NULL, "postern is stopping, since it could not change its rules");
 }

@@ -74,7 +74,7 @@ void control_credential(struct control_request *request)
     struct supervisor *supervisor = request->supervisor;
     const struct message *message = &request->message;
     const struct policy *policy =
-        request->sandbox ? sandbox_files(request->sandbox)->parsed : supervisor->policy.parsed;
+        request->sandbox ? sandbox_files(request->sandbox) : supervisor->policy;
     const char *host = message_text(message, "host");
 
     struct buf sample = {0};

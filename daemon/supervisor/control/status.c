@@ -18,7 +18,7 @@ static json_t *describe_sandboxes(struct supervisor *supervisor, const json_t *c
 {
     json_t *all = json_array();
     sandbox_each (sandbox, supervisor) {
-        const struct policy *policy = sandbox_policy(sandbox)->parsed;
+        const struct policy *policy = sandbox_policy(sandbox);
         json_int_t count =
             (uint32_t)json_integer_value(json_object_get(connections, sandbox->name));
         *total += count;
@@ -55,7 +55,7 @@ static void on_worker_status(void *context, int error, struct message *worker)
 {
     struct control_request *request = context;
     struct supervisor *supervisor = request->supervisor;
-    const struct policy *policy = supervisor->policy.parsed;
+    const struct policy *policy = supervisor->policy;
     json_int_t connections = 0;
     json_t *sandboxes =
         describe_sandboxes(supervisor, json_object_get(worker->body, "connections"), &connections);
