@@ -62,7 +62,7 @@ static int check(const struct policy *policy, const struct rule *grant, struct b
     const struct target *target;
     while (result == 0 &&
            (target = index_next_range(&policy->indexes, SIDE_ALLOW, &grant->cidr.addr, &cursor)))
-        if (target->entries[0].rule->cidr.bits <= grant->cidr.bits)
+        if (target->rule->cidr.bits <= grant->cidr.bits)
             result = check_target(grant, target, cause);
     return result;
 }

@@ -71,7 +71,7 @@ static void describe_runs(struct buf *out, const struct target *target, enum pro
 
 int target_describe(struct target *target)
 {
-    const struct rule *rule = target->entries[0].rule;
+    const struct rule *rule = target->rule;
     char range[CIDR_TEXT_SIZE];
     struct buf line = {0};
     buf_append_text(&line, rule->deny ? "deny " : "allow ");

@@ -42,6 +42,15 @@ struct target *index_find(const struct index *index, const struct rule *rule)
     return find(index, key_of(rule));
 }
 
+bool index_intersects(const struct index *index, const struct index *other)
+{
+    for (size_t i = 0; i < index->count; i++) {
+        if (index_find(other, index->sorted[i]->rule))
+            return true;
+    }
+    return false;
+}
+
 int index_claim(struct index *index, const struct rule *rule)
 {
     struct key key = key_of(rule);
@@ -54,6 +63,7 @@ int index_claim(struct index *index, const struct rule *rule)
     struct target *target = calloc(1, sizeof *target);
     if (!target)
         return -ENOMEM;
+    target->rule = rule;
     sorted[index->count++] = target;
     struct map *maps = key.is_range ? index->ranges : index->names;
     return map_insert(&maps[key.side], &target->node, key.bytes, key.size);
@@ -286,7 +296,7 @@ static int64_t overlaps_left(const struct index_stack *stack, const struct index
     for (size_t layer = 0; layer < stack->count; layer++) {
         left -= stack->layers[layer]->overlaps[side];
         for (size_t i = 0; top && i < top->count; i++) {
-            const struct rule *rule = top->sorted[i]->entries[0].rule;
+            const struct rule *rule = top->sorted[i]->rule;
             const struct target *hidden = index_find(stack->layers[layer], rule);
             left += hidden && rule->deny == side ? hidden->overlaps : 0;
         }
@@ -311,7 +321,7 @@ int index_build(struct index *index, const struct index_stack *below, struct buf
                          overlaps_left(below, index, SIDE_DENY)};
     for (size_t i = 0; i < index->count; i++) {
         struct target *target = index->sorted[i];
-        enum side side = target->entries[0].rule->deny;
+        enum side side = target->rule->deny;
         int result = build_target(target, &budgets[side], error);
         if (result < 0)
             return result;

@@ -39,6 +39,7 @@ struct target_entry {
 
 struct target {
     struct map_node node;
+    const struct rule *rule;      /* any one of its rules, for its pattern or range and its side */
     struct target_entry *entries; /* all its rules, in order of precedence, even replaced ones */
     struct span *spans;           /* sorted, with no port missing between the first and the last */
     unsigned entry_count, span_count;
@@ -79,6 +80,9 @@ void index_free(struct index *index);
 
 /* The rule's target in one layer, or NULL. */
 struct target *index_find(const struct index *index, const struct rule *rule);
+
+/* Whether `other` has a target that `index` has claimed. This costs as much as `index` is large. */
+bool index_intersects(const struct index *index, const struct index *other);
 
 /* Adds a layer on top, unless the stack would then reach INDEX_MAX_OVERLAPS. */
 bool index_stack_push(struct index_stack *stack, const struct index *index);

@@ -60,7 +60,7 @@ static const struct rule *next_loopback_rule(const struct policy *policy, struct
 
 const struct rule *policy_find_loopback_rule(const struct policy *policy)
 {
-    return next_loopback_rule(policy, &(struct rule_walk){0});
+    return next_loopback_rule(policy, &(struct rule_walk){.only_special = true});
 }
 
 static void add_ports(struct buf *ranges, const struct rule *rule, struct cidr cidr)
@@ -75,7 +75,7 @@ void policy_list_loopback_names(const struct policy *policy, struct buf *ranges)
 {
     if (policy->mode == POLICY_CLOSED)
         return;
-    struct rule_walk walk = {0};
+    struct rule_walk walk = {.only_special = true};
     for (const struct rule *rule; (rule = next_loopback_rule(policy, &walk));) {
         if (!rule->host)
             continue;

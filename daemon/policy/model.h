@@ -40,7 +40,7 @@ struct include {
 struct file_content {
     struct settings settings;
     struct include *includes;
-    struct rule *rules;
+    struct rule *rules, *special_rules;
     size_t rule_count;
     struct map denied_domains; /* for sibling.c */
 
@@ -105,8 +105,9 @@ void access_free(struct settings *settings);
 int siblings_note_denial(struct map *domains, const struct rule *rule);
 void siblings_free_domains(struct map *domains);
 
-/* policy.c. All rules in order of precedence, one for each call, then NULL. `*walk` is zeroed. */
+/* policy.c. The rules in order of precedence, one for each call, and then NULL. */
 struct rule_walk {
+    bool only_special; /* see rule_is_special(); the other members start zeroed */
     size_t part;
     const struct rule *next;
 };

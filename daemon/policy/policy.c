@@ -32,11 +32,12 @@ const struct rule *policy_next_rule(const struct policy *policy, struct rule_wal
     for (; !walk->next; walk->part++) {
         if (walk->part == policy->source.count)
             return NULL;
+        const struct file_content *content = policy->source.parts[walk->part].file->content;
         if (!is_repeat(&policy->source, walk->part))
-            walk->next = policy->source.parts[walk->part].file->content->rules;
+            walk->next = walk->only_special ? content->special_rules : content->rules;
     }
     const struct rule *rule = walk->next;
-    walk->next = rule->next;
+    walk->next = walk->only_special ? rule->next_special : rule->next;
     return rule->widened && policy->widens_localhost ? rule->widened : rule;
 }
 
@@ -92,21 +93,26 @@ static void share_includes(struct policy *policy)
     }
 }
 
+/* Whether a layer under the policy's own has the file's rules. */
+static bool is_below(const struct policy *policy, const struct policy_file *file)
+{
+    return policy->base ? file->kind != POLICY_FILE_GRANTS
+                        : index_stack_has(&policy->indexes, file->content->index);
+}
+
 /* Makes the top layer take each target of this file that the layers below cannot answer for. */
 static int claim_targets(struct policy *policy, size_t position)
 {
     const struct policy_file *file = policy->source.parts[position].file;
     const struct index *index = file->content->index;
-    bool is_below =
-        policy->base ? file->kind != POLICY_FILE_GRANTS : index_stack_has(&policy->indexes, index);
-    bool repeats = is_repeat(&policy->source, position);
+    bool below = is_below(policy, file), repeats = is_repeat(&policy->source, position);
+    /* Under grants, the base has settled every target that two files have. */
+    if (below && (policy->base || (policy->indexes.count == 1 && !repeats)))
+        return 0;
     for (const struct rule *rule = file->content->rules; rule; rule = rule->next) {
-        /* What `localhost` allows depends on the whole policy. */
-        bool claims = !is_below || rule->widened;
         /* A second copy of a rule changes nothing if it is the only rule for its target. */
-        if (!claims && !policy->base)
-            claims = index_stack_has_other(&policy->indexes, index, rule) ||
-                     (repeats && index_find(index, rule)->entry_count > 1);
+        bool claims = !below || index_stack_has_other(&policy->indexes, index, rule) ||
+                      (repeats && index_find(index, rule)->entry_count > 1);
         if (claims && index_claim(&policy->own, rule) < 0)
             return -ENOMEM;
     }
@@ -115,12 +121,14 @@ static int claim_targets(struct policy *policy, size_t position)
 
 static int add_rules(struct policy *policy, const struct policy_part *part)
 {
-    for (const struct rule *rule = part->file->content->rules; rule; rule = rule->next) {
-        index_stack_note(&policy->indexes, rule);
+    const struct file_content *content = part->file->content;
+    policy->rule_count += content->rule_count;
+    if (content->index && !index_intersects(&policy->own, content->index))
+        return 0;
+    for (const struct rule *rule = content->rules; rule; rule = rule->next) {
         if (index_add(&policy->own, rule, part->place) < 0)
             return -ENOMEM;
     }
-    policy->rule_count += part->file->content->rule_count;
     return 0;
 }
 
@@ -130,13 +138,22 @@ static int index_rules(struct policy *policy, struct buf *error)
         policy->indexes = policy->base->indexes;
     else
         share_includes(policy);
-    int result = 0;
-    for (size_t i = 0; result == 0 && i < policy->source.count; i++)
-        result = claim_targets(policy, i);
-    for (size_t i = 0; result == 0 && i < policy->source.count; i++)
-        result = add_rules(policy, &policy->source.parts[i]);
-    if (result == 0)
-        result = index_build(&policy->own, &policy->indexes, error);
+    struct rule_walk walk = {.only_special = true};
+    for (const struct rule *rule; (rule = policy_next_rule(policy, &walk));) {
+        index_stack_note(&policy->indexes, rule);
+        /* What `localhost` allows depends on the whole policy. */
+        if (rule->widened && index_claim(&policy->own, rule) < 0)
+            return -ENOMEM;
+    }
+    for (size_t i = 0; i < policy->source.count; i++) {
+        if (claim_targets(policy, i) < 0)
+            return -ENOMEM;
+    }
+    for (size_t i = 0; i < policy->source.count; i++) {
+        if (add_rules(policy, &policy->source.parts[i]) < 0)
+            return -ENOMEM;
+    }
+    int result = index_build(&policy->own, &policy->indexes, error);
     policy->indexes.layers[policy->indexes.count++] = &policy->own;
     return result;
 }
@@ -159,7 +176,7 @@ static int read_files(struct policy *policy, struct buf *error)
 
 static int collect_limited(struct policy *policy)
 {
-    struct rule_walk walk = {0};
+    struct rule_walk walk = {.only_special = true};
     for (const struct rule *rule; (rule = policy_next_rule(policy, &walk));) {
         if (rule->limits && index_holds(&policy->indexes, rule))
             rule_list_add(&policy->limited, rule);

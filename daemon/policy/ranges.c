@@ -62,7 +62,7 @@ static void add_localhost_denial(struct listing *listing, struct port_range port
 
 static void add_rules(struct listing *listing, enum selection selection)
 {
-    struct rule_walk walk = {0};
+    struct rule_walk walk = {.only_special = true};
     for (const struct rule *rule; (rule = policy_next_rule(listing->policy, &walk));) {
         for (size_t i = 0; i < rule->port_count && is_selected(listing, rule, selection); i++) {
             if (rule->host)
@@ -79,7 +79,7 @@ static void add_rules(struct listing *listing, enum selection selection)
 static void choose_families(struct listing *listing, bool narrow_too)
 {
     listing->families[0] = listing->families[1] = listing->policy->mode == POLICY_OBSERVE;
-    struct rule_walk walk = {0};
+    struct rule_walk walk = {.only_special = true};
     for (const struct rule *rule; (rule = policy_next_rule(listing->policy, &walk));) {
         if (is_selected(listing, rule, SELECT_WIDE) ||
             (narrow_too && is_selected(listing, rule, SELECT_NARROW)))

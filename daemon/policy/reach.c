@@ -198,7 +198,7 @@ bool policy_is_wide(const struct policy *policy, struct buf *why)
         buf_append_text(why, "observe mode allows whatever no rule covers");
         return true;
     }
-    struct rule_walk walk = {0};
+    struct rule_walk walk = {.only_special = true};
     for (const struct rule *rule; (rule = policy_next_rule(policy, &walk));) {
         if (!rule_is_wide(rule))
             continue;

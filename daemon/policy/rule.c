@@ -280,6 +280,12 @@ int rule_finish(struct rule *rule, struct buf *cause)
     return result < 0 ? result : prepare_widening(rule);
 }
 
+bool rule_is_special(const struct rule *rule)
+{
+    return !rule->host || strcmp(rule->host, "*") == 0 || localhost_covers(rule->host) ||
+           rule->addresses || rule->limits || rule->requests.digest;
+}
+
 const char *rule_target(const struct rule *rule, char range[CIDR_TEXT_SIZE])
 {
     return rule->host ? rule->host : cidr_format(&rule->cidr, range);

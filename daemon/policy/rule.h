@@ -23,7 +23,8 @@ struct port_range {
 
 /* It never changes once its file is parsed, since several policies may share it. */
 struct rule {
-    struct rule *next; /* in its file, which owns it */
+    struct rule *next;         /* in its file, which owns it */
+    struct rule *next_special; /* the next for which rule_is_special() holds */
     char *source;
     bool deny;
     bool included; /* its file is an include */
@@ -64,6 +65,12 @@ int rule_add_address(struct rule *rule, char *text, struct buf *cause);
 
 /* Checks that the parts agree, and fills in the defaults. */
 int rule_finish(struct rule *rule, struct buf *cause);
+
+/*
+ * False for the ordinary entry of a long list: a rule for a name that is neither "*" nor loopback,
+ * with no `addresses`, `limits` or request terms. Most questions about a whole policy skip those.
+ */
+bool rule_is_special(const struct rule *rule);
 
 /* Its host pattern, or its range, which is written to `range`. */
 const char *rule_target(const struct rule *rule, char range[CIDR_TEXT_SIZE]);

@@ -352,11 +352,19 @@ int schema_parse(struct policy_file *file, struct buf *error)
         return 0;
     struct file_content *content = calloc(1, sizeof *content);
     int result = content ? read_content(file, content, error) : -ENOMEM;
-    if (result == 0)
-        file->content = content;
-    else
+    if (result < 0) {
         schema_free(content);
-    return result;
+        return result;
+    }
+    struct rule **end = &content->special_rules;
+    for (struct rule *rule = content->rules; rule; rule = rule->next) {
+        if (rule_is_special(rule)) {
+            *end = rule;
+            end = &rule->next_special;
+        }
+    }
+    file->content = content;
+    return 0;
 }
 
 void schema_free(struct file_content *content)

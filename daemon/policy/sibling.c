@@ -135,7 +135,7 @@ int policy_collect_siblings(struct policy *policy)
     for (size_t i = 0; i < COUNT_OF(web_ports); i++)
         port_set_add(&siblings->ports, web_ports[i], web_ports[i]);
 
-    struct rule_walk walk = {0};
+    struct rule_walk walk = {.only_special = true};
     for (const struct rule *rule; (rule = policy_next_rule(policy, &walk));) {
         if (rule_restricts(rule) && index_holds(&policy->indexes, rule) &&
             add_restriction(policy, rule) < 0)

@@ -2,9 +2,11 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <sys/eventfd.h>
 
 #include "ipc/policy_source.h"
 #include "sys/log.h"
+#include "sys/loop.h"
 #include "worker/sandboxes.h"
 #include "worker/worker.h"
 
@@ -23,7 +25,7 @@ static struct job {
 static struct list files = {&files, &files};
 static uv_thread_t thread;
 static uv_sem_t started, work;
-static uv_async_t done;
+static struct watch done; /* an eventfd */
 static atomic_bool stopping;
 
 static void compile(void)
@@ -44,7 +46,7 @@ static void run_thread(void *unused)
     uv_sem_post(&started);
     for (uv_sem_wait(&work); !stopping; uv_sem_wait(&work)) {
         compile();
-        uv_async_send(&done);
+        (void)eventfd_write(done.fd, 1);
     }
 }
 
@@ -67,10 +69,11 @@ static int finish_job(void)
     return error;
 }
 
-static void on_done(uv_async_t *async)
+static void on_done(struct watch *watch)
 {
-    (void)async;
-    worker_complete(finish_job());
+    eventfd_t count;
+    if (eventfd_read(watch->fd, &count) == 0)
+        worker_complete(finish_job());
 }
 
 /* Sandboxes with the same files share a policy, and a grant is laid over the one in use. */
@@ -111,11 +114,13 @@ void policies_forget_file(uint64_t id)
     policy_file_forget(&files, id);
 }
 
-int policies_start(uv_loop_t *loop)
+int policies_start(void)
 {
-    int error;
+    int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), error;
+    if (fd < 0)
+        return -errno;
     if ((error = uv_sem_init(&started, 0)) || (error = uv_sem_init(&work, 0)) ||
-        (error = uv_async_init(loop, &done, on_done)) ||
+        (error = watch_start(&done, fd, on_done)) ||
         (error = uv_thread_create(&thread, run_thread, NULL)))
         return error;
     /* The C library sets a thread up with system calls that the filter would refuse. */
@@ -128,7 +133,7 @@ void policies_stop(void)
     stopping = true;
     uv_sem_post(&work);
     uv_thread_join(&thread);
-    uv_close((uv_handle_t *)&done, NULL);
+    watch_close(&done);
     clear_job();
     for (struct list *node; (node = list_pop(&files));)
         policy_file_unref(CONTAINER_OF(node, struct policy_file, link));

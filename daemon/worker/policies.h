@@ -4,13 +4,11 @@
  */
 #pragma once
 
-#include <uv.h>
-
 #include "ipc/message.h"
 #include "policy/policy.h"
 
 /* Starts the thread. A filtered process can start none, so this comes before the seccomp filter. */
-int policies_start(uv_loop_t *loop);
+int policies_start(void);
 
 /* Waits for a compile that is under way, and drops its result. */
 void policies_stop(void);

@@ -339,7 +339,7 @@ int worker_main(const struct spawn *spawn)
     list_init(&worker.queue);
     if ((errno = -uv_loop_init(&worker.uv)) || (errno = -loop_open(&worker.uv)))
         return cannot("make the worker's loop");
-    if ((errno = -policies_start(&worker.uv)))
+    if ((errno = -policies_start()))
         return cannot("start the thread that compiles policies");
     if (privilege_filter(spawn->role))
         return -EPERM;

@@ -217,9 +217,12 @@ static void on_links(struct machine *machine)
     buf_free(&links);
 }
 
-static void check_address(struct guest *guest)
+/* `*addresses` is read once for all guests, since that takes as long as there are interfaces. */
+static void check_address(struct guest *guest, struct ifaddrs **addresses)
 {
-    guest->addressed = link_has_address(guest->interface.name);
+    if (!*addresses && getifaddrs(addresses) < 0)
+        return;
+    guest->addressed = link_has_address(*addresses, guest->interface.name);
     if (guest->addressed)
         sandbox_set_problem(&guest->entry, NULL);
     else if (++guest->ticks >= TICKS_TO_GET_AN_ADDRESS)
@@ -232,13 +235,15 @@ static void on_tick(struct timeout *timeout)
         return;
     if (listing_failed || blocking_failed)
         on_links(&supervisor->machine);
+    struct ifaddrs *addresses = NULL;
     list_each (node, &guests) {
         struct guest *guest = guest_of(node);
         if (!guest->entry.listeners.count)
             serve(guest);
         else if (!guest->addressed && !guest->entry.dropped)
-            check_address(guest);
+            check_address(guest, &addresses);
     }
+    freeifaddrs(addresses);
     timeout_start(timeout, TICK_MS, on_tick);
 }
 

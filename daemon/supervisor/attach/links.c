@@ -1,7 +1,6 @@
 #include "supervisor/attach/links.h"
 
 #include <errno.h>
-#include <ifaddrs.h>
 #include <linux/rtnetlink.h>
 #include <netinet/in.h>
 
@@ -94,11 +93,8 @@ int links_block(struct nft *nft, struct text_list patterns, struct buf *cause)
     return error;
 }
 
-bool link_has_address(const char *name)
+bool link_has_address(const struct ifaddrs *all, const char *name)
 {
-    struct ifaddrs *all;
-    if (getifaddrs(&all) < 0)
-        return true;
     bool found = false;
     for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
         const struct sockaddr_in6 *address = (const void *)each->ifa_addr;
@@ -107,7 +103,6 @@ bool link_has_address(const char *name)
                 address->sin6_family == AF_INET ||
                 (address->sin6_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&address->sin6_addr));
     }
-    freeifaddrs(all);
     return found;
 }
 

@@ -1,6 +1,7 @@
 /* This network namespace's interfaces. */
 #pragma once
 
+#include <ifaddrs.h>
 #include <net/if.h>
 
 #include "base/buf.h"
@@ -27,8 +28,8 @@ int links_read(struct buf *links, struct text_list patterns);
 /* Drops all traffic on each of those that has a fault, and on no other. */
 int links_block(struct nft *nft, struct text_list patterns, struct buf *cause);
 
-/* Whether it has an IPv4 address, or an IPv6 address that is not link-local. */
-bool link_has_address(const char *name);
+/* Whether getifaddrs() gave it an IPv4 address, or an IPv6 address that is not link-local. */
+bool link_has_address(const struct ifaddrs *all, const char *name);
 
 /* A pattern is a name, or the beginning of one and a star. */
 bool link_matches(const char *pattern, const char *name);
