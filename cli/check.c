@@ -87,10 +87,10 @@ static void find_sibling(struct answer *answer, const struct policy_target *targ
                          const struct decision *decision, const char *sni)
 {
     const struct policy *policy = decision->policy;
-    struct passage passage = {decision->verdict.rule, decision->host, sni,
-                              target->destination.port};
-    bool screened = policy_screens(policy, &passage);
-    answer->sibling = policy_find_sibling(policy, &passage);
+    struct sibling_query query = {decision->verdict.rule, decision->host, sni,
+                                  target->destination.port};
+    bool screened = policy_checks_siblings(policy, &query);
+    answer->sibling = policy_find_sibling(policy, &query);
     if (screened && !answer->sibling && !decision->host[0])
         answer->sibling = restriction_at(policy, target);
     answer->may_be_sibling = screened && !answer->sibling && policy_watched_rule(policy, 0);

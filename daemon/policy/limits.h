@@ -18,7 +18,7 @@ struct limits {
     uint64_t concurrent, upload_bytes, url_bytes, duration_ms;
 };
 
-/* Each is NULL where there are none. `rule` may be NULL. */
+/* Each is NULL where there are no limits. `rule` may be NULL. */
 const struct limits *policy_limits(const struct policy *policy);
 const struct limits *rule_limits(const struct rule *rule);
 

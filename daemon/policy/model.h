@@ -52,7 +52,7 @@ struct file_content {
 struct siblings {
     struct map domains; /* of the restricted hosts, keyed by sibling_domain() */
     bool has_denials;   /* whether the files' `denied_domains` count too */
-    struct buf ports;   /* a port set: where streams are screened */
+    struct buf ports;   /* a port set: where unread streams are checked for siblings */
     struct buf watched; /* const struct rule * */
 };
 

@@ -46,13 +46,13 @@ int pattern_parse(struct path *pattern, const char *text, struct buf *cause);
 void pattern_format(struct buf *out, const struct path *pattern);
 
 /*
- * Takes at most the product of the two lengths. If `path` is a pattern too, true means that
+ * Its time is at most the product of the two lengths. If `path` is a pattern too, true means that
  * `pattern` matches all that it does.
  */
 bool pattern_matches(const struct path *pattern, const struct path *path);
 
 /*
- * The other extreme, for a pattern that must not be dodged: one reading is enough, and letter case
- * and a final slash do not count.
+ * A loose match, for a pattern that a request must not evade: one reading is enough, and letter
+ * case and a final slash do not count.
  */
 bool pattern_resembles(const struct path *pattern, const struct path *path);

@@ -95,7 +95,7 @@ bool policy_permits_answer(const struct policy *policy, const char *host,
 
 /*
  * What the address rules alone say of a PROTOCOL_TCP or PROTOCOL_UDP flow. REASON_NOT_ALLOWED and
- * REASON_OBSERVED mean that none spoke, so that a name may still decide; so does
+ * REASON_OBSERVED mean that no rule matched, so that a name may still decide; so does
  * REASON_ADDRESS_NOT_ALLOWED, where the guard kept a wide rule or observe mode from applying.
  */
 struct verdict policy_judge_address(const struct policy *policy, enum protocol protocol,
@@ -128,24 +128,25 @@ bool policy_has_request_rules(const struct policy *policy, const char *host);
 /* Whether TLS to `host` and `port` must end at postern, so that its requests can be read. */
 bool policy_inspects(const struct policy *policy, const char *host, uint16_t port);
 
-/* Whether that holds for any host, so that a CA is needed. */
+/* Whether any host is inspected, so that a CA is needed. */
 bool policy_inspects_any(const struct policy *policy);
 
 /*
  * The one decision about a request, whether it came as PROTOCOL_HTTP or inside PROTOCOL_TLS. It
- * repeats policy_judge_name(), less ECH. `*detail` becomes NULL, or for a denial a constant clause
- * that says what the reason alone does not.
+ * repeats policy_judge_name(), but for ECH. `*detail` becomes NULL, or for a denial a constant
+ * clause that says what the reason alone does not.
  */
 struct verdict policy_judge_request(const struct policy *policy, const char *host, uint16_t port,
                                     enum protocol protocol, const struct http_head *request,
                                     const char **detail);
 
-/* Whether `methods` or `paths` would refuse these for their form, whatever they list. */
+/* Whether any rule with `methods` or `paths` would refuse the request, or the path, for its form.
+ */
 bool policy_request_is_irregular(const struct http_head *request); /* apart from its path */
 bool policy_path_is_irregular(const char *path);
-/* Whether no rule can allow it. */
+/* Whether the method is one that no rule can allow, such as CONNECT. */
 bool policy_method_is_barred(const char *method);
-/* A constant clause if that holds for its method, or one that a header asks for; or NULL. */
+/* A constant clause if the request's method, or one that a header asks for, is barred; or NULL. */
 const char *policy_bars_request(const struct http_head *request);
 /* Whether some framework lets a header of this name replace the method or the path. */
 bool policy_is_override(const char *name);
@@ -165,7 +166,7 @@ struct credential {
     size_t keep_count;
 };
 
-/* Those for `host`, or all if it is NULL: one for each call, then NULL. `*cursor` is zeroed. */
+/* The host's credentials, or all for NULL: one for each call, then NULL. `*cursor` is zeroed. */
 const struct credential *policy_next_credential(const struct policy *policy, const char *host,
                                                 size_t *cursor);
 

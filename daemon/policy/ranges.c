@@ -1,4 +1,4 @@
-/* policy_judge_address(), restated as a list for the kernel. A test holds the two together. */
+/* policy_judge_address(), restated as a list for the kernel. A property test compares the two. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +18,7 @@ struct listing {
 
 enum selection {
     SELECT_DENY,
-    SELECT_NARROW, /* allow rules that the guard has no say in */
+    SELECT_NARROW, /* allow rules that the address guard always accepts */
     SELECT_WIDE,
 };
 

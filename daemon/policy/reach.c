@@ -43,7 +43,7 @@ static unsigned denied_protocols(const struct survey *survey, struct port_range 
 }
 
 /* The protocols for which the span holds the rule, and no equal one comes first. */
-static unsigned held_protocols(const struct span *span, const struct rule *rule)
+static unsigned protocols_in_force(const struct span *span, const struct rule *rule)
 {
     unsigned protocols = rule->protocols;
     for (unsigned i = 0; i < span->rule_count; i++) {
@@ -73,8 +73,8 @@ static void add_ports(struct survey *survey, struct port_range ports)
 
 static bool is_sibling(const struct survey *survey, const struct rule *rule, uint16_t port)
 {
-    struct passage passage = {rule, rule->host, rule->host, port};
-    return policy_find_sibling(survey->policy, &passage) != NULL;
+    struct sibling_query query = {rule, rule->host, rule->host, port};
+    return policy_find_sibling(survey->policy, &query) != NULL;
 }
 
 static void add_protocols(struct survey *survey, const struct span *span, struct port_range ports,
@@ -98,10 +98,10 @@ static void add_protocols(struct survey *survey, const struct span *span, struct
 
 static void survey_span(struct survey *survey, const struct span *span)
 {
-    unsigned held = held_protocols(span, survey->reach.rule);
-    for (unsigned port = span->first; held && port <= span->last;) {
+    unsigned in_force = protocols_in_force(span, survey->reach.rule);
+    for (unsigned port = span->first; in_force && port <= span->last;) {
         struct port_range ports = {(uint16_t)port, span->last};
-        unsigned protocols = held & ~denied_protocols(survey, &ports);
+        unsigned protocols = in_force & ~denied_protocols(survey, &ports);
         if (protocols) {
             add_ports(survey, ports);
             add_protocols(survey, span, ports, protocols);

@@ -28,7 +28,7 @@ struct request_terms {
     size_t path_count;
     enum choice upgrade, inspect, ask;
     bool counted; /* by one of the rule's limits */
-    char *digest; /* equal where they mean the same; NULL unless requests must be read */
+    char *digest; /* equal for equivalent terms; NULL unless requests must be read */
 };
 
 struct rule;
@@ -43,7 +43,7 @@ int rule_set_ask(struct rule *rule, char *text, struct buf *cause);
 int request_terms_finish(struct request_terms *terms, struct buf *cause);
 void request_terms_release(struct request_terms *terms);
 
-/* Whether it lets less pass unseen than everything: by `methods`, `paths` or `ask`. */
+/* Whether the terms restrict requests: by `methods`, `paths` or `ask`. */
 bool request_terms_restrict(const struct request_terms *terms);
 bool request_terms_match_method(const struct request_terms *terms, const char *method);
 bool request_terms_match_path(const struct request_terms *terms, const struct path *path);

@@ -43,7 +43,7 @@ struct rule {
     struct cidr *addresses;
     size_t address_count;
     bool deny_ech;
-    char *terms; /* a digest of them, equal where they mean the same; NULL for the defaults */
+    char *terms; /* their digest, equal for equivalent terms; NULL for the defaults */
 
     struct request_terms requests;
 

@@ -145,7 +145,8 @@ int policy_collect_siblings(struct policy *policy)
         return -ENOMEM;
     if (siblings->domains.count > 0 && !depends_on_addresses(policy))
         buf_free(&siblings->watched);
-    /* A denial alone never calls for a CA, so that one can always be added to a live policy. */
+    /* A deny rule alone never needs a CA, so that a running sandbox can always be given one more.
+     */
     for (size_t i = 0; policy->inspects && i < policy->source.count; i++)
         siblings->has_denials |= policy->source.parts[i].file->content->denied_domains.count > 0;
     return port_set_sort(&siblings->ports);
@@ -158,37 +159,37 @@ const struct rule *policy_restriction(const struct policy *policy, const char *h
     return rule && rule != restriction_of(policy, asked) ? rule : NULL;
 }
 
-bool policy_screens(const struct policy *policy, const struct passage *passage)
+bool policy_checks_siblings(const struct policy *policy, const struct sibling_query *query)
 {
-    const struct rule *rule = passage->rule;
+    const struct rule *rule = query->rule;
     if ((policy->siblings.domains.count == 0 && !policy->siblings.has_denials) ||
         rule_opts_out(rule))
         return false;
-    if (passage->sni[0] &&
-        rule_opts_out(
-            policy_judge_name(policy, passage->sni, passage->port, PROTOCOL_TLS, false).rule))
+    if (query->sni[0] &&
+        rule_opts_out(policy_judge_name(policy, query->sni, query->port, PROTOCOL_TLS, false).rule))
         return false;
-    bool is_stream = !passage->sni[0] || (rule && (rule->protocols & PROTOCOL_BIT(PROTOCOL_TCP)));
-    return !is_stream || port_set_has(&policy->siblings.ports, passage->port);
+    bool is_stream = !query->sni[0] || (rule && (rule->protocols & PROTOCOL_BIT(PROTOCOL_TCP)));
+    return !is_stream || port_set_has(&policy->siblings.ports, query->port);
 }
 
-const struct rule *policy_find_sibling(const struct policy *policy, const struct passage *passage)
+const struct rule *policy_find_sibling(const struct policy *policy,
+                                       const struct sibling_query *query)
 {
-    if (!policy_screens(policy, passage))
+    if (!policy_checks_siblings(policy, query))
         return NULL;
-    const struct rule *rule = find_by_name(policy, passage->host);
-    return rule ? rule : find_by_name(policy, passage->sni);
+    const struct rule *rule = find_by_name(policy, query->host);
+    return rule ? rule : find_by_name(policy, query->sni);
 }
 
-bool policy_name_prevails(const struct policy *policy, const struct rule *shortcut,
+bool policy_name_prevails(const struct policy *policy, const struct rule *by_destination,
                           struct verdict named, const char *host, uint16_t port,
                           enum protocol protocol)
 {
     if (rule_limits(named.rule) || policy_governs_requests(policy, host, port, protocol))
         return true;
     /* A server takes the same requests on its other web ports. */
-    return restriction_of(policy, host) && named.rule != shortcut &&
-           policy_screens(policy, &(struct passage){shortcut, "", "", port});
+    return restriction_of(policy, host) && named.rule != by_destination &&
+           policy_checks_siblings(policy, &(struct sibling_query){by_destination, "", "", port});
 }
 
 const struct rule *policy_watched_rule(const struct policy *policy, size_t index)

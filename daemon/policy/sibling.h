@@ -4,7 +4,7 @@
  *
  * A host is restricted if a rule of its most specific pattern has `methods`, `paths`, `ask` or a
  * limit on requests. A sibling shares its registrable domain or an address. Addresses take lookups,
- * so worker/tcp/sibling.h has that half.
+ * so worker/tcp/sibling.h compares those.
  */
 #pragma once
 
@@ -36,8 +36,8 @@ const char *sibling_domain(const char *pattern);
 const struct rule *policy_restriction(const struct policy *policy, const char *host,
                                       const char *asked);
 
-/* A connection that has been allowed. Names that it lacks are empty. */
-struct passage {
+/* An allowed connection, whose server may be a sibling. Names that it lacks are empty. */
+struct sibling_query {
     const struct rule *rule; /* NULL if observe mode allowed it */
     const char *host;        /* the name that is dialled */
     const char *sni;
@@ -45,19 +45,20 @@ struct passage {
 };
 
 /*
- * Whether it would have to be read if its server were a sibling. What a `tcp` or address rule
+ * Whether the connection must be read if its server were a sibling. What a `tcp` or address rule
  * allows, or has no SNI, is read only on web ports and on those of restricted rules.
  */
-bool policy_screens(const struct policy *policy, const struct passage *passage);
+bool policy_checks_siblings(const struct policy *policy, const struct sibling_query *query);
 
 /* The rule that makes its server a sibling by name, or NULL. */
-const struct rule *policy_find_sibling(const struct policy *policy, const struct passage *passage);
+const struct rule *policy_find_sibling(const struct policy *policy,
+                                       const struct sibling_query *query);
 
 /*
- * Whether the rules for `host` judge a connection that `shortcut`, an address or `tcp` rule, would
- * allow unread. `named` is what policy_judge_name() said.
+ * Whether the rules for `host` judge a connection that `by_destination`, an address or `tcp` rule,
+ * would allow unread. `named` is what policy_judge_name() said.
  */
-bool policy_name_prevails(const struct policy *policy, const struct rule *shortcut,
+bool policy_name_prevails(const struct policy *policy, const struct rule *by_destination,
                           struct verdict named, const char *host, uint16_t port,
                           enum protocol protocol);
 

@@ -1,9 +1,9 @@
-/* Reload: read and validate every policy, and only then swap them all. */
+/* Reload: read and validate every policy, and only then put them all in force. */
 #pragma once
 
 #include "supervisor/supervisor.h"
 
-/* Policies that were read and are not in force; after a swap, those that were. */
+/* The policies that were read. Once they are applied, it holds those that they replaced. */
 struct reload {
     struct supervisor *supervisor;
     struct policy *policy;
@@ -11,7 +11,8 @@ struct reload {
     size_t own_count;
     struct buf paths; /* each file that was asked for, with a NUL */
     int error;
-    struct buf cause, unread; /* the second, for a file that was not read, is the better */
+    struct buf cause;
+    struct buf unread; /* a clearer cause, for a file that cannot be read a second time */
 };
 
 /* Changes nothing. The caller frees `reload`, before control returns to the loop. */
@@ -22,8 +23,8 @@ void reload_free(struct reload *reload);
 bool reload_is_in_force(const struct reload *reload);
 
 /*
- * Swaps, or sets `error` and `cause`; it logs either with `actor`, which it takes. Returns a
- * report for the caller to free, or NULL. A failure is said on standard error too.
+ * Puts the policies in force, or sets `error` and `cause`; it logs either with `actor`, which it
+ * takes. Returns a report for the caller to free, or NULL. A failure is said on standard error too.
  */
 json_t *reload_apply(struct reload *reload, json_t *actor);
 

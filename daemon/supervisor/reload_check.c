@@ -1,7 +1,7 @@
 /*
- * What a `run` fixed when it built its sandbox: the addresses that its rules send to postern, the
- * CA that its command trusts, and the files and variables that are protected. A later policy must
- * make do with those. None of this binds a daemon.
+ * What a reload or a grant cannot change under `run`, whose sandbox is built once: the addresses
+ * that its rules send to postern, the CA that its command trusts, and the files and variables that
+ * are protected. A daemon has no such restriction.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -15,23 +15,23 @@
 
 /* Address ranges. In each list the first match decides. */
 
-static bool holds(const struct address_range *wide, const struct address_range *narrow)
+static bool range_contains(const struct address_range *wide, const struct address_range *narrow)
 {
     return wide->cidr.bits <= narrow->cidr.bits && cidr_contains(&wide->cidr, &narrow->cidr.addr) &&
            wide->first_port <= narrow->first_port && wide->last_port >= narrow->last_port;
 }
 
-static bool meet(const struct address_range *one, const struct address_range *other)
+static bool ranges_overlap(const struct address_range *one, const struct address_range *other)
 {
     return (cidr_contains(&one->cidr, &other->cidr.addr) ||
             cidr_contains(&other->cidr, &one->cidr.addr)) &&
            one->first_port <= other->last_port && other->first_port <= one->last_port;
 }
 
-static bool is_decided(struct nft_ranges ranges, const struct address_range *range)
+static bool is_covered(struct nft_ranges ranges, const struct address_range *range)
 {
     for (size_t i = 0; i < ranges.count; i++)
-        if (holds(&ranges.items[i], range))
+        if (range_contains(&ranges.items[i], range))
             return true;
     return false;
 }
@@ -41,9 +41,9 @@ static bool lets_through(struct nft_ranges old, const struct address_range *rang
                          struct nft_ranges earlier)
 {
     for (const struct address_range *each = old.items; each < old.items + old.count; each++) {
-        if (each->allow && holds(each, range))
+        if (each->allow && range_contains(each, range))
             return true;
-        if (!each->allow && meet(each, range) && !is_decided(earlier, each))
+        if (!each->allow && ranges_overlap(each, range) && !is_covered(earlier, each))
             return false;
     }
     return false;
@@ -75,7 +75,7 @@ static int admit_ranges(const struct supervisor *supervisor, const struct policy
     for (size_t i = 0; !error && i < fresh.count; i++) {
         const struct address_range *range = &fresh.items[i];
         struct nft_ranges earlier = {fresh.items, i};
-        if (!range->allow || lets_through(old, range, earlier) || is_decided(earlier, range))
+        if (!range->allow || lets_through(old, range, earlier) || is_covered(earlier, range))
             continue;
         char text[CIDR_TEXT_SIZE];
         buf_printf(cause, "a run's %s rules cannot be widened, as to %s port %u here" START_AGAIN,
@@ -95,7 +95,7 @@ int reload_check_grant(const struct supervisor *supervisor, const struct policy 
     return error ? error : admit_ranges(supervisor, first, policy, PROTOCOL_TCP, cause);
 }
 
-/* Inspection. */
+/* Credentials, files and inspection. */
 
 static bool same_text(const char *one, const char *other)
 {

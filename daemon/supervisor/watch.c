@@ -98,7 +98,7 @@ static bool is_settled(struct supervisor *supervisor, struct reload *reload)
     return !has_changed(supervisor) && watch->quiet_ticks > 0;
 }
 
-static bool is_news(struct supervisor *supervisor, struct reload *reload)
+static bool is_worth_applying(struct supervisor *supervisor, struct reload *reload)
 {
     if (reload->error)
         return strcmp(buf_text(&reload->cause), buf_text(&supervisor->reload_error)) != 0;
@@ -116,7 +116,7 @@ static void on_tick(struct timeout *timer)
         return;
     struct reload reload;
     reload_read(&reload, supervisor);
-    if (is_settled(supervisor, &reload) && is_news(supervisor, &reload))
+    if (is_settled(supervisor, &reload) && is_worth_applying(supervisor, &reload))
         json_decref(reload_apply(&reload, json_pack("{ss ss}", "action", "reload", "by", "watch")));
     reload_free(&reload);
 }

@@ -78,7 +78,9 @@ def measure(lab: Lab) -> Host:
     with contextlib.closing(lab.box(ipv6=False)) as box:
         guest = add_guests(box)
         started = time.monotonic()
-        daemon = box.daemon("--interface", "tap*", "--policy-dir", box.dir / "policies", ready=False)
+        daemon = box.daemon(
+            "--interface", "tap*", "--policy-dir", box.dir / "policies", ready=False
+        )
         ready_s = seconds_until_ready(daemon, started)
         _, arrival = open_stream(box, guest)
         daemon.audit.wait_many(GUESTS, action="add")

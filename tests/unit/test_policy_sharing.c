@@ -95,10 +95,10 @@ static void note_connection(struct buf *out, const struct policy *policy, const 
     struct verdict verdict = policy_judge_name(policy, host, port, protocol, false);
     note_verdict(out, verdict);
     note_verdict(out, policy_judge_name(policy, host, port, protocol, true));
-    struct passage passage = {verdict.rule, host, host, port};
+    struct sibling_query query = {verdict.rule, host, host, port};
     buf_printf(out, " %d%d%d%d", policy_inspects(policy, host, port),
                policy_governs_requests(policy, host, port, protocol),
-               policy_screens(policy, &passage), !policy_find_sibling(policy, &passage));
+               policy_checks_siblings(policy, &query), !policy_find_sibling(policy, &query));
     policy_describe_requests(out, policy, host, port, protocol);
     struct http_head requests[] = {{.method = "GET"}, {.method = "PUT"}};
     for (size_t i = 0; protocol != PROTOCOL_TCP && i < COUNT_OF(requests); i++) {
@@ -146,7 +146,8 @@ static void note_lists(struct buf *out, const struct policy *policy)
     for (size_t i = 0; policy_watched_rule(policy, i); i++)
         note_rule(out, policy_watched_rule(policy, i));
     for (size_t i = 0; i < COUNT_OF(hosts); i++) {
-        note_rule(out, policy_find_sibling(policy, &(struct passage){NULL, hosts[i], "", 443}));
+        note_rule(out,
+                  policy_find_sibling(policy, &(struct sibling_query){NULL, hosts[i], "", 443}));
         note_rule(out, policy_restriction(policy, hosts[i], ""));
     }
     note_rule(out, policy_find_loopback_rule(policy));

@@ -212,12 +212,13 @@ const struct rule *sibling_find(const struct conn *conn, const struct decision *
                                 const char *sni, bool unsure)
 {
     const struct sandbox *sandbox = conn->sandbox;
-    struct passage passage = {decision->verdict.rule, decision->host, sni, conn->destination.port};
-    if (!policy_screens(sandbox->policy, &passage))
+    struct sibling_query query = {decision->verdict.rule, decision->host, sni,
+                                  conn->destination.port};
+    if (!policy_checks_siblings(sandbox->policy, &query))
         return NULL;
     const struct endpoint *server =
         conn->upstream.addr.family ? &conn->upstream : &conn->destination;
-    const struct rule *rule = policy_find_sibling(sandbox->policy, &passage);
+    const struct rule *rule = policy_find_sibling(sandbox->policy, &query);
     if (!rule)
         rule = find_at(sandbox, &server->addr, decision->host);
     for (size_t i = 0; !rule && i < COUNT_OF(families); i++)

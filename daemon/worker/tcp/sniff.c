@@ -393,11 +393,11 @@ static void on_siblings_known(struct sibling_wait *wait)
 static void await_siblings(struct sniff *sniff)
 {
     const struct decision *decision = &sniff->by_destination;
-    struct passage passage = {decision->verdict.rule, decision->host, "",
-                              sniff->conn->destination.port};
+    struct sibling_query query = {decision->verdict.rule, decision->host, "",
+                                  sniff->conn->destination.port};
     sniff->siblings.on_ready = on_siblings_known;
     if ((verdict_allows_by_rule(decision->verdict) &&
-         !policy_screens(decision->policy, &passage)) ||
+         !policy_checks_siblings(decision->policy, &query)) ||
         sibling_refresh(sniff->conn->sandbox, &sniff->siblings))
         on_siblings_known(&sniff->siblings);
 }
