@@ -288,7 +288,10 @@ static int load_arguments(struct loader *loader)
     struct buf text = {0};
     for (size_t i = 0; i < input->allow_count; i++)
         buf_append(&text, input->allow[i], strlen(input->allow[i]) + 1);
-    return add_file(loader, &(struct level){0}, POLICY_FILE_ALLOW, &text);
+    struct level unnamed = {0};
+    int result = add_file(loader, &unnamed, POLICY_FILE_ALLOW, &text);
+    level_free(&unnamed);
+    return result;
 }
 
 int source_load(struct policy_source *source, const struct policy_input *input, struct buf *error)

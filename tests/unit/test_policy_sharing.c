@@ -293,6 +293,29 @@ static void shared_granted_and_closed_policies_judge_as_their_files_do(void **st
     buf_free(&error);
 }
 
+/* Two cases that the random trees seldom reach. */
+static void a_conflict_in_a_shared_file_counts_only_where_it_does_without_sharing(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"{include: [1.yaml], allow: [a.test]}", "allow: [a.test, {host: a.test, ech: deny}]"},
+        {"include: [1.yaml, 1.yaml]", "allow: [{host: a.test, paths: [/a], ask: true}, a.test]"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct policy_cache cache = {.files = {&cache.files, &cache.files}};
+        const char *files[] = {"0.yaml", cases[i][0], "1.yaml", cases[i][1], NULL};
+        struct policy_input input = {"0.yaml", .cache = &cache, .read = on_fixture_read,
+                                     .context = files};
+        struct policy *policy;
+        struct buf error = {0};
+        policy_parse(&policy, &input, &error);
+        assert_same(policy, input);
+        assert_true(policy || i > 0);
+        policy_unref(policy);
+        buf_free(&error);
+    }
+}
+
 static void a_file_is_parsed_once_while_its_text_stays_the_same(void **state)
 {
     (void)state;
@@ -323,6 +346,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shared_granted_and_closed_policies_judge_as_their_files_do),
+        cmocka_unit_test(a_conflict_in_a_shared_file_counts_only_where_it_does_without_sharing),
         cmocka_unit_test(a_file_is_parsed_once_while_its_text_stays_the_same),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
