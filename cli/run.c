@@ -26,6 +26,7 @@ struct run {
     struct init_network network;
     struct run_files files;
     struct child *child;
+    bool has_worker;
     uv_timer_t instances_tick;
     struct buf others; /* the paths of other instances that init has been told of */
 };
@@ -122,11 +123,11 @@ static int start(struct run *run)
     if (child_create(&run->child, &run->network) ||
         run_files_plan(&run->files, run->options, supervisor->policy, supervisor) ||
         run_files_open(&run->files, supervisor) || send_command(run) ||
+        !(run->has_worker = namespace_start_worker() == 0) ||
         child_await_network(run->child, &listeners, &nflog_fd))
         return -EINVAL;
-    if ((published->count &&
-         child_publish(run->child, published->items, published->count, nflog_fd)) ||
-        namespace_start_worker()) {
+    if (published->count &&
+        child_publish(run->child, published->items, published->count, nflog_fd)) {
         listeners_close(&listeners);
         close(nflog_fd);
         return -EINVAL;
@@ -147,9 +148,8 @@ static struct child_end run_command(const struct options *options)
     struct supervisor_config config = options_instance(options);
     struct child_end end = {.status = EXIT_RUN_FAILURE};
     struct run run = {.options = options, .network.sandbox_id = SANDBOX_FIRST_ID};
-    bool served = (run.supervisor = namespace_prepare(&config)) && start(&run) == 0;
-    bool started =
-        served && run_files_begin(&run.files) == 0 && child_await_command(run.child) == 0;
+    bool started = (run.supervisor = namespace_prepare(&config)) && start(&run) == 0 &&
+                   run_files_begin(&run.files) == 0 && child_await_command(run.child) == 0;
     if (started) {
         uv_loop_t *loop = uv_default_loop();
         uv_timer_init(loop, &run.instances_tick);
@@ -158,14 +158,15 @@ static struct child_end run_command(const struct options *options)
         end = child_run(run.child, loop, on_stop, NULL);
     }
     child_kill(run.child);
+    int64_t ended_ns = write_log_latest_ns();
     struct buf summary = {0};
     if (started && end.status && !end.signal)
         summary_explain(&summary, &run.files.layout);
-    if (served) {
+    if (run.has_worker) {
         namespace_begin_stop();
         namespace_await_stop(&summary);
     }
-    run_files_finish(&run.files, &summary);
+    run_files_finish(&run.files, ended_ns, &summary);
     (void)fputs(buf_text(&summary), stderr);
     buf_free(&summary);
     namespace_close();

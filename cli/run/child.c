@@ -20,7 +20,6 @@
 #include <unistd.h>
 
 #include "cli/run/init.h"
-#include "cli/run/userns.h"
 #include "sys/fdpass.h"
 #include "sys/log.h"
 #include "sys/netlink.h"

@@ -18,6 +18,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "sys/fdpass.h"
 #include "sys/log.h"
 #include "sys/privilege.h"
 
@@ -28,11 +29,6 @@
     {                                                    \
         (index), SCMP_CMP_MASKED_EQ, UINT32_MAX, (value) \
     }
-
-int confine_init(void)
-{
-    return privilege_keep_only(CAPABILITY(CAP_SYS_ADMIN) | CAPABILITY(CAP_DAC_READ_SEARCH));
-}
 
 int confine_privilege(void)
 {
@@ -123,10 +119,7 @@ static int seal_if_read_only(int fd)
         (copy = open(link, flags | O_CLOEXEC)) < 0 ||
         lseek(copy, lseek(fd, 0, SEEK_CUR), SEEK_SET) < 0 || dup2(copy, fd) < 0)
         error = cannot("make descriptor %d read-only", fd);
-    if (mount >= 0)
-        close(mount);
-    if (copy >= 0)
-        close(copy);
+    fdpass_close((int[]){mount, copy}, 2);
     return error;
 }
 

@@ -3,9 +3,6 @@
 
 #include "cli/run/layout.h"
 
-/* Leaves init what it needs to mount, and to read directories that the command has closed. */
-int confine_init(void);
-
 /* Drops every capability for good, also for uid 0 and across exec, and the caller's keyring. */
 int confine_privilege(void);
 

@@ -1,6 +1,5 @@
 #include "cli/run/environment.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 

@@ -12,6 +12,7 @@
 #include "policy/file.h"
 #include "policy/policy.h"
 #include "supervisor/acceptance.h"
+#include "sys/fdpass.h"
 #include "sys/log.h"
 #include "sys/state_dir.h"
 
@@ -165,9 +166,9 @@ int run_files_begin(struct run_files *files)
     return 0;
 }
 
-void run_files_finish(struct run_files *files, struct buf *summary)
+void run_files_finish(struct run_files *files, int64_t ended_ns, struct buf *summary)
 {
-    int64_t began_ns = files->write_log.began_ns, ended_ns = write_log_latest_ns();
+    int64_t began_ns = files->write_log.began_ns;
     struct write_log moving = {.began_ns = write_log_earliest_ns()};
     char records[PATH_MAX];
     temp_dirs_commit(&files->layout, began_ns, &moving.paths, summary);
@@ -183,9 +184,7 @@ void run_files_finish(struct run_files *files, struct buf *summary)
 
 void run_files_close(struct run_files *files)
 {
-    const int *locks = (const void *)buf_data(&files->locks);
-    for (size_t i = 0; i < buf_size(&files->locks) / sizeof *locks; i++)
-        close(locks[i]);
+    fdpass_close((const void *)buf_data(&files->locks), buf_size(&files->locks) / sizeof(int));
     buf_free(&files->locks);
     layout_free(&files->layout);
 }

@@ -24,6 +24,6 @@ int run_files_open(struct run_files *files, const struct supervisor *supervisor)
 int run_files_begin(struct run_files *files);
 
 /* Once the sandbox is gone: moves its temporary files, and appends what the user must know. */
-void run_files_finish(struct run_files *files, struct buf *summary);
+void run_files_finish(struct run_files *files, int64_t ended_ns, struct buf *summary);
 
 void run_files_close(struct run_files *files);

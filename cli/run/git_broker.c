@@ -1,6 +1,5 @@
 #include "cli/run/git_broker.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>

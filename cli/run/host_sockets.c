@@ -8,6 +8,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "sys/fdpass.h"
+
 /* The command gets empty ones, in which its own X server or tmux can listen. */
 static const char server_directories[] =
     "/tmp/{tmux-[0-9]*,.X11-unix,.ICE-unix,screens,uscreens,podman-run-[0-9]*,storage-run-[0-9]*}";
@@ -124,10 +126,7 @@ bool host_socket_is_live(const char *path)
     (void)snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d", file);
     bool live = file >= 0 && (fd < 0 || connect(fd, (void *)&address, sizeof address) == 0 ||
                               errno != ECONNREFUSED);
-    if (file >= 0)
-        close(file);
-    if (fd >= 0)
-        close(fd);
+    fdpass_close((int[]){file, fd}, 2);
     return live;
 }
 

@@ -22,8 +22,8 @@
 #include "cli/run/mounts.h"
 #include "cli/run/trust.h"
 #include "cli/run/upkeep.h"
-#include "cli/run/userns.h"
 #include "sys/log.h"
+#include "sys/privilege.h"
 #include "sys/sockets.h"
 
 enum {
@@ -279,7 +279,9 @@ int init_main(const struct spawn *spawn)
     }
     setpgid(0, 0); /* so that init can still report when the whole job is stopped */
     fds[FD_GATE] = gate[1];
-    if (confine_init() || keep_only(fds))
+    /* Init still mounts, and reads directories that the command has closed. */
+    if (privilege_keep_only(CAPABILITY(CAP_SYS_ADMIN) | CAPABILITY(CAP_DAC_READ_SEARCH)) ||
+        keep_only(fds))
         _exit(INIT_FAILED_STATUS);
     upkeep_start(&upkeep);
     close(gate[1]);

@@ -24,3 +24,9 @@ int init_main(const struct spawn *spawn);
 
 /* network.c: lo, a default route over it, and the rules. The caller owns the descriptors. */
 int network_build(const struct init_network *network, struct listeners *listeners, int *nflog_fd);
+
+/* userns.c: maps the caller's user and group to themselves. Says why it fails. */
+int userns_claim(const struct identity *caller);
+
+/* Says why user namespaces failed with the positive `error`, and what would make them work. */
+void userns_explain(int error);

@@ -48,7 +48,8 @@ bool layout_holds_home(const struct layout *layout, const char *path)
            (*layout->account_home && path_within(layout->account_home, path));
 }
 
-bool layout_is_given(const struct layout *layout, const char *path, enum place_kind kind)
+/* Whether the user chose where the command may write or read, at or above this path. */
+static bool is_given(const struct layout *layout, const char *path, enum place_kind kind)
 {
     const struct place *place = places_at(&layout->places, path);
     return place->origin == ORIGIN_USER && place->kind == kind;
@@ -153,7 +154,7 @@ static void add_temp(struct layout *layout, const char *path)
     if (!path || *path != '/' || !realpath(path, real) || access(real, W_OK | X_OK))
         return;
     places_add(&layout->places, temp_dirs_store(store, real), PLACE_HIDDEN, ORIGIN_POSTERN);
-    if (layout_is_given(layout, real, PLACE_WRITE))
+    if (is_given(layout, real, PLACE_WRITE))
         return;
     /* As in a container. An overlay cannot keep its changes on another. */
     struct statfs filesystem;
@@ -176,7 +177,7 @@ static void add_shared_directories(struct layout *layout)
     /* Either may lie in /tmp. */
     const char *homes[] = {layout->home, layout->account_home};
     for (size_t i = 0; i < COUNT_OF(homes); i++)
-        if (*homes[i] && !layout_is_given(layout, homes[i], PLACE_WRITE))
+        if (*homes[i] && !is_given(layout, homes[i], PLACE_WRITE))
             layout_add_default(layout, homes[i], PLACE_READ, ORIGIN_SYSTEM);
 }
 
@@ -202,7 +203,7 @@ static int add_working_directory(struct layout *layout)
         return -EACCES;
     if (layout_holds_home(layout, cwd) || places_at(places, cwd)->kind == PLACE_KERNEL)
         return 0;
-    if (!layout_is_given(layout, cwd, PLACE_READ))
+    if (!is_given(layout, cwd, PLACE_READ))
         places_add(places, cwd, PLACE_WRITE, ORIGIN_DEFAULT);
 
     struct repository repository;
@@ -214,7 +215,7 @@ static int add_working_directory(struct layout *layout)
     if (places_at(places, repository.top)->kind != PLACE_WRITE)
         layout_add_default(layout, repository.top, PLACE_PROTECTED, ORIGIN_SYSTEM);
     if (places_at(places, repository.common)->kind != PLACE_WRITE &&
-        !layout_is_given(layout, repository.common, PLACE_READ))
+        !is_given(layout, repository.common, PLACE_READ))
         layout_add_default(layout, repository.common, PLACE_WRITE, ORIGIN_DEFAULT);
     return 0;
 }

@@ -54,9 +54,6 @@ struct place *layout_add_default(struct layout *layout, const char *path, enum p
 /* Whether a canonical path is a home directory, or lies above one. */
 bool layout_holds_home(const struct layout *layout, const char *path);
 
-/* Whether the user chose where the command may write or read, at or above this path. */
-bool layout_is_given(const struct layout *layout, const char *path, enum place_kind kind);
-
 /* home.c, ssh_config.c, host_sockets.c, project_places.c and credentials.c add their defaults. */
 void home_add_places(struct layout *layout);
 void ssh_config_add_places(struct layout *layout, const char *home);

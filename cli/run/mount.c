@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/statvfs.h>
-#include <unistd.h>
 
 #include "cli/run/layer.h"
 #include "sys/fdpass.h"

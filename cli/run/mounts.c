@@ -18,6 +18,7 @@
 
 #include "cli/run/layer.h"
 #include "cli/run/mount.h"
+#include "sys/fdpass.h"
 #include "sys/files.h"
 #include "sys/log.h"
 
@@ -327,10 +328,7 @@ static int enter_scratch(void)
         move_mount(scratch, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) || fchdir(scratch) ||
         mkdir(ROOT, S_IRWXU))
         error = cannot("make the sandbox's root");
-    if (context >= 0)
-        close(context);
-    if (scratch >= 0)
-        close(scratch);
+    fdpass_close((int[]){context, scratch}, 2);
     return error;
 }
 

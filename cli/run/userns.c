@@ -1,5 +1,4 @@
-#include "cli/run/userns.h"
-
+/* The user namespace in which `run` builds its sandbox without privilege. */
 #include <errno.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -7,6 +6,7 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 
+#include "cli/run/init.h"
 #include "sys/files.h"
 #include "sys/log.h"
 

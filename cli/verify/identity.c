@@ -1,5 +1,4 @@
 /* Who the sandbox's processes are, and what they hold. Values of variables are never shown. */
-#include <errno.h>
 #include <linux/capability.h>
 #include <net/route.h>
 #include <openssl/crypto.h>

@@ -1,5 +1,4 @@
 /* An http or https URL, as people type and paste it into a plan. */
-#include <errno.h>
 #include <stdlib.h>
 
 #include "cli/verify/plan.h"

@@ -8,7 +8,6 @@
 #include "audit/format.h"
 #include "audit/queue.h"
 #include "audit/sink.h"
-#include "audit/tally.h"
 #include "sys/log.h"
 #include "sys/loop.h"
 
@@ -30,6 +29,7 @@ static struct {
     struct task flush;
     struct timeout retry;
     int error;
+    uint64_t events[AUDIT_TAMPER + 1][AUDIT_DENY + 1][REASON_COUNT], bytes_up, bytes_down;
 } audit;
 
 static void on_flush(struct task *task);
@@ -78,7 +78,7 @@ int audit_append(const struct audit_record *record)
 {
     int error = audit_queue(record);
     if (error == 0 || record->verdict != AUDIT_ALLOW)
-        tally_add(record);
+        audit_count(record);
     return error;
 }
 
@@ -201,4 +201,43 @@ void audit_cancel(struct audit_wait *wait)
 int audit_health(void)
 {
     return audit.error;
+}
+
+void audit_count(const struct audit_record *record)
+{
+    audit.events[record->event][record->verdict][record->reason]++;
+    audit.bytes_up += record->bytes_up;
+    audit.bytes_down += record->bytes_down;
+}
+
+static const char *label(const char *name)
+{
+    return name ? name : "";
+}
+
+void audit_write_metrics(struct buf *out)
+{
+    buf_append_text(out, "# HELP postern_events_total Audited events.\n"
+                         "# TYPE postern_events_total counter\n");
+    for (enum audit_event event = 0; event <= AUDIT_TAMPER; event++) {
+        for (enum audit_verdict verdict = 0; verdict <= AUDIT_DENY; verdict++) {
+            for (enum reason reason = 0; reason < REASON_COUNT; reason++) {
+                /* Tampering is there from the start, so that an alert sees its first increase. */
+                if (audit.events[event][verdict][reason] ||
+                    (event == AUDIT_TAMPER && !verdict && !reason))
+                    buf_printf(
+                        out,
+                        "postern_events_total{event=\"%s\",verdict=\"%s\",reason=\"%s\"} %" PRIu64
+                        "\n",
+                        audit_event_name(event), label(audit_verdict_name(verdict)),
+                        label(reason_name(reason)), audit.events[event][verdict][reason]);
+            }
+        }
+    }
+    buf_printf(out,
+               "# HELP postern_bytes_total Bytes carried by connections that have closed.\n"
+               "# TYPE postern_bytes_total counter\n"
+               "postern_bytes_total{direction=\"up\"} %" PRIu64 "\n"
+               "postern_bytes_total{direction=\"down\"} %" PRIu64 "\n",
+               audit.bytes_up, audit.bytes_down);
 }

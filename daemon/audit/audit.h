@@ -104,3 +104,6 @@ void audit_cancel(struct audit_wait *wait);
 
 /* Zero, or the negative errno that keeps the log from being written. */
 int audit_health(void);
+
+/* Appends this worker's totals in Prometheus's text format. No workload text is in them. */
+void audit_write_metrics(struct buf *out);

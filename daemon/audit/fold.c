@@ -11,7 +11,6 @@
 #include "audit/audit.h"
 #include "audit/format.h"
 #include "audit/queue.h"
-#include "audit/tally.h"
 #include "base/map.h"
 #include "sys/loop.h"
 
@@ -123,7 +122,7 @@ static struct fold *group_for(const struct audit_record *record)
 // NOLINTBEGIN(clang-analyzer-unix.Malloc): the analyser does not see that the maps keep the folds.
 void audit_fold(const struct audit_record *record)
 {
-    tally_add(record);
+    audit_count(record);
     struct audit_record key = *record;
     key.conn = 0;
     key.pid = 0;

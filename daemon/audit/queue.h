@@ -1,12 +1,12 @@
 /* What the folding of repeats and the queue of records need of each other. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
-
 #include "audit/audit.h"
 
-/* As audit_append(), for a record that is already in the tally. */
+/* Adds a record to the totals of audit_write_metrics(). */
+void audit_count(const struct audit_record *record);
+
+/* As audit_append(), for a record that is already counted. */
 int audit_queue(const struct audit_record *record);
 
 /* Queues a record whose members are already text (audit/format.h), with a `count`. */

@@ -3,7 +3,6 @@
  * so a process of its own reads them. It joins the sandbox's network but not its PID namespace, so
  * the command cannot name it, and it keeps no capability.
  */
-#include <errno.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,6 @@
 /* The one child that keeps a capability, NET_ADMIN. Its only input is orders of one byte. */
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -50,5 +51,5 @@ int marker_main(const struct spawn *spawn)
         if (TEMP_FAILURE_RETRY(recv(channel, &kind, sizeof kind, 0)) != 1 || kind >= EGRESS_KINDS ||
             !deliver(channel, kind))
             break;
-    return error;
+    _exit(error ? EXIT_FAILURE : EXIT_SUCCESS); /* its filter refuses a sanitizer's exit handlers */
 }

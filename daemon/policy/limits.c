@@ -1,6 +1,5 @@
 #include "policy/limits.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 

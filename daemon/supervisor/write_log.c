@@ -13,6 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "sys/fdpass.h"
 #include "sys/files.h"
 #include "sys/path.h"
 
@@ -123,9 +124,7 @@ void write_log_end(struct write_log *log, int64_t ended_ns)
         close(log->fd);
         write_log_wait_past(ended_ns);
     }
-    const int *pins = (const void *)buf_data(&log->pins);
-    for (size_t i = 0; i < buf_size(&log->pins) / sizeof *pins; i++)
-        close(pins[i]);
+    fdpass_close((const void *)buf_data(&log->pins), buf_size(&log->pins) / sizeof(int));
     buf_free(&log->paths);
     buf_free(&log->exempt);
     buf_free(&log->pins);

@@ -7,7 +7,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/macros.h"
 #include "sys/fdpass.h"
 
 enum {

@@ -6,6 +6,7 @@
 #include <netinet/udp.h>
 #include <unistd.h>
 
+#include "sys/fdpass.h"
 #include "sys/loopback.h"
 #include "sys/sockets.h"
 #include "wire/addr.h"
@@ -59,12 +60,6 @@ static int open_families(int fds[2], int type, uint32_t ifindex, uint16_t *port)
     return -EADDRINUSE;
 }
 
-static void close_all(const int *fds, int count)
-{
-    for (int i = 0; i < count; i++)
-        close(fds[i]);
-}
-
 int listeners_open_guest(struct listeners *listeners, uint32_t ifindex)
 {
     *listeners = (struct listeners){0};
@@ -73,8 +68,8 @@ int listeners_open_guest(struct listeners *listeners, uint32_t ifindex)
         return tcp_count;
     int udp_count = open_families(listeners->udp, SOCK_DGRAM, ifindex, &listeners->udp_port);
     if (udp_count != tcp_count) {
-        close_all(listeners->tcp, tcp_count);
-        close_all(listeners->udp, udp_count);
+        fdpass_close(listeners->tcp, (size_t)tcp_count);
+        fdpass_close(listeners->udp, udp_count < 0 ? 0 : (size_t)udp_count);
         return udp_count < 0 ? udp_count : -EADDRNOTAVAIL;
     }
     listeners->count = (size_t)tcp_count;
@@ -142,8 +137,8 @@ static int open_relay(struct listeners *listeners, uint32_t ifindex,
         error = replies[i] < 0 ? replies[i] : 0;
     }
     if (error) {
-        close_all(udp, count);
-        close_all(replies, replies[0] >= 0);
+        fdpass_close(udp, count < 0 ? 0 : (size_t)count);
+        fdpass_close(replies, 1);
         return error;
     }
     listeners->relay_port = port;
@@ -167,8 +162,8 @@ size_t listeners_relay_count(const struct listeners *listeners)
 
 void listeners_close(struct listeners *listeners)
 {
-    close_all(listeners->relay, (int)listeners_relay_count(listeners));
-    close_all(listeners->tcp, (int)listeners->count);
-    close_all(listeners->udp, (int)listeners->count);
+    fdpass_close(listeners->relay, listeners_relay_count(listeners));
+    fdpass_close(listeners->tcp, listeners->count);
+    fdpass_close(listeners->udp, listeners->count);
     listeners->count = listeners->relay_port = 0;
 }

@@ -128,7 +128,7 @@ static int arrive(struct walk *walk, path_visitor *visit, void *context)
     if (lstat(walk->done, &status))
         return -errno;
     if (!S_ISLNK(status.st_mode))
-        return visit(context, walk->done, &status, NULL);
+        return visit ? visit(context, walk->done, &status, NULL) : 0;
     if (++walk->links > MAX_LINKS)
         return -ELOOP;
     char target[PATH_MAX] = "";
@@ -139,7 +139,7 @@ static int arrive(struct walk *walk, path_visitor *visit, void *context)
         return error;
     }
     close(link);
-    int error = visit(context, walk->done, &status, target);
+    int error = visit ? visit(context, walk->done, &status, target) : 0;
     ascend(walk);
     return error ? error : prepend(walk, target);
 }

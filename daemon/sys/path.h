@@ -33,7 +33,8 @@ typedef int path_visitor(void *context, const char *entry, const struct stat *st
 /* Visits, from the root down, each directory entry on which the meaning of `path` depends. */
 int path_walk(const char *path, path_visitor *visit, void *context);
 
-/* The same walk, which makes what is missing. Returns an O_PATH descriptor, or a negative errno. */
+/* Makes what is missing on the way; `visit` may be NULL. Returns an O_PATH descriptor, or a
+ * negative errno. */
 int path_make_directory(const char *path, mode_t mode, path_visitor *visit, void *context);
 
 /* The next entry but "." and "..", with its d_type. After the last it closes `listing`, if any. */

@@ -12,19 +12,12 @@
 #include <unistd.h>
 
 #include "sys/log.h"
+#include "sys/path.h"
 
 int directory_make(const char *path)
 {
-    char part[PATH_MAX];
-    if (snprintf(part, sizeof part, "%s/", path) >= (int)sizeof part)
-        return -ENAMETOOLONG;
-    for (char *slash = strchr(part + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (mkdir(part, 0700) < 0 && errno != EEXIST)
-            return -errno;
-        *slash = '/';
-    }
-    return 0;
+    int fd = path_make_directory(path, S_IRWXU, NULL, NULL);
+    return fd < 0 ? fd : close(fd);
 }
 
 const char *runs_dir_path(char path[RUNS_DIR_SIZE])

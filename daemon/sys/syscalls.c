@@ -68,92 +68,83 @@ static const int for_sanitizers[] = {
 };
 // clang-format on
 
-static int allow_each(scmp_filter_ctx filter, const int *calls, size_t count)
-{
-    int error = 0;
-    for (size_t i = 0; i < count && !error; i++)
-        error = seccomp_rule_add(filter, SCMP_ACT_ALLOW, calls[i], 0);
-    return error;
-}
+enum {
+    WORKER = 1 << ROLE_WORKER | 1 << ROLE_PUBLISHER,
+    MARKER = 1 << ROLE_MARKER,
+    FINDER = 1 << ROLE_FINDER,
+    ALL = WORKER | MARKER | FINDER,
+    FCNTL = sizeof(long) == 8 ? SCMP_SYS(fcntl) : SCMP_SYS(fcntl64),
+};
 
 #define EQUALS(argument, value) SCMP_CMP(argument, SCMP_CMP_EQ, value, 0)
 #define LACKS(argument, bits) SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, bits, 0)
-#define ALLOW_IF(call, ...)                                                  \
-    seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, SCMP_SYS(call),           \
-                           COUNT_OF(((struct scmp_arg_cmp[]){__VA_ARGS__})), \
-                           (struct scmp_arg_cmp[]){__VA_ARGS__})
+#define SOCKET(family, type) \
+    EQUALS(0, family), EQUALS(1, (type) | SOCK_NONBLOCK | SOCK_CLOEXEC), EQUALS(2, 0)
 
-static int allow_inet_sockets(scmp_filter_ctx filter)
+/* Calls that are allowed only with these arguments. */
+static int allow_conditional(scmp_filter_ctx filter, enum role role)
 {
-    static const int families[] = {AF_INET, AF_INET6}, types[] = {SOCK_STREAM, SOCK_DGRAM};
+    const struct {
+        int roles, call;
+        unsigned count;
+        struct scmp_arg_cmp arguments[3];
+    } rules[] = {
+        {ALL, SCMP_SYS(mmap), 2, {LACKS(2, PROT_EXEC), LACKS(3, MAP_SHARED)}},
+        {ALL, SCMP_SYS(mmap2), 2, {LACKS(2, PROT_EXEC), LACKS(3, MAP_SHARED)}},
+        {ALL, SCMP_SYS(mprotect), 1, {LACKS(2, PROT_EXEC)}},
+        {ALL, SCMP_SYS(tgkill), 1, {EQUALS(0, getpid())}}, /* abort() */
+        {WORKER | MARKER, SCMP_SYS(socket), 3, {SOCKET(AF_INET, SOCK_STREAM)}},
+        {WORKER | MARKER, SCMP_SYS(socket), 3, {SOCKET(AF_INET, SOCK_DGRAM)}},
+        {WORKER | MARKER, SCMP_SYS(socket), 3, {SOCKET(AF_INET6, SOCK_STREAM)}},
+        {WORKER | MARKER, SCMP_SYS(socket), 3, {SOCKET(AF_INET6, SOCK_DGRAM)}},
+        {WORKER, FCNTL, 1, {EQUALS(1, F_GETFL)}},
+        {WORKER, FCNTL, 1, {EQUALS(1, F_GETFD)}},
+        {WORKER, FCNTL, 1, {EQUALS(1, F_SETFD)}},
+        {WORKER, FCNTL, 1, {EQUALS(1, F_SETPIPE_SZ)}},
+        {WORKER, SCMP_SYS(fallocate), 1, {EQUALS(1, FALLOC_FL_KEEP_SIZE)}},
+        {WORKER, SCMP_SYS(ioctl), 1, {EQUALS(1, FIONBIO)}},
+        {WORKER, SCMP_SYS(prlimit64), 2, {EQUALS(0, 0), EQUALS(2, 0)}},
+        /* With NET_ADMIN, other socket options could change the firewall. */
+        {MARKER, SCMP_SYS(setsockopt), 2, {EQUALS(1, SOL_SOCKET), EQUALS(2, SO_MARK)}},
+        {SANITIZED ? MARKER : 0, SCMP_SYS(sigaltstack), 0, {{0}}},
+        {FINDER, SCMP_SYS(openat), 1, {LACKS(2, O_ACCMODE | O_CREAT | O_TRUNC)}},
+    };
     int error = 0;
-    for (size_t i = 0; i < COUNT_OF(families) * COUNT_OF(types) && !error; i++)
-        error = ALLOW_IF(socket, EQUALS(0, families[i / 2]),
-                         EQUALS(1, types[i % 2] | SOCK_NONBLOCK | SOCK_CLOEXEC), EQUALS(2, 0));
+    for (size_t i = 0; i < COUNT_OF(rules) && !error; i++)
+        if (rules[i].roles & (1 << role))
+            error = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, rules[i].call, rules[i].count,
+                                           rules[i].arguments);
     return error;
 }
 
-static int allow_for_all(scmp_filter_ctx filter)
+static int allow_plain(scmp_filter_ctx filter, enum role role)
 {
-    int error = allow_each(filter, for_all, COUNT_OF(for_all));
-    const struct scmp_arg_cmp no_code = LACKS(2, PROT_EXEC), private = LACKS(3, MAP_SHARED);
-    error = error ? error : ALLOW_IF(mmap, no_code, private);
-    error = error ? error : ALLOW_IF(mmap2, no_code, private);
-    error = error ? error : ALLOW_IF(mprotect, no_code);
-    /* abort() */
-    return error ? error : ALLOW_IF(tgkill, EQUALS(0, getpid()));
-}
-
-static int allow_for_worker(scmp_filter_ctx filter)
-{
-    int error = allow_each(filter, for_worker, COUNT_OF(for_worker));
-    static const int commands[] = {F_GETFL, F_GETFD, F_SETFD, F_SETPIPE_SZ};
-    for (size_t i = 0; i < COUNT_OF(commands) && !error; i++)
-        if (!(error = ALLOW_IF(fcntl, EQUALS(1, commands[i]))))
-            error = ALLOW_IF(fcntl64, EQUALS(1, commands[i]));
-    if (!error)
-        error = ALLOW_IF(fallocate, EQUALS(1, FALLOC_FL_KEEP_SIZE));
-    if (!error)
-        error = ALLOW_IF(ioctl, EQUALS(1, FIONBIO));
-    if (!error)
-        error = ALLOW_IF(prlimit64, EQUALS(0, 0), EQUALS(2, 0));
-    if (!error && SANITIZED)
-        error = allow_each(filter, for_sanitizers, COUNT_OF(for_sanitizers));
+    static const struct {
+        int roles;
+        const int *calls;
+        size_t count;
+    } lists[] = {
+        {ALL, for_all, COUNT_OF(for_all)},
+        {WORKER, for_worker, COUNT_OF(for_worker)},
+        {FINDER, for_finder, COUNT_OF(for_finder)},
+        {SANITIZED ? WORKER | FINDER : 0, for_sanitizers, COUNT_OF(for_sanitizers)},
+    };
+    int error = 0;
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (size_t j = 0; (lists[i].roles & (1 << role)) && j < lists[i].count && !error; j++)
+            error = seccomp_rule_add(filter, SCMP_ACT_ALLOW, lists[i].calls[j], 0);
     return error;
 }
 
-/* With NET_ADMIN, other socket options could change the firewall. */
-static int allow_for_marker(scmp_filter_ctx filter)
-{
-    int error = ALLOW_IF(setsockopt, EQUALS(1, SOL_SOCKET), EQUALS(2, SO_MARK));
-    return error || !SANITIZED ? error
-                               : seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(sigaltstack), 0);
-}
-
-static int allow_for_finder(scmp_filter_ctx filter)
-{
-    int error = allow_each(filter, for_finder, COUNT_OF(for_finder));
-    if (!error)
-        error =
-            ALLOW_IF(openat, SCMP_A2(SCMP_CMP_MASKED_EQ, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY));
-    return error || !SANITIZED ? error
-                               : allow_each(filter, for_sanitizers, COUNT_OF(for_sanitizers));
-}
-
+/* TSYNC takes in the worker's thread that compiles policies. */
 int syscalls_restrict(enum role role)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
     if (!filter)
         return -ENOMEM;
-    /* For the worker's thread that compiles policies too. */
-    int error = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
-    if (!error)
-        error = allow_for_all(filter);
-    if (!error)
-        error = role == ROLE_FINDER ? allow_for_finder(filter) : allow_inet_sockets(filter);
-    if (!error && role != ROLE_FINDER)
-        error = role == ROLE_MARKER ? allow_for_marker(filter) : allow_for_worker(filter);
-    if (!error)
+    int error;
+    if (!(error = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1)) &&
+        !(error = allow_plain(filter, role)) && !(error = allow_conditional(filter, role)))
         error = seccomp_load(filter);
     seccomp_release(filter);
     return error;

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "audit/tally.h"
 #include "sys/loop.h"
 #include "sys/sockets.h"
 #include "wire/http1.h"
@@ -60,7 +59,7 @@ static unsigned write_page(struct buf *body, const char *path)
                 totals.capacity);
     write_gauge(body, "held_bytes", "Memory that connections hold.", memory_account_total());
     write_gauge(body, "audit_writable", "Whether the audit log can be written.", !audit_health());
-    tally_write(body);
+    audit_write_metrics(body);
     return 200;
 }
 

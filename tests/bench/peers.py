@@ -238,6 +238,8 @@ def _check_connections(name: str, box: Box) -> None:
             select.select([client, origin], [], [], origin.gettimeout())
         with box.connect(CONTROL_ADDRESS, 443) as client:
             client.sendall(hello := client_hello(CONTROL))
+            if not select.select([origin], [], [], origin.gettimeout())[0]:
+                raise AssertionError(f"{name} does not let an allowed name through")
             with box.internet.accept(origin) as arrival:
                 if arrival.recv(4096) != hello or select.select([origin], [], [], 0)[0]:
                     raise AssertionError(f"{name} does not enforce the allowlist")
