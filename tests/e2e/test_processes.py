@@ -120,7 +120,10 @@ def test_the_supervisor_keeps_only_the_capabilities_that_it_needs(box):
 
 
 def test_roots_run_keeps_only_the_right_to_read(box):
-    run = box.popen(["postern", "run", "--", "sh", "-c", "echo up; exec cat"], stdin=-1, stdout=-1)
+    own = box.dir / "own"  # With its log in another user's directory, it would keep one more.
+    own.mkdir()
+    command = ["postern", "run", "--", "sh", "-c", "echo up; exec cat"]
+    run = box.popen(command, env={"XDG_STATE_HOME": str(own)}, stdin=-1, stdout=-1)
     assert run.stdout.readline() == "up\n"
     assert capabilities(run.pid) == bits("dac_read_search")
 
