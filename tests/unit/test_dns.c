@@ -9,6 +9,7 @@
 #include "wire/resolv_conf.h"
 #include "worker/dns/answer_history.h"
 #include "worker/dns/cache.h"
+#include "worker/dns/reserved.h"
 
 #define HEADER "\x12\x34\x01\0\0\1\0\0\0\0\0\0"
 #define OPT_HEADER "\x12\x34\x01\0\0\1\0\0\0\0\0\1"
@@ -274,6 +275,29 @@ static void the_least_recently_given_address_is_forgotten_first(void **state)
     answer_history_free(&history);
 }
 
+static void no_two_names_of_a_sandbox_share_a_reserved_address(void **state)
+{
+    (void)state;
+    struct answer_history history;
+    answer_history_init(&history);
+    size_t moved_count = 0;
+    for (int i = 0; i < ANSWER_HISTORY_MAX; i++) {
+        char host[32];
+        struct addr chosen, again;
+        snprintf(host, sizeof host, "h%d.example", i);
+        struct addr usual = reserved_address(host);
+        assert_int_equal(reserved_choose(&chosen, host, &history), 0);
+        assert_true(reserved_contains(&chosen));
+        assert_int_equal(answer_history_add(&history, host, &chosen), 0);
+        assert_int_equal(reserved_choose(&again, host, &history), 0);
+        assert_true(addr_equal(&chosen, &again));
+        moved_count += !addr_equal(&chosen, &usual);
+    }
+    assert_int_equal(history.addresses.count, ANSWER_HISTORY_MAX);
+    assert_in_range(moved_count, 1, ANSWER_HISTORY_MAX / 8);
+    answer_history_free(&history);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -290,6 +314,7 @@ int main(void)
         cmocka_unit_test(resolv_conf_is_read_as_people_write_it),
         cmocka_unit_test(the_cache_keeps_to_ttls_and_to_its_size),
         cmocka_unit_test(the_least_recently_given_address_is_forgotten_first),
+        cmocka_unit_test(no_two_names_of_a_sandbox_share_a_reserved_address),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -13,6 +13,7 @@
 #include <sys/param.h>
 
 #include "worker/dns/cache.h"
+#include "worker/dns/reserved.h"
 #include "worker/dns/upstream.h"
 
 enum {
@@ -44,6 +45,7 @@ struct flight {
 
 static struct map flights;
 static struct cache cache = CACHE_INIT(cache);
+static bool (*reserves)(const char *host);
 
 /* RFC 6761, section 6.3: these names are loopback, and no server is asked about them. */
 static bool answer_localhost(const char *host, int family, struct answer *answer)
@@ -54,6 +56,20 @@ static bool answer_localhost(const char *host, int family, struct answer *answer
         return false;
     *answer =
         (struct answer){.status = ANSWER_FOUND, .addresses = {&loopback[family == AF_INET6], 1}};
+    return true;
+}
+
+/* There is no IPv6 address, so that a client makes one connection and not two. */
+static bool answer_reserved(const char *host, int family, struct answer *answer)
+{
+    static struct addr address;
+    if (!reserves || !reserves(host))
+        return false;
+    address = reserved_address(host);
+    *answer = (struct answer){.status = ANSWER_FOUND,
+                              .addresses = {&address, family == AF_INET},
+                              .ttl_s = RESERVED_TTL_S,
+                              .reserved = true};
     return true;
 }
 
@@ -272,7 +288,13 @@ bool resolver_cached(const char *host, int family, struct answer *answer)
 {
     struct cache_key key;
     cache_key_make(&key, host, family);
-    return cache_get(&cache, &key, loop_now_ms(), answer) || answer_localhost(host, family, answer);
+    return answer_localhost(host, family, answer) || answer_reserved(host, family, answer) ||
+           cache_get(&cache, &key, loop_now_ms(), answer);
+}
+
+void resolver_set_reserved(bool (*is_reserved)(const char *host))
+{
+    reserves = is_reserved;
 }
 
 int resolver_set_upstreams(const struct endpoint *upstreams, size_t count)

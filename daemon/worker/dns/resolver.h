@@ -8,6 +8,12 @@
 /* May be called again, when resolv.conf changes. Copies the list, which may be empty. */
 int resolver_set_upstreams(const struct endpoint *upstreams, size_t count);
 
+/*
+ * From now on, a host for which `is_reserved` holds is never asked for upstream. Unless the hosts
+ * file has it, resolver_cached() gives it a reserved address (reserved.h). NULL turns that off.
+ */
+void resolver_set_reserved(bool (*is_reserved)(const char *host));
+
 /* Every lookup must be over or cancelled. */
 void resolver_close(void);
 
@@ -24,6 +30,7 @@ struct answer {
     struct addr_list addresses;
     uint32_t ttl_s;     /* what remains */
     const char *detail; /* for ANSWER_FAILED, a clause for a person */
+    bool reserved;      /* the address only stands for the name, and must not be dialled */
 };
 
 /* Owned by the caller, and zeroed before its first use. */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "policy/sibling.h"
+#include "worker/dns/reserved.h"
 #include "worker/dns/resolver.h"
 #include "worker/dns/responder.h"
 #include "worker/dns/upstream.h"
@@ -112,8 +113,14 @@ static struct dns_response give_addresses(const struct dns_request *request,
     size_t count = 0;
     for (size_t i = 0; i < answer->addresses.count; i++) {
         const struct addr *address = &answer->addresses.items[i];
-        if (!policy_permits_answer(sandbox->policy, host, address, *sandbox->own))
+        struct addr chosen;
+        if (answer->reserved) {
+            if (reserved_choose(&chosen, host, history) < 0)
+                return fail(request, REASON_LIMIT, "no reserved address is free");
+            address = &chosen;
+        } else if (!policy_permits_answer(sandbox->policy, host, address, *sandbox->own)) {
             continue;
+        }
         bool is_new = restricted && !answer_history_has(history, host, address);
         if (answer_history_add(history, host, address) < 0)
             return fail(request, REASON_LIMIT, "out of memory");
@@ -207,6 +214,8 @@ static bool serve_allowed(const struct dns_request *request, struct verdict verd
     if (!logged_as_refusal) {
         struct audit_record record = start_record(request, verdict);
         record.detail = query->family ? "answered from the cache" : "this type is not forwarded";
+        if (answer.reserved)
+            record.detail = "answered from the reserved range";
         audit_fold(&record);
     }
     return true;
