@@ -55,7 +55,7 @@ static bool save(const struct report *report, const char *path)
     umask(mask);
     struct buf text = {0};
     report_format_of(path)(&text, report);
-    int error = file_replace(path, &text, DEFFILEMODE & ~mask);
+    int error = file_replace(path, &text, 0666 & ~mask);
     if (error < 0)
         log_msg("cannot write %s: %s", path, strerror(-error));
     buf_free(&text);

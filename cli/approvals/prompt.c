@@ -12,6 +12,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "base/random.h"
 #include "cli/approvals/approvals.h"
 #include "cli/client/client.h"
 #include "cli/common/print.h"
@@ -44,7 +45,7 @@ static void show(struct prompt *prompt, json_t *request)
 {
     unsigned last = prompt->number;
     while (prompt->number == last)
-        prompt->number = NUMBER_MIN + arc4random_uniform(NUMBER_COUNT);
+        prompt->number = NUMBER_MIN + random_below(NUMBER_COUNT);
     prompt->shown = json_incref(request);
     prompt->said_waiting = false;
     putchar('\n');

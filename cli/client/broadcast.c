@@ -6,7 +6,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/pidfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -46,7 +46,7 @@ static bool process_is_stopped(pid_t pid)
 /* Waits a second for that. */
 static bool process_ends_soon(pid_t pid)
 {
-    int fd = pidfd_open(pid, 0);
+    int fd = (int)syscall(__NR_pidfd_open, pid, 0);
     if (fd < 0)
         return errno == ESRCH;
     bool ended = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 1000) > 0;
@@ -260,17 +260,19 @@ static void search_runs_dir(struct broadcast *broadcast, const char *path)
     if (lstat(path, &status) < 0 || !S_ISDIR(status.st_mode))
         return;
     struct buf pattern = {0};
-    glob_t found;
-    buf_printf(&pattern, "%s/{" RUN_DIR_PREFIX "," INSTANCE_PREFIX "}*", path);
-    if (glob(buf_text(&pattern), GLOB_BRACE, NULL, &found) == 0) {
-        for (char **each = found.gl_pathv; *each; each++) {
-            struct buf entry = {0};
-            const char *dir = instances_read(*each, &entry) ? buf_text(&entry) : *each;
-            ask_dir(broadcast, dir, status.st_uid);
-            buf_free(&entry);
-        }
-        globfree(&found);
+    glob_t found = {0};
+    buf_printf(&pattern, "%s/" RUN_DIR_PREFIX "*", path);
+    glob(buf_text(&pattern), 0, NULL, &found);
+    buf_clear(&pattern);
+    buf_printf(&pattern, "%s/" INSTANCE_PREFIX "*", path);
+    glob(buf_text(&pattern), found.gl_pathc ? GLOB_APPEND : 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        const char *each = found.gl_pathv[i];
+        struct buf entry = {0};
+        ask_dir(broadcast, instances_read(each, &entry) ? buf_text(&entry) : each, status.st_uid);
+        buf_free(&entry);
     }
+    globfree(&found);
     buf_free(&pattern);
 }
 

@@ -19,6 +19,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/macros.h"
 #include "cli/run/init.h"
 #include "sys/fdpass.h"
 #include "sys/log.h"
@@ -172,7 +173,7 @@ int child_publish(struct child *child, const char *const *ports, size_t count, i
     if (child->publisher < 0)
         return cannot("start the publisher");
     char ready;
-    return TEMP_FAILURE_RETRY(read(ends[0], &ready, 1)) == 1 ? 0 : -ECHILD;
+    return RETRY_ON_EINTR(read(ends[0], &ready, 1)) == 1 ? 0 : -ECHILD;
 }
 
 /* It first delivers what the sandbox had sent. */
@@ -180,9 +181,9 @@ static void stop_publisher(struct child *child)
 {
     int status = 0;
     shutdown(child->publisher_channel, SHUT_RDWR);
-    TEMP_FAILURE_RETRY(waitpid(child->publisher, &status, 0));
+    RETRY_ON_EINTR(waitpid(child->publisher, &status, 0));
     if (WIFSIGNALED(status))
-        log_msg("the publisher died of SIG%s", sigabbrev_np(WTERMSIG(status)));
+        log_msg("the publisher died of signal %d", WTERMSIG(status));
 }
 
 int child_await_command(struct child *child)
@@ -334,7 +335,7 @@ void child_kill(struct child *child)
         return;
     kill(child->init, SIGKILL);
     if (!child->is_empty)
-        TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)child->init, &(siginfo_t){0}, WEXITED | WNOWAIT));
+        RETRY_ON_EINTR(waitid(P_PID, (id_t)child->init, &(siginfo_t){0}, WEXITED | WNOWAIT));
     if (child->publisher > 0)
         stop_publisher(child);
     if (child->signal_poll.data)
@@ -353,7 +354,7 @@ void child_free(struct child *child)
     if (!child)
         return;
     if (child->init > 0)
-        TEMP_FAILURE_RETRY(waitpid(child->init, NULL, 0));
+        RETRY_ON_EINTR(waitpid(child->init, NULL, 0));
     const int fds[] = {child->reports, child->orders, child->signals, child->terminal,
                        child->publisher_channel};
     fdpass_close(fds, COUNT_OF(fds));

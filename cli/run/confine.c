@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -18,6 +17,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "cli/run/mount.h"
 #include "sys/fdpass.h"
 #include "sys/log.h"
 #include "sys/privilege.h"
@@ -112,10 +112,12 @@ static int seal_if_read_only(int fd)
         (status.st_uid != geteuid() && access(path, W_OK)))
         return 0;
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
-    int mount = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC), copy = -1;
+    int mount = (int)syscall(__NR_open_tree, AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC),
+        copy = -1;
     (void)snprintf(link, sizeof link, "/proc/self/fd/%d", mount);
     int error = 0;
-    if (mount < 0 || mount_setattr(mount, "", AT_EMPTY_PATH, &read_only, sizeof read_only) ||
+    if (mount < 0 ||
+        syscall(__NR_mount_setattr, mount, "", AT_EMPTY_PATH, &read_only, sizeof read_only) ||
         (copy = open(link, flags | O_CLOEXEC)) < 0 ||
         lseek(copy, lseek(fd, 0, SEEK_CUR), SEEK_SET) < 0 || dup2(copy, fd) < 0)
         error = cannot("make descriptor %d read-only", fd);

@@ -137,7 +137,7 @@ int run_files_open(struct run_files *files, const struct supervisor *supervisor)
     /* Only a repository's directory of hooks is protected before it exists. */
     places_each (place, places)
         if (place->kind == PLACE_PROTECTED && place->origin == ORIGIN_DEFAULT)
-            mkdir(place->path, ACCESSPERMS);
+            mkdir(place->path, 0777);
     int lock = layer_open_caches(&files->layout, supervisor->log.logs_dir);
     if (lock >= 0)
         buf_append(&files->locks, &lock, sizeof lock);

@@ -6,12 +6,13 @@
 #include <seccomp.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <sys/mount.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "cli/run/mount.h"
 #include "sys/files.h"
+#include "sys/path.h"
 #include "wire/git_config.h"
 
 /* The call that the C library makes for rename(3), and which of its arguments is the new name. */
@@ -25,6 +26,8 @@
 #define RENAME_CALL SYS_renameat2
 #define NEW_NAME 3
 #endif
+
+static const char *const submodule_keys[] = {"submodule.*.url", NULL};
 
 int git_broker_open(const struct layout *layout)
 {
@@ -55,7 +58,7 @@ static const struct place *find_config(const struct seccomp_notif *call,
     struct iovec remote = {(void *)(uintptr_t)call->data.args[NEW_NAME], sizeof name - 1};
     struct stat wanted, status;
     if (process_vm_readv((pid_t)call->pid, &local, 1, &remote, 1, 0) <= 0 ||
-        strcmp(basename(name), "config") != 0 ||
+        strcmp(path_name(name), "config") != 0 ||
         snprintf(path, sizeof path, "/proc/%u/%s/%s", call->pid, *name == '/' ? "root" : "cwd",
                  name) >= PATH_MAX ||
         stat(path, &wanted))
@@ -87,7 +90,7 @@ static bool apply_if_harmless(int git)
     int lock = open_and_read(git, "config.lock", O_RDONLY, &after);
     ssize_t size = (ssize_t)buf_size(&after);
     bool applied = config >= 0 && lock >= 0 && size > 0 &&
-                   git_config_change_is_harmless(&before, &after, "submodule.*.url") &&
+                   git_config_change_is_harmless(&before, &after, submodule_keys) &&
                    posix_fallocate(config, 0, size) == 0 &&
                    pwrite(config, buf_data(&after), (size_t)size, 0) == size &&
                    ftruncate(config, size) == 0 && unlinkat(git, "config.lock", 0) == 0;
@@ -107,7 +110,8 @@ static bool replace_config(const struct place *config)
     int directory = path_open(path_parent(parent, config->path));
     if (directory < 0)
         return false;
-    int git = open_tree(directory, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
+    int git = (int)syscall(__NR_open_tree, directory, "",
+                           OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
     bool applied = git >= 0 && apply_if_harmless(git);
     if (git >= 0)
         close(git);

@@ -43,9 +43,19 @@ static const char *const secrets[] = {
     ".config/postern/secrets"};
 
 /* Few but root can read these. */
-static const char system_secrets[] =
-    "{/etc/{shadow*,gshadow*,ssh/ssh_host_*_key,ssl/private,kubernetes,rancher,krb5.keytab},"
-    "/var/lib/{docker,containerd,containers,kubelet},/tmp/krb5cc_*}";
+static const char *const system_secrets[] = {"/etc/shadow*",
+                                             "/etc/gshadow*",
+                                             "/etc/ssh/ssh_host_*_key",
+                                             "/etc/ssl/private",
+                                             "/etc/kubernetes",
+                                             "/etc/rancher",
+                                             "/etc/krb5.keytab",
+                                             "/var/lib/docker",
+                                             "/var/lib/containerd",
+                                             "/var/lib/containers",
+                                             "/var/lib/kubelet",
+                                             "/tmp/krb5cc_*",
+                                             NULL};
 
 /* An agent's log-in comes back with the directory that holds it. */
 static const char *const agent_logins[] = {".claude/.credentials.json", ".codex/auth.json",
@@ -251,7 +261,8 @@ void home_add_places(struct layout *layout)
         hide_secrets(layout, layout->account_home);
     }
     glob_t found = {0};
-    glob(system_secrets, GLOB_BRACE | GLOB_NOSORT, NULL, &found);
+    for (const char *const *pattern = system_secrets; *pattern; pattern++)
+        glob(*pattern, GLOB_NOSORT | (found.gl_pathc ? GLOB_APPEND : 0), NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         struct stat status;
         if (lstat(found.gl_pathv[i], &status) == 0 && !S_ISLNK(status.st_mode) &&

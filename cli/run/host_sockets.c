@@ -9,18 +9,26 @@
 #include <unistd.h>
 
 #include "sys/fdpass.h"
+#include "sys/path.h"
 
 /* The command gets empty ones, in which its own X server or tmux can listen. */
-static const char server_directories[] =
-    "/tmp/{tmux-[0-9]*,.X11-unix,.ICE-unix,screens,uscreens,podman-run-[0-9]*,storage-run-[0-9]*}";
+static const char *const server_directories[] = {
+    "/tmp/tmux-[0-9]*", "/tmp/.X11-unix",         "/tmp/.ICE-unix",          "/tmp/screens",
+    "/tmp/uscreens",    "/tmp/podman-run-[0-9]*", "/tmp/storage-run-[0-9]*", NULL};
 
 /* An overlay would close these too, but a program should not even find them. */
-static const char well_known[] =
-    "{/tmp/ssh-??????*,/var/lib/{lxd,incus}/unix.socket*,/var/snap/lxd/common/lxd/unix.socket,"
-    "/var/lib/sss/pipes,/dev/{log,mqueue}}";
+static const char *const well_known[] = {"/tmp/ssh-??????*",
+                                         "/var/lib/lxd/unix.socket*",
+                                         "/var/lib/incus/unix.socket*",
+                                         "/var/snap/lxd/common/lxd/unix.socket",
+                                         "/var/lib/sss/pipes",
+                                         "/dev/log",
+                                         "/dev/mqueue",
+                                         NULL};
 
 /* What /run holds that is no service: disks, and NixOS's programs. */
-static const char kept[] = "/run/{media,current-system,opengl-driver*,wrappers}";
+static const char *const kept[] = {"/run/media", "/run/current-system", "/run/opengl-driver*",
+                                   "/run/wrappers", NULL};
 
 /* Each names a socket: by a path that starts at its first slash, or in a way of its own. */
 static const char *const variables[] = {
@@ -73,10 +81,11 @@ static void keep(struct layout *layout, const char *path, enum place_kind kind)
 }
 
 /* Anyone can put a link in /tmp, and following it would let them choose what is covered. */
-static void add_matches(struct layout *layout, const char *pattern, enum place_kind kind)
+static void add_matches(struct layout *layout, const char *const *patterns, enum place_kind kind)
 {
     glob_t found = {0};
-    glob(pattern, GLOB_BRACE | GLOB_NOSORT, NULL, &found);
+    for (; *patterns; patterns++)
+        glob(*patterns, GLOB_NOSORT | (found.gl_pathc ? GLOB_APPEND : 0), NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         const char *path = found.gl_pathv[i];
         struct stat status;
@@ -113,7 +122,7 @@ void host_sockets_add_places(struct layout *layout)
     for (size_t size; search && *search; search += size + (search[size] == ':')) {
         size = strcspn(search, ":");
         (void)snprintf(path, sizeof path, "%.*s", (int)size, search);
-        if (path_within(path, "/run") && strcmp(basename(path), "bin") == 0)
+        if (path_within(path, "/run") && strcmp(path_name(path), "bin") == 0)
             keep(layout, path, PLACE_READ);
     }
 }

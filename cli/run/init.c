@@ -9,9 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <uv.h>
@@ -106,10 +106,12 @@ static enum report_kind kind_of(int child_code)
 /* `path` is /proc/PID/fd/NUMBER. Returns a copy of that descriptor, or -1. */
 static int copy_descriptor(const char *path)
 {
-    int process = pidfd_open((pid_t)strtol(path + strlen("/proc/"), NULL, 10), 0);
+    int process =
+        (int)syscall(__NR_pidfd_open, (pid_t)strtol(path + strlen("/proc/"), NULL, 10), 0);
     if (process < 0)
         return -1;
-    int fd = pidfd_getfd(process, (int)strtol(strrchr(path, '/') + 1, NULL, 10), 0);
+    int fd =
+        (int)syscall(__NR_pidfd_getfd, process, (int)strtol(strrchr(path, '/') + 1, NULL, 10), 0);
     close(process);
     return fd;
 }
@@ -223,7 +225,7 @@ static int keep_only(const int *fds)
         if (fd > STDERR_FILENO && !kept)
             close(fd);
     }
-    return close_range((unsigned)highest + 1, ~0U, 0) ? -errno : 0;
+    return syscall(__NR_close_range, (unsigned)highest + 1, ~0U, 0) ? -errno : 0;
 }
 
 static int copy_of_input(void)

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/macros.h"
 #include "sys/fdpass.h"
 #include "sys/log.h"
 #include "wire/reader.h"
@@ -187,7 +188,7 @@ int report_receive(int fd, struct report *report, int flags)
         .msg_control = &control,
         .msg_controllen = sizeof(control),
     };
-    ssize_t size = TEMP_FAILURE_RETRY(recvmsg(fd, &message, flags | MSG_CMSG_CLOEXEC));
+    ssize_t size = RETRY_ON_EINTR(recvmsg(fd, &message, flags | MSG_CMSG_CLOEXEC));
     if (size < 0)
         return -errno;
     if (size != sizeof(*report))

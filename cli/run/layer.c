@@ -27,7 +27,7 @@ int layer_prepare(char layer[PATH_MAX], const char *store, const char *directory
     /* A volatile overlay leaves a mark that forbids another mount. */
     if (mkdir(path_join(layer, store, name), S_IRWXU))
         layer_remove(AT_FDCWD, path_join(path, layer, LAYER_WORK "/work"), NULL, NULL);
-    if ((mkdir(path_join(path, layer, LAYER_FILES), mode & ALLPERMS) && errno != EEXIST) ||
+    if ((mkdir(path_join(path, layer, LAYER_FILES), mode & 07777) && errno != EEXIST) ||
         (mkdir(path_join(path, layer, LAYER_WORK), S_IRWXU) && errno != EEXIST) ||
         (symlink(directory, path_join(path, layer, LAYER_PATH)) && errno != EEXIST))
         return -errno;

@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "cli/run/layer.h"
 #include "sys/fdpass.h"
@@ -18,10 +20,13 @@ int mount_bind(const char *source, const char *target, unsigned attributes)
     struct mount_attr attr = {.attr_set = attributes | MOUNT_ATTR_NOSUID};
     int from = path_open(source);
     int to = from < 0 ? -1 : path_open(target);
-    int copy = to < 0 ? -1 : open_tree(from, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | WHOLE);
+    int copy = to < 0 ? -1
+                      : (int)syscall(__NR_open_tree, from, "",
+                                     OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | WHOLE);
     int error = 0;
-    if (copy < 0 || mount_setattr(copy, "", WHOLE, &attr, sizeof attr) ||
-        move_mount(copy, "", to, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH))
+    if (copy < 0 || syscall(__NR_mount_setattr, copy, "", WHOLE, &attr, sizeof attr) ||
+        syscall(__NR_move_mount, copy, "", to, "",
+                MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH))
         error = cannot("mount %s on %s", source, target);
     fdpass_close((int[]){from, to, copy}, 3);
     return error;
@@ -30,7 +35,7 @@ int mount_bind(const char *source, const char *target, unsigned attributes)
 static int mount_memory(const char *target, mode_t mode, unsigned long flags)
 {
     char options[32];
-    (void)snprintf(options, sizeof options, "mode=%o,size=64m", mode & ALLPERMS);
+    (void)snprintf(options, sizeof options, "mode=%o,size=64m", mode & 07777);
     return mount("postern", target, "tmpfs", MS_NOSUID | MS_NODEV | flags, options)
                ? cannot("mount a tmpfs on %s", target)
                : 0;

@@ -6,6 +6,9 @@
 #pragma once
 
 #include <sys/mount.h>
+#include <sys/types.h>
+/* After <sys/mount.h>, or its macros would break the enums of glibc before 2.36. */
+#include <linux/mount.h>
 
 enum {
     MOUNT_WRITABLE = MOUNT_ATTR_NODEV,

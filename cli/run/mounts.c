@@ -40,7 +40,7 @@ static char *target_of(char out[PATH_MAX], const char *path)
 /* Makes a directory or an empty file in the scratch, or where `path` says. */
 static int make_node(const char *path, mode_t mode)
 {
-    return S_ISDIR(mode) ? mkdir(path, mode & ALLPERMS) : mknod(path, S_IFREG | (mode & 0444), 0);
+    return S_ISDIR(mode) ? mkdir(path, mode & 07777) : mknod(path, S_IFREG | (mode & 0444), 0);
 }
 
 static int make_scratch(struct builder *builder, char out[PATH_MAX], mode_t mode)
@@ -251,7 +251,7 @@ static int mount_scratch(struct builder *builder, const char *target, mode_t mod
 {
     char source[PATH_MAX];
     int error = make_scratch(builder, source, mode);
-    if (!error && text && (errno = -file_replace(source, text, mode & ALLPERMS)))
+    if (!error && text && (errno = -file_replace(source, text, mode & 07777)))
         return cannot("copy %s", builder->place->path);
     return error ? error : mount_bind(source, target, MOUNT_WRITABLE);
 }
@@ -322,11 +322,11 @@ static int build_place(struct builder *builder)
 /* The scratch goes on top of the host's root, which the process's own root does not follow. */
 static int enter_scratch(void)
 {
-    int context = fsopen("tmpfs", FSOPEN_CLOEXEC), scratch = -1, error = 0;
-    if (context < 0 || fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) ||
-        (scratch = fsmount(context, FSMOUNT_CLOEXEC, 0)) < 0 ||
-        move_mount(scratch, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) || fchdir(scratch) ||
-        mkdir(ROOT, S_IRWXU))
+    int context = (int)syscall(__NR_fsopen, "tmpfs", FSOPEN_CLOEXEC), scratch = -1, error = 0;
+    if (context < 0 || syscall(__NR_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) ||
+        (scratch = (int)syscall(__NR_fsmount, context, FSMOUNT_CLOEXEC, 0)) < 0 ||
+        syscall(__NR_move_mount, scratch, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) ||
+        fchdir(scratch) || mkdir(ROOT, S_IRWXU))
         error = cannot("make the sandbox's root");
     fdpass_close((int[]){context, scratch}, 2);
     return error;

@@ -8,6 +8,7 @@
 #include "cli/run/summary.h"
 #include "supervisor/write_log.h"
 #include "sys/files.h"
+#include "sys/statx.h"
 #include "wire/git_config.h"
 
 enum {
@@ -51,19 +52,22 @@ static bool has_changed(const struct review *review, const char *path, bool move
 static bool is_harmless_config(const struct review *review, const struct place *place,
                                const char *path)
 {
-    static const char clone_keys[] =
-        "@(remote.*.@(url|fetch|tagopt|promisor|partialclonefilter)|submodule.*.url)";
+    static const char *const clone_keys[] = {"remote.*.url",
+                                             "remote.*.fetch",
+                                             "remote.*.tagopt",
+                                             "remote.*.promisor",
+                                             "remote.*.partialclonefilter",
+                                             "submodule.*.url",
+                                             NULL};
     char directory[PATH_MAX];
-    struct statx status;
-    bool is_new = statx(AT_FDCWD, path_parent(directory, path), 0, STATX_BTIME, &status) == 0 &&
-                  (status.stx_mask & STATX_BTIME) &&
-                  write_log_ns((struct timespec){status.stx_btime.tv_sec,
-                                                 status.stx_btime.tv_nsec}) >= review->began_ns;
+    struct timespec born;
+    bool is_new = statx_birth_time(path_parent(directory, path), &born) == 0 &&
+                  write_log_ns(born) >= review->began_ns;
     struct buf before = {0}, after = {0};
     if (place)
         buf_append(&before, buf_data(&place->text), buf_size(&place->text));
     bool harmless = file_read_regular(path, GIT_CONFIG_MAX_BYTES, &after) == 0 &&
-                    git_config_change_is_harmless(&before, &after, is_new ? clone_keys : "");
+                    git_config_change_is_harmless(&before, &after, is_new ? clone_keys : NULL);
     buf_free(&before);
     buf_free(&after);
     return harmless;

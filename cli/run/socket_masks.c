@@ -12,6 +12,7 @@
 #include "cli/run/mount.h"
 #include "sys/log.h"
 #include "sys/netlink.h"
+#include "sys/path.h"
 #include "sys/state_dir.h"
 
 enum {
@@ -105,7 +106,8 @@ static void mask_socket(struct update *update, const struct host_socket *socket)
         if (realpath(path_parent(parent, socket->name), real))
             mask_in(update, real, socket->file.udiag_vfs_ino, 0);
     } else if (socket->uid == geteuid() && !has_id(&update->masks->last, socket->id) &&
-               !(*socket->name == '/' && strcmp(basename(socket->name), STATE_CONTROL_NAME) == 0)) {
+               !(*socket->name == '/' &&
+                 strcmp(path_name(socket->name), STATE_CONTROL_NAME) == 0)) {
         search_for(update, socket);
     }
 }

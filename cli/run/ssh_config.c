@@ -56,7 +56,7 @@ static void each_match(struct reader *reader, const char *pattern, int depth,
     char expanded[PATH_MAX], path[PATH_MAX];
     glob_t found = {0};
     path_join(path, reader->base, path_expand(expanded, pattern, reader->home));
-    glob(path, GLOB_BRACE, NULL, &found);
+    glob(path, 0, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++)
         take(reader, found.gl_pathv[i], depth);
     globfree(&found);
@@ -123,5 +123,7 @@ void ssh_config_add_places(struct layout *layout, const char *home)
         return;
     path_join(reader.base, home, ".ssh");
     each_match(&reader, "config", 0, read_config);
-    each_match(&reader, "{known_hosts*,*.pub,allowed_signers}", 0, give_back);
+    each_match(&reader, "known_hosts*", 0, give_back);
+    each_match(&reader, "*.pub", 0, give_back);
+    each_match(&reader, "allowed_signers", 0, give_back);
 }

@@ -2,16 +2,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "base/random.h"
+#include "base/text.h"
 #include "cli/run/layer.h"
 #include "cli/run/summary.h"
 #include "supervisor/write_log.h"
 #include "sys/log.h"
+#include "sys/path.h"
 #include "sys/state_dir.h"
 
 #define STORE_PREFIX "files-"
@@ -26,12 +28,12 @@ enum {
 char *temp_dirs_store(char out[PATH_MAX], const char *temp)
 {
     char runs[RUNS_DIR_SIZE], name[2 * RUNS_DIR_SIZE];
-    int fd = directory_open_private(path_join(out, temp, basename(runs_dir_path(runs))), false);
+    int fd = directory_open_private(path_join(out, temp, path_name(runs_dir_path(runs))), false);
     if (fd >= 0)
         close(fd);
     if (fd >= 0 || fd == -ENOENT)
         return out;
-    (void)snprintf(name, sizeof name, "%s" SPARE_MARK "%08x", basename(runs), arc4random());
+    (void)snprintf(name, sizeof name, "%s" SPARE_MARK "%08x", path_name(runs), random_u32());
     return path_join(out, temp, name);
 }
 
@@ -52,7 +54,7 @@ static bool remove_if_empty(const char *store)
 static char *set_aside(char out[PATH_MAX], const char *store)
 {
     char parent[PATH_MAX], name[NAME_MAX];
-    (void)snprintf(name, sizeof name, "left-%s", basename(store) + strlen(STORE_PREFIX));
+    (void)snprintf(name, sizeof name, "left-%s", path_name(store) + strlen(STORE_PREFIX));
     return rename(store, path_join(out, path_parent(parent, store), name)) == 0
                ? out
                : path_join(out, "", store);
@@ -89,7 +91,7 @@ static int open_store(struct place *place, struct buf *locks)
     if (!mkdtemp(path_join(draft, parent, ".XXXXXX")) || (fd = layer_lock_store(draft)) < 0)
         return cannot("make a directory in %s", parent);
     buf_append(locks, &fd, sizeof fd);
-    (void)snprintf(name, sizeof name, STORE_PREFIX "%s", basename(draft) + 1);
+    (void)snprintf(name, sizeof name, STORE_PREFIX "%s", path_name(draft) + 1);
     if (rename(draft, path_join(store, parent, name)))
         return cannot("make %s", store);
     buf_append_text(&place->text, store);
@@ -140,7 +142,7 @@ static void move_entries(struct commit *commit, int from, int to, const char *pa
 static bool move_directory(struct commit *commit, int from, int to, const char *path,
                            const struct stat *own, int depth)
 {
-    const char *name = basename(path);
+    const char *name = path_name(path);
     struct stat host;
     if (depth == LAYER_MAX_DEPTH || fchmodat(from, name, own->st_mode | S_IRWXU, 0))
         return false;
@@ -156,7 +158,7 @@ static bool move_directory(struct commit *commit, int from, int to, const char *
     if (usable) {
         fchmod(target, host.st_mode | S_IRWXU);
         move_entries(commit, source, target, path, is_new, depth + 1);
-        fchmod(target, own->st_mode & ALLPERMS);
+        fchmod(target, own->st_mode & 07777);
         futimens(target, (struct timespec[]){own->st_atim, own->st_mtim});
         unlinkat(from, name, AT_REMOVEDIR);
     } else {
@@ -169,7 +171,7 @@ static bool move_directory(struct commit *commit, int from, int to, const char *
 
 static bool move_entry(struct commit *commit, int from, int to, const char *path, int depth)
 {
-    const char *name = basename(path);
+    const char *name = path_name(path);
     struct stat own, host;
     if (fstatat(from, name, &own, AT_SYMLINK_NOFOLLOW))
         return false;
@@ -190,14 +192,28 @@ static bool move_entry(struct commit *commit, int from, int to, const char *path
 /* A repository of the host's keeps its hooks and configuration, in /tmp as in the project. */
 static bool is_guarded(const struct commit *commit, int from, const char *path, bool is_new)
 {
-    static const char git_files[] = "*/.git/?(modules/*/|worktrees/*/)"
-                                    "@(config?(.worktree)|commondir|hooks?(/*))";
+    static const char *const git_files[] = {"*/.git/config",
+                                            "*/.git/config.worktree",
+                                            "*/.git/commondir",
+                                            "*/.git/hooks",
+                                            "*/.git/hooks/*",
+                                            "*/.git/modules/*/config",
+                                            "*/.git/modules/*/config.worktree",
+                                            "*/.git/modules/*/commondir",
+                                            "*/.git/modules/*/hooks",
+                                            "*/.git/modules/*/hooks/*",
+                                            "*/.git/worktrees/*/config",
+                                            "*/.git/worktrees/*/config.worktree",
+                                            "*/.git/worktrees/*/commondir",
+                                            "*/.git/worktrees/*/hooks",
+                                            "*/.git/worktrees/*/hooks/*",
+                                            NULL};
     struct stat own;
     if (places_get(&commit->layout->places, path))
         return true;
-    if (is_new || !strstr(path, "/.git/") || fnmatch(git_files, path, FNM_EXTMATCH) != 0)
+    if (is_new || !strstr(path, "/.git/") || !text_matches_any(path, git_files))
         return false;
-    return fstatat(from, basename(path), &own, AT_SYMLINK_NOFOLLOW) || !S_ISCHR(own.st_mode);
+    return fstatat(from, path_name(path), &own, AT_SYMLINK_NOFOLLOW) || !S_ISCHR(own.st_mode);
 }
 
 /* Closes `from`. */
@@ -255,7 +271,7 @@ void temp_dirs_commit(struct layout *layout, int64_t began_ns, struct buf *chang
             summary_append_path(summary, layout, set_aside(left, store));
             buf_append_text(summary, "\n");
         }
-        if (strstr(basename(path_parent(left, store)), SPARE_MARK))
+        if (strstr(path_name(path_parent(left, store)), SPARE_MARK))
             rmdir(left);
         buf_free(&commit.left);
     }

@@ -2,8 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "cli/run/mount.h"
+#include "sys/statx.h"
 
 enum {
     PLACES_AT_A_TIME = 256
@@ -18,7 +21,7 @@ void upkeep_start(struct upkeep *upkeep)
 {
     paths_each (overlay, &upkeep->overlays) {
         struct statvfs status;
-        struct context context = {fspick(AT_FDCWD, overlay, FSPICK_CLOEXEC),
+        struct context context = {(int)syscall(__NR_fspick, AT_FDCWD, overlay, FSPICK_CLOEXEC),
                                   statvfs(overlay, &status) == 0 && (status.f_flag & ST_RDONLY)};
         buf_append(&upkeep->contexts, &context, sizeof context);
     }
@@ -30,8 +33,8 @@ static void refresh_overlays(const struct upkeep *upkeep)
     const struct context *contexts = (const void *)buf_data(&upkeep->contexts);
     for (size_t i = 0; i < buf_size(&upkeep->contexts) / sizeof *contexts; i++) {
         if (contexts[i].read_only) /* or Linux 6.1 takes it for a request to write, and refuses */
-            fsconfig(contexts[i].fd, FSCONFIG_SET_FLAG, "ro", NULL, 0);
-        fsconfig(contexts[i].fd, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0);
+            syscall(__NR_fsconfig, contexts[i].fd, FSCONFIG_SET_FLAG, "ro", NULL, 0);
+        syscall(__NR_fsconfig, contexts[i].fd, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0);
     }
 }
 
@@ -42,10 +45,8 @@ static void mount_again(const struct places *places, const struct place *place)
     bool hides = place->kind == PLACE_FROZEN ||
                  (place->kind == PLACE_HIDDEN && place->origin != ORIGIN_SYSTEM &&
                   (outer != PLACE_CACHE || place->origin != ORIGIN_DEFAULT));
-    struct statx status;
     if ((!hides && place->kind != PLACE_PROTECTED) ||
-        statx(AT_FDCWD, place->path, AT_SYMLINK_NOFOLLOW, 0, &status) ||
-        (status.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+        statx_is_mount_root(place->path, AT_SYMLINK_NOFOLLOW) != 0)
         return;
     if (hides)
         mount_mask(place->path);

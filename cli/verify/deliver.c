@@ -14,6 +14,7 @@
 #include <unistd.h>
 #include <uv.h>
 
+#include "base/random.h"
 #include "base/text.h"
 #include "cli/verify/site.h"
 #include "sys/log.h"
@@ -77,7 +78,7 @@ static int send_probe(struct site *site, struct buf *output)
 {
     size_t size = (uintptr_t)probe_image_end - (uintptr_t)probe_image;
     struct buf text = {0};
-    buf_printf(&text, script, size, arc4random(), (int)SYS_memfd_create);
+    buf_printf(&text, script, size, random_u32(), (int)SYS_memfd_create);
     int error = text.failed ? -ENOMEM : site_write_all(site, buf_data(&text), buf_size(&text));
     buf_free(&text);
     if (error < 0 || (error = await_mark(site, READY, output)) < 0)
@@ -91,7 +92,8 @@ static _Noreturn void run_child(char *const *enter, int input, int output, int e
     if (dup2(input, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0 ||
         dup2(errors, STDERR_FILENO) < 0)
         _exit(EXIT_FAILURE);
-    closefrom(STDERR_FILENO + 1);
+    if (syscall(__NR_close_range, STDERR_FILENO + 1, ~0U, 0))
+        _exit(EXIT_FAILURE);
     if (!enter)
         _exit(probe_serve(STDIN_FILENO, STDOUT_FILENO));
 

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -28,7 +29,8 @@ static _Noreturn void kill_then_resume(const struct instance *instance, int fd)
     setsid();
     if (dup2(fd, STDIN_FILENO) < 0)
         _exit(EXIT_FAILURE);
-    closefrom(STDERR_FILENO + 1);
+    if (syscall(__NR_close_range, STDERR_FILENO + 1, ~0U, 0))
+        _exit(EXIT_FAILURE);
 
     struct message reply;
     uint8_t outcome = KILL_FAILED;

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "base/random.h"
 #include "sys/log.h"
 
 PRINTF_LIKE(2, 0)
@@ -16,7 +17,7 @@ static void append_formatted(struct buf *out, const char *format, va_list argume
 void row_make_nonce(char nonce[NONCE_SIZE])
 {
     uint8_t random[(NONCE_SIZE - 1) / 2];
-    arc4random_buf(random, sizeof random);
+    random_fill(random, sizeof random);
     text_hex(nonce, random, sizeof random);
 }
 

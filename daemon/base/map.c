@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/random.h"
+
 /* Multilinear hashing (Lemire and Kaser, 2014): strongly universal, given random multipliers. */
 static uint32_t hash_key(const uint8_t *key, size_t size)
 {
@@ -14,7 +16,7 @@ static uint32_t hash_key(const uint8_t *key, size_t size)
     static uint64_t multipliers[WORDS + 2];
     static bool seeded;
     if (!seeded) {
-        arc4random_buf(multipliers, sizeof multipliers);
+        random_fill(multipliers, sizeof multipliers);
         seeded = true;
     }
 

@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 
 /* The one-shot digest loads OpenSSL's providers first, which costs `run` milliseconds to start. */
 #define OPENSSL_SUPPRESS_DEPRECATED
@@ -31,6 +32,14 @@ void text_hex(char *out, const void *data, size_t size)
         out[2 * i + 1] = digits[bytes[i] & 15];
     }
     out[2 * size] = '\0';
+}
+
+bool text_matches_any(const char *text, const char *const *patterns)
+{
+    for (; patterns && *patterns; patterns++)
+        if (fnmatch(*patterns, text, 0) == 0)
+            return true;
+    return false;
 }
 
 int text_sha256(char hex[SHA256_HEX_SIZE], const void *data, size_t size)

@@ -48,7 +48,7 @@ int marker_main(const struct spawn *spawn)
 {
     int channel = spawn->fds[0], error = privilege_drop(spawn);
     for (uint8_t kind; !error;)
-        if (TEMP_FAILURE_RETRY(recv(channel, &kind, sizeof kind, 0)) != 1 || kind >= EGRESS_KINDS ||
+        if (RETRY_ON_EINTR(recv(channel, &kind, sizeof kind, 0)) != 1 || kind >= EGRESS_KINDS ||
             !deliver(channel, kind))
             break;
     _exit(error ? EXIT_FAILURE : EXIT_SUCCESS); /* its filter refuses a sanitizer's exit handlers */

@@ -13,6 +13,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/random.h"
+#include "sys/sockets.h"
 #include "sys/state_dir.h"
 
 #define BEACON_PREFIX "postern/"
@@ -54,7 +56,7 @@ static int open_beacon(const char *name, bool server)
 int beacon_listen(void)
 {
     char name[BEACON_NAME_SIZE];
-    snprintf(name, sizeof name, BEACON_PREFIX "%08x%08x", arc4random(), arc4random());
+    snprintf(name, sizeof name, BEACON_PREFIX "%08x%08x", random_u32(), random_u32());
     return open_beacon(name, true);
 }
 

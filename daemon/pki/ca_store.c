@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/macros.h"
 #include "pki/ca_sign.h"
 #include "sys/files.h"
 #include "sys/log.h"
@@ -133,7 +134,7 @@ int ca_store_keep(struct ca_store *store, const struct state_dir *dir)
     pid_t child = spawn_start(&(struct spawn){
         .role = ROLE_CA, .arguments = (const char *[]){dir->path}, .argument_count = 1});
     errno = -child;
-    if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
+    if (child < 0 || RETRY_ON_EINTR(waitpid(child, &status, 0)) < 0)
         return cannot("prepare the CA");
     if (status)
         return -EIO; /* it has said why */

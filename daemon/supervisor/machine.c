@@ -10,6 +10,7 @@
 
 #include "sys/files.h"
 #include "sys/log.h"
+#include "sys/statx.h"
 #include "sys/users.h"
 #include "wire/resolv_conf.h"
 
@@ -152,16 +153,16 @@ static bool is_matched(const struct supervisor_config *config, uid_t uid)
 /* A container runtime mounts one resolv.conf, writable by root, into all that share a network. */
 static bool workload_may_write(const struct supervisor_config *config)
 {
-    struct statx file;
-    if (statx(AT_FDCWD, RESOLV_CONF, 0, STATX_MODE | STATX_UID, &file) < 0)
+    struct stat file;
+    if (stat(RESOLV_CONF, &file) < 0)
         return false;
-    if (file.stx_mode & (S_IWGRP | S_IWOTH))
+    if (file.st_mode & (S_IWGRP | S_IWOTH))
         return true;
-    bool shared = file.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+    bool shared = statx_is_mount_root(RESOLV_CONF, 0) != 0;
     if (config->shares_user)
-        return file.stx_uid == geteuid() && (shared || file.stx_uid != 0);
+        return file.st_uid == geteuid() && (shared || file.st_uid != 0);
     return (shared && (config->all || config->cgroups.count || is_matched(config, 0))) ||
-           is_matched(config, file.stx_uid);
+           is_matched(config, file.st_uid);
 }
 
 static int keep_servers(const char *path)

@@ -98,7 +98,8 @@ int policies_load_named(struct policy **policy, const struct supervisor_config *
 
 bool policies_is_named(const char *file_name)
 {
-    return fnmatch("*.y?(a)ml", file_name, FNM_PERIOD | FNM_EXTMATCH) == 0;
+    return fnmatch("*.yaml", file_name, FNM_PERIOD) == 0 ||
+           fnmatch("*.yml", file_name, FNM_PERIOD) == 0;
 }
 
 static int check_directory(struct list *passed, const struct supervisor_config *config,

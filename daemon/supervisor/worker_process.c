@@ -14,6 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/macros.h"
 #include "ipc/channel.h"
 #include "supervisor/worker_sync.h"
 #include "sys/fdpass.h"
@@ -109,7 +110,7 @@ static void plan_restart(struct worker_process *worker)
 static void end_marker(struct worker_process *worker)
 {
     if (worker->marker > 0 && privilege_kill(worker->marker, worker->identity.uid))
-        TEMP_FAILURE_RETRY(waitpid(worker->marker, NULL, 0));
+        RETRY_ON_EINTR(waitpid(worker->marker, NULL, 0));
     worker->marker = 0;
 }
 
@@ -121,7 +122,7 @@ static void reap(struct worker_process *worker)
     if (waitpid(worker->pid, &status, WNOHANG) == 0)
         worker->stray = worker->pid;
     else if (WIFSIGNALED(status))
-        log_msg("the worker died of SIG%s%s", sigabbrev_np(WTERMSIG(status)), next);
+        log_msg("the worker died of signal %d%s", WTERMSIG(status), next);
     else if (status || !worker->stopping)
         log_msg("the worker ended with status %d%s", WEXITSTATUS(status), next);
     end_marker(worker);
@@ -152,7 +153,7 @@ void worker_process_replace(struct worker_process *worker)
     channel_close(&worker->channel);
     timeout_start(&worker->timer, EXIT_TIMEOUT_MS, on_timer);
     /* It becomes readable only after the kernel has closed the process's sockets. */
-    int pidfd = (int)syscall(SYS_pidfd_open, worker->pid, 0);
+    int pidfd = (int)syscall(__NR_pidfd_open, worker->pid, 0);
     if (pidfd >= 0)
         (void)watch_start(&worker->exit, pidfd, on_pidfd);
 }

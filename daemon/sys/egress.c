@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/macros.h"
 #include "sys/fdpass.h"
 
 enum {
@@ -46,7 +47,7 @@ static int order(uint8_t kind)
 static int take_delivery(void)
 {
     struct pollfd wanted = {.fd = marker, .events = POLLIN};
-    if (TEMP_FAILURE_RETRY(poll(&wanted, 1, MARKER_TIMEOUT_MS)) <= 0)
+    if (RETRY_ON_EINTR(poll(&wanted, 1, MARKER_TIMEOUT_MS)) <= 0)
         return -ETIMEDOUT;
     struct egress_delivery delivery;
     int fds[BATCH];

@@ -52,8 +52,14 @@ static bool is_canonical(const char *path)
     if (strstr(path, "//") || strstr(path, "/./") || strstr(path, "/..") ||
         strchr("/.", path[strlen(path) - 1]))
         return false;
-    int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
+    int fd = (int)syscall(__NR_openat2, AT_FDCWD, path, &how, sizeof how);
     return fd >= 0 ? close(fd) == 0 : errno == ENOENT;
+}
+
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
 }
 
 bool path_resolve(char out[PATH_MAX], const char *path)
@@ -89,7 +95,7 @@ int path_open(const char *path)
 {
     struct open_how how = {.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
                            .resolve = RESOLVE_NO_SYMLINKS};
-    return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
+    return (int)syscall(__NR_openat2, AT_FDCWD, path, &how, sizeof how);
 }
 
 static void ascend(struct walk *walk)
@@ -115,7 +121,7 @@ static void make_missing(const struct walk *walk)
 {
     char parent[PATH_MAX];
     int fd = path_open(path_parent(parent, walk->done));
-    mkdirat(fd, basename(walk->done), walk->make_mode);
+    mkdirat(fd, path_name(walk->done), walk->make_mode);
     fdpass_close(&fd, 1);
 }
 

@@ -17,6 +17,9 @@ char *path_join(char out[PATH_MAX], const char *directory, const char *name);
 /* Returns `out`, which holds the directory of an absolute path. */
 char *path_parent(char out[PATH_MAX], const char *path);
 
+/* What follows the last slash, or all of `path` if it has none. */
+const char *path_name(const char *path);
+
 /* As realpath(), but the end of an absolute path need not exist. */
 bool path_resolve(char out[PATH_MAX], const char *path);
 

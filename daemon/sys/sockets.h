@@ -1,11 +1,20 @@
 /* Sockets: listening, tuning, and reads and writes that keep a watch's flags true. */
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/types.h>
 
 #include "base/buf.h"
 #include "sys/loop.h"
 #include "wire/addr.h"
+
+/* Options that older C libraries do not name. Only SPARC and PA-RISC number them otherwise. */
+#ifndef SO_NETNS_COOKIE
+#define SO_NETNS_COOKIE 71
+#endif
+#ifndef SO_RCVMARK
+#define SO_RCVMARK 75
+#endif
 
 #define SOCKET_READ_MAX (64 * KIB)
 

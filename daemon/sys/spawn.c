@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <linux/close_range.h>
 #include <signal.h>
 #include <stdio.h>
@@ -13,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/buf.h"
+#include "base/text.h"
 #include "sys/log.h"
 
 enum {
@@ -26,7 +26,13 @@ static const char *const names[ROLE_COUNT] = {
 };
 
 /* The loader and the sanitizers need theirs. Any other variable could be a credential. */
-static const char passed_variables[] = "@(LD_*([A-Z_])|@(A|L|UB)SAN_OPTIONS)=*";
+static bool is_passed_on(const char *entry)
+{
+    static const char *const passed[] = {"LD_*", "ASAN_OPTIONS=*", "LSAN_OPTIONS=*",
+                                         "UBSAN_OPTIONS=*", NULL};
+    return entry[strspn(entry, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_")] == '=' &&
+           text_matches_any(entry, passed);
+}
 
 static void add_word(struct buf *words, const char *word)
 {
@@ -53,7 +59,7 @@ static int make_capabilities_ambient(void)
 static _Noreturn void execute(const struct spawn *spawn, char **argv, char **variables)
 {
     bool failed = spawn->role != ROLE_INIT &&
-                  syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
+                  syscall(__NR_close_range, STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
     for (size_t i = 0; i < spawn->fd_count; i++)
         failed = failed || (spawn->fds[i] >= 0 && fcntl(spawn->fds[i], F_SETFD, 0));
     if (!failed && !(spawn->namespaces && make_capabilities_ambient()))
@@ -90,7 +96,7 @@ pid_t spawn_start(const struct spawn *spawn)
     buf_append(&argv, spawn->arguments, spawn->argument_count * sizeof(char *));
     add_word(&argv, NULL);
     for (char **entry = environ; *entry; entry++)
-        if (fnmatch(passed_variables, *entry, FNM_EXTMATCH) == 0)
+        if (is_passed_on(*entry))
             add_word(&variables, *entry);
     add_word(&variables, NULL);
 

@@ -4,13 +4,24 @@
 #include <errno.h>
 #include <fnmatch.h>
 
+#include "base/text.h"
+
 #define BLANKS " \t\r"
 
-static const char harmless_keys[] =
-    "@(user.@(name|email)|branch.*.@(merge|rebase|description|*-merge-base)|submodule.?(*.)active|"
-    "core.@(repositoryformatversion|bare|filemode|logallrefupdates|autocrlf|eol|ignorecase)|"
-    "pull.@(rebase|ff)|push.@(default|autosetupremote)|@(commit|tag).gpgsign|init.defaultbranch|"
-    "@(advice|color).*|gc.auto|lfs.@(repositoryformatversion|*.access))";
+// clang-format off
+static const char *const harmless_keys[] = {
+    "user.name", "user.email",
+    "branch.*.merge", "branch.*.rebase", "branch.*.description", "branch.*.*-merge-base",
+    "submodule.active", "submodule.*.active",
+    "core.repositoryformatversion", "core.bare", "core.filemode", "core.logallrefupdates",
+    "core.autocrlf", "core.eol", "core.ignorecase",
+    "pull.rebase", "pull.ff", "push.default", "push.autosetupremote",
+    "commit.gpgsign", "tag.gpgsign", "init.defaultbranch", "advice.*", "color.*", "gc.auto",
+    "lfs.repositoryformatversion", "lfs.*.access", NULL,
+};
+// clang-format on
+
+static const char *const branch_remote_keys[] = {"branch.*.remote", "branch.*.pushremote", NULL};
 
 static bool append_byte(char *out, size_t *size, size_t room, int byte)
 {
@@ -113,11 +124,6 @@ int git_config_next(struct git_config *config)
     return !*config->at || *config->at == '\n' ? 1 : -EINVAL;
 }
 
-static bool key_matches(const struct git_config *config, const char *pattern)
-{
-    return fnmatch(pattern, config->key, FNM_EXTMATCH) == 0;
-}
-
 /* Git takes a branch's remote for a URL or path, unless it is the name of a configured remote. */
 static bool names_remote(const struct buf *remotes, const char *name)
 {
@@ -129,17 +135,18 @@ static bool names_remote(const struct buf *remotes, const char *name)
     return found || strcmp(name, ".") == 0;
 }
 
-static bool list_harmful(const char *text, const char *extra_keys, struct buf *settings)
+static bool list_harmful(const char *text, const char *const *extra_keys, struct buf *settings)
 {
     struct buf remotes = {0};
     struct git_config config = {.at = text};
     while (git_config_next(&config) > 0)
-        if (key_matches(&config, "remote.*.url"))
+        if (fnmatch("remote.*.url", config.key, 0) == 0)
             buf_printf(&remotes, "\n%s\n", config.key);
     int result;
     for (config = (struct git_config){.at = text}; (result = git_config_next(&config)) > 0;) {
-        if (key_matches(&config, harmless_keys) || key_matches(&config, extra_keys) ||
-            (key_matches(&config, "branch.*.?(push)remote") &&
+        if (text_matches_any(config.key, harmless_keys) ||
+            text_matches_any(config.key, extra_keys) ||
+            (text_matches_any(config.key, branch_remote_keys) &&
              names_remote(&remotes, config.value)))
             continue;
         buf_printf(settings, "%s%c%s%c", config.key, '\0', config.value, '\0');
@@ -148,7 +155,8 @@ static bool list_harmful(const char *text, const char *extra_keys, struct buf *s
     return result == 0 && !settings->failed;
 }
 
-bool git_config_change_is_harmless(struct buf *before, struct buf *after, const char *extra_keys)
+bool git_config_change_is_harmless(struct buf *before, struct buf *after,
+                                   const char *const *extra_keys)
 {
     /* Git treats NUL and CR specially, and so could see other settings than this parser does. */
     const char *text = buf_text(after);

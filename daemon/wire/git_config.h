@@ -20,7 +20,8 @@ int git_config_next(struct git_config *config);
 
 /*
  * Whether two files differ only in settings that make git run nothing and contact no new server,
- * such as user.name or a branch's upstream. Keys that match `extra_keys`, an extended fnmatch()
- * pattern, count as harmless too.
+ * such as user.name or a branch's upstream. Keys that match `extra_keys`, as
+ * text_matches_any() takes them, count as harmless too.
  */
-bool git_config_change_is_harmless(struct buf *before, struct buf *after, const char *extra_keys);
+bool git_config_change_is_harmless(struct buf *before, struct buf *after,
+                                   const char *const *extra_keys);

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/text.h"
+
 /* Suffixes of names, in lower case and without punctuation. */
 // clang-format off
 static const char *const secret_suffixes[] = {
@@ -13,27 +15,53 @@ static const char *const secret_suffixes[] = {
     "credentials", "jwt", "licensekey", "passwd", "password", "privatekey", "secret", "secretkey",
     "signature", "subscriptionkey", "token", "userkey", NULL,
 };
+// clang-format on
 
 /* Most headers that end in "key" authenticate. Most such parameters name a record. */
 static const char *const header_suffixes[] = {
-    "apisessionid", "artapi", "authemail", "authuser", "cookie2", "dpop", "key", "session", "wsse",
-    NULL,
+    "apisessionid", "artapi", "authemail", "authuser", "cookie2",
+    "dpop",         "key",    "session",   "wsse",     NULL,
 };
+// clang-format on
 
 /* Google's APIs take any header in $httpHeaders. */
 static const char *const parameter_suffixes[] = {"httpheaders", "jsessionid", "phpsessid", NULL};
 
 static const char *const harmless_suffixes[] = {
     /* Pagination. */
-    "continuationtoken", "cursortoken", "deltatoken", "forwardtoken", "nexttoken", "pagetoken",
-    "paginationtoken", "pagingtoken", "resumetoken", "skiptoken", "starttoken", "synctoken",
+    "continuationtoken",
+    "cursortoken",
+    "deltatoken",
+    "forwardtoken",
+    "nexttoken",
+    "pagetoken",
+    "paginationtoken",
+    "pagingtoken",
+    "resumetoken",
+    "skiptoken",
+    "starttoken",
+    "synctoken",
     /* Idempotency, locking and CSRF. */
-    "atlassiantoken", "clienttoken", "csrftoken", "idempotencykey", "idempotencytoken", "locktoken",
-    "requesttoken", "xsrftoken",
+    "atlassiantoken",
+    "clienttoken",
+    "csrftoken",
+    "idempotencykey",
+    "idempotencytoken",
+    "locktoken",
+    "requesttoken",
+    "xsrftoken",
     /* How data is stored or routed. */
-    "cachekey", "customerkey", "encryptionkey", "mssessiontoken", "npmsession", "partitionkey",
-    "routingkey", "secwebsocketkey", NULL,
+    "cachekey",
+    "customerkey",
+    "encryptionkey",
+    "mssessiontoken",
+    "npmsession",
+    "partitionkey",
+    "routingkey",
+    "secwebsocketkey",
+    NULL,
 };
+// clang-format on
 // clang-format on
 
 /* The last letters and digits of a name. There is room for the longest suffix above. */
@@ -154,28 +182,46 @@ bool secret_filter_subprotocols(struct buf *out, const char *list)
 }
 
 /* Matched against "_NAME_": the variable's name in capitals, with '_' for all punctuation. */
+// clang-format off
 static const char *const secret_variables[] = {
     "*TOKEN_*",        "*SECRET_*",       "*SECRETS_*",     "*PASSWORD_*",       "*PASSWD_*",
     "*PASSPHRASE_*",   "*_PASS_*",        "_?*_PWD_*",      "*_PAT_*",           "*APIKEY_*",
     "*_CREDENTIAL_*",  "*_CREDENTIALS_*", "*_KEY_",         "*_API_KEY_*",       "*_ACCESS_KEY_*",
     "*_PRIVATE_KEY_*", "*_AUTH_",         "*_AUTH_CONFIG_", "*_AUTHORIZATION_*", "*_COOKIE_",
-    "*_JWT_*",
+    "*_JWT_*",         NULL,
 };
+// clang-format on
 
 /* GPG_KEY, in the Python images, is a public fingerprint. */
-static const char *const harmless_variables[] = {"*_PUBLIC_KEY_", "_GPG_KEY_", "*_SESSION_COOKIE_"};
+static const char *const harmless_variables[] = {"*_PUBLIC_KEY_", "_GPG_KEY_", "*_SESSION_COOKIE_",
+                                                 NULL};
 
-/* Under any name: a URL with a password, a private key, and some well-known kinds of token. */
-static const char *const secret_values[] = {
-    "*://+([!/:@ ]):+([!/@ ])@*",
-    "*-----BEGIN*PRIVATE KEY-----*",
-    "@(gh[opsur]_|github_pat_|glpat-|sk-|xox[abp]-|hf_|AKIA|ASIA)????????????????*",
-};
+/* Well-known kinds of token: a prefix, and at least 16 more characters. */
+static const char *const token_prefixes[] = {"ghp_",        "gho_",   "ghs_", "ghu_",  "ghr_",
+                                             "github_pat_", "glpat-", "sk-",  "xoxa-", "xoxb-",
+                                             "xoxp-",       "hf_",    "AKIA", "ASIA"};
 
-static bool matches_any(const char *const *patterns, size_t count, const char *text)
+static bool is_token(const char *value)
 {
-    for (size_t i = 0; i < count; i++) {
-        if (fnmatch(patterns[i], text, FNM_EXTMATCH) == 0)
+    for (size_t i = 0; i < COUNT_OF(token_prefixes); i++) {
+        size_t size = strlen(token_prefixes[i]);
+        if (strncmp(value, token_prefixes[i], size) == 0 && strlen(value) >= size + 16)
+            return true;
+    }
+    return false;
+}
+
+/* "://USER:PASSWORD@", anywhere in the value. */
+static bool has_url_password(const char *value)
+{
+    for (const char *at = value; (at = strstr(at, "://"));) {
+        at += strlen("://");
+        size_t user_size = strcspn(at, "/:@ ");
+        if (user_size == 0 || at[user_size] != ':')
+            continue;
+        const char *password = at + user_size + 1;
+        size_t size = strcspn(password, "/@ ");
+        if (size > 0 && password[size] == '@')
             return true;
     }
     return false;
@@ -194,9 +240,11 @@ bool secret_in_variable(const char *entry)
         folded[size] = isalnum(c) ? (char)toupper(c) : '_';
     }
     folded[size] = '_';
-    /* Matching the value patterns takes polynomial time, so only the value's start is tried. */
+    /* Matching the pattern takes polynomial time, so only the value's start is tried. */
     snprintf(start, sizeof start, "%s", value);
-    return matches_any(secret_values, COUNT_OF(secret_values), start) ||
-           (matches_any(secret_variables, COUNT_OF(secret_variables), folded) &&
-            !matches_any(harmless_variables, COUNT_OF(harmless_variables), folded));
+    if (is_token(start) || has_url_password(start) ||
+        fnmatch("*-----BEGIN*PRIVATE KEY-----*", start, 0) == 0)
+        return true;
+    return text_matches_any(folded, secret_variables) &&
+           !text_matches_any(folded, harmless_variables);
 }

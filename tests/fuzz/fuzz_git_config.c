@@ -2,6 +2,8 @@
 #include "tests/fuzz/fuzz.h"
 #include "wire/git_config.h"
 
+static const char *const extra_keys[] = {"submodule.*.url", NULL};
+
 /* Lists the settings that name a program, a file of settings or a server. */
 static void list_dangerous(struct buf *text, struct buf *settings)
 {
@@ -19,12 +21,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct buf before = {0}, after = {0}, old = {0}, fresh = {0};
     buf_append(&before, first.data, first.size);
     buf_append(&after, input.data, input.size);
-    if (git_config_change_is_harmless(&before, &after, "submodule.*.url")) {
+    if (git_config_change_is_harmless(&before, &after, extra_keys)) {
         list_dangerous(&before, &old);
         list_dangerous(&after, &fresh);
         assert(same_bytes(&old, &fresh));
         buf_append_text(&after, "\n\n[core]\nfsmonitor = ./planted\n");
-        assert(!git_config_change_is_harmless(&before, &after, "submodule.*.url"));
+        assert(!git_config_change_is_harmless(&before, &after, extra_keys));
     }
     buf_free(&before);
     buf_free(&after);

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/macros.h"
 #include "ipc/control_socket.h"
 #include "supervisor/acceptance.h"
 #include "supervisor/control/control_server.h"
@@ -214,5 +215,5 @@ void namespace_close(void)
     control_server_close();
     supervisor_close(supervisor);
     if (finder.pid > 0 && kill(finder.pid, SIGKILL) == 0)
-        TEMP_FAILURE_RETRY(waitpid(finder.pid, NULL, 0));
+        RETRY_ON_EINTR(waitpid(finder.pid, NULL, 0));
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/random.h"
 #include "sys/egress.h"
 
 enum {
@@ -160,7 +161,7 @@ static int send_question(struct dns_transaction *transaction, const struct buf *
 int dns_transaction_start(struct dns_transaction *transaction, int socket_type)
 {
     struct buf message = {0};
-    transaction->question.id = (uint16_t)arc4random();
+    transaction->question.id = (uint16_t)random_u32();
     int error = dns_question_build(&message, &transaction->question);
     if (error == 0)
         error = send_question(transaction, &message, socket_type);

@@ -17,6 +17,7 @@
 #include <sys/param.h>
 
 #include "base/map.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "sys/log.h"
 #include "worker/dns/transport.h"
@@ -265,7 +266,7 @@ static void on_check_due(struct timeout *timeout)
     struct loop_check *check = CONTAINER_OF(timeout, struct loop_check, delay);
     uint8_t nonce[NONCE_SIZE];
     char digits[2 * NONCE_SIZE + 1], *host = check->transaction.question.host;
-    arc4random_buf(nonce, sizeof nonce);
+    random_fill(nonce, sizeof nonce);
     text_hex(digits, nonce, sizeof nonce);
     snprintf(host, NAME_SIZE, "%s." LOOP_CHECK_ZONE, digits);
     check->listed = map_insert(&loops.checks, &check->node, host, strlen(host)) == 0;

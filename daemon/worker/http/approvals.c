@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/random.h"
 #include "worker/http/exchange.h"
 #include "worker/http/peer.h"
 
@@ -70,7 +71,7 @@ static void on_whole(struct exchange *exchange)
     }
     /* Random, so that an ID from before a restart, or a typing error, approves nothing else. */
     uint8_t random[(APPROVAL_ID_SIZE - 1) / 2];
-    arc4random_buf(random, sizeof random);
+    random_fill(random, sizeof random);
     text_hex(exchange->approval, random, sizeof random);
     exchange_enter(exchange, EXCHANGE_HELD);
     exchange_log_held(exchange);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/random.h"
 #include "sys/sockets.h"
 #include "worker/dns/service.h"
 #include "worker/tcp/listen.h"
@@ -29,7 +30,7 @@ void conn_open(struct sandbox *sandbox, struct list *conns, int fd,
     /* Starting from the time keeps numbers apart in a log that several workers have written. */
     static uint64_t last_id;
     if (last_id == 0)
-        last_id = (uint64_t)time(NULL) * 1000000 + arc4random_uniform(1000000);
+        last_id = (uint64_t)time(NULL) * 1000000 + random_below(1000000);
 
     struct conn *conn = calloc(1, sizeof *conn);
     if (!conn) {
