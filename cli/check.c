@@ -64,7 +64,7 @@ static void complete_localhost(struct policy_target *target, const struct policy
         return;
     for (size_t i = 0; i < localhost_addresses.count && !destination->addr.family; i++) {
         struct endpoint each = {localhost_addresses.items[i], destination->port};
-        if (policy_judge_address(policy, PROTOCOL_TCP, &each, (struct addr_list){0}).allow)
+        if (policy_judge_address(policy, PROTOCOL_TCP, &each, (struct own_network){0}).allow)
             *destination = each;
     }
 }
@@ -78,7 +78,7 @@ static const struct rule *restriction_at(const struct policy *policy,
         return NULL;
     bool known = rule->host[0] != '*' ||
                  policy_permits_answer(policy, target->host, &target->destination.addr,
-                                       (struct addr_list){0});
+                                       (struct own_network){0});
     return known ? rule : NULL;
 }
 
@@ -164,6 +164,16 @@ static void judge_stream(struct answer *answer, struct policy *policy,
     }
 }
 
+static struct verdict judge_lookup(const struct policy *policy, const struct policy_target *target)
+{
+    const struct addr *address = &target->destination.addr;
+    struct verdict verdict = policy_judge_lookup(policy, target->host);
+    if (verdict.allow && address->family &&
+        !policy_permits_answer(policy, target->host, address, (struct own_network){0}))
+        return (struct verdict){false, REASON_ADDRESS_NOT_ALLOWED, verdict.rule};
+    return verdict;
+}
+
 static json_t *find_bypasses(const struct policy *policy, const struct policy_target *target,
                              const struct rule *rule)
 {
@@ -185,9 +195,11 @@ static void find_answer(struct answer *answer, struct policy *policy,
 {
     struct policy_target target = question->target;
     complete_localhost(&target, policy);
-    if (target.protocol == PROTOCOL_UDP)
-        answer->verdict =
-            policy_judge_address(policy, PROTOCOL_UDP, &target.destination, (struct addr_list){0});
+    if (target.protocol == PROTOCOL_DNS)
+        answer->verdict = judge_lookup(policy, &target);
+    else if (target.protocol == PROTOCOL_UDP)
+        answer->verdict = policy_judge_address(policy, PROTOCOL_UDP, &target.destination,
+                                               (struct own_network){0});
     else
         judge_stream(answer, policy, &target, question);
     suggest(&answer->suggestion, policy, &target, answer->verdict);

@@ -32,7 +32,7 @@ struct run {
 };
 
 /* Leaves out the denials after the last range that allows, which say nothing. */
-static int list_relayed(const struct policy *policy, struct addr_list own, struct buf *ranges)
+static int list_relayed(const struct policy *policy, struct own_network own, struct buf *ranges)
 {
     struct address_range *all = NULL;
     size_t count = 0;
@@ -48,7 +48,7 @@ static int list_relayed(const struct policy *policy, struct addr_list own, struc
 static int list_ranges(struct run *run)
 {
     const struct policy *policy = run->supervisor->policy;
-    struct addr_list own = supervisor_own_addresses(run->supervisor);
+    struct own_network own = supervisor_own_addresses(run->supervisor);
     int error = loopback_list_forwarded(policy, own, &run->network.loopback);
     errno = -(error ? error : list_relayed(policy, own, &run->network.udp));
     return errno ? cannot("list the address rules") : 0;

@@ -163,7 +163,7 @@ static void add_upstream(struct traffic_target *target, const json_t *record)
     char text[ADDR_TEXT_SIZE];
     if (target->is_address || !record_address(record, "upstream", &address))
         return;
-    target->non_public |= guard_classify(&address, (struct addr_list){0}) != ADDRESS_PUBLIC;
+    target->non_public |= guard_classify(&address, (struct own_network){0}) != ADDRESS_PUBLIC;
     if (fits(target->upstreams, addr_format(&address, text), UPSTREAMS_MAX))
         json_object_set_new(object_at(&target->upstreams), text, json_true());
     else

@@ -125,7 +125,7 @@ static json_t *list_protocols(struct builder *builder, unsigned protocols)
     json_t *list = json_array();
     if (protocols & PROTOCOL_BIT(PROTOCOL_TCP))
         protocols &= ~(unsigned)PROTOCOLS_WEB;
-    for (enum protocol protocol = PROTOCOL_TCP; protocol <= PROTOCOL_UDP; protocol++) {
+    for (enum protocol protocol = PROTOCOL_TCP; protocol <= PROTOCOL_DNS; protocol++) {
         if (protocols & PROTOCOL_BIT(protocol))
             add(builder, list, json_string(protocol_name(protocol)));
     }
@@ -168,6 +168,9 @@ static unsigned kinds_of_traffic(const struct builder *builder, const struct rea
 {
     const struct rule *rule = reach->rule;
     bool bounded = bounds_uploads(rule->limits) || bounds_uploads(policy_limits(builder->policy));
+    /* Only a wildcard leaves room for data in a question. */
+    if (rule_is_lookup(rule))
+        return bounded || rule_names_one_host(rule) ? 0 : KIND_BIT(SURFACE_UNBOUNDED);
     return (reach->writes ? KIND_BIT(SURFACE_WRITES) : 0) |
            (reach->writes && !rule_asks(rule) ? KIND_BIT(SURFACE_UNAPPROVED) : 0) |
            (reach->inspected ? 0 : KIND_BIT(SURFACE_UNINSPECTED)) |
@@ -204,9 +207,10 @@ static json_t *describe_entry(struct builder *builder, const struct reach *reach
 static json_t *describe_match(struct builder *builder, const struct reach *reach,
                               const char *target)
 {
-    return json_pack("{s:s, s:o, s:o, s:s}", "target", target, "ports",
-                     list_ports(builder, &reach->ports), "protocols",
-                     list_protocols(builder, reach->protocols), "rule", reach->rule->source);
+    return json_pack(
+        "{s:s, s:o, s:o, s:s}", "target", target, "ports",
+        rule_is_lookup(reach->rule) ? json_array() : list_ports(builder, &reach->ports),
+        "protocols", list_protocols(builder, reach->protocols), "rule", reach->rule->source);
 }
 
 /* Where a stream needs no name, a denial of the name stops only TLS and HTTP: a row of its own. */

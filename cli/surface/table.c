@@ -112,6 +112,10 @@ static void draw_upload(struct buf *rows, const json_t *entry, const json_t *rep
         buf_append_text(rows, "unbounded");
         return;
     }
+    if (own == UINT64_MAX && shared == UINT64_MAX) { /* a lookup of one name */
+        buf_append_text(rows, "none");
+        return;
+    }
     policy_format_size(rows, own <= shared ? own : shared);
     buf_append_text(rows, own <= shared ? "" : " shared");
 }

@@ -364,7 +364,8 @@ static int on_key(struct document *document, void *context)
 static int read_plan(struct reading *reading, const char *name, const struct buf *text,
                      struct buf *error)
 {
-    static const struct document_kind kind = {"plan", "approved", "see `postern verify --example`"};
+    static const struct document_kind kind = {
+        .noun = "plan", .typical_key = "approved", .if_empty = "see `postern verify --example`"};
     const struct verify_plan *plan = reading->plan;
     struct reader reader = {reading, plan_keys, .object = (char *)reading->plan};
     if (buf_size(text) > PLAN_MAX_BYTES)

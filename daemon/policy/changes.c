@@ -45,7 +45,7 @@ static void describe_match(struct buf *line, const struct rule *rule)
             buf_printf(line, "-%u", rule->ports[i].last);
     }
     char separator = ' ';
-    for (enum protocol protocol = PROTOCOL_TCP; protocol <= PROTOCOL_UDP; protocol++) {
+    for (enum protocol protocol = PROTOCOL_TCP; protocol <= PROTOCOL_DNS; protocol++) {
         if (rule->protocols & PROTOCOL_BIT(protocol)) {
             buf_printf(line, "%c%s", separator, protocol_name(protocol));
             separator = ',';

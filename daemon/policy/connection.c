@@ -166,7 +166,7 @@ bool connection_skips_name(const struct decision *nameless, uint16_t port)
 }
 
 struct verdict connection_judge_upstream(const struct decision *decision,
-                                         const struct endpoint *upstream, struct addr_list own)
+                                         const struct endpoint *upstream, struct own_network own)
 {
     assert(decision->verdict.allow);
     if (!decision->host[0])

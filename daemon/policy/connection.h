@@ -15,7 +15,7 @@
 /* What is known of a connection. Names are canonical, and empty where there is none. */
 struct connection_facts {
     struct policy *policy;
-    struct addr_list own;
+    struct own_network own;
     struct endpoint destination; /* `check` may know only the port */
     const char *resolved;        /* a name that is known to have the destination's address */
     enum protocol protocol;
@@ -61,7 +61,7 @@ bool connection_skips_name(const struct decision *nameless, uint16_t port);
 
 /* May `upstream` be dialled for a decision that allows? */
 struct verdict connection_judge_upstream(const struct decision *decision,
-                                         const struct endpoint *upstream, struct addr_list own);
+                                         const struct endpoint *upstream, struct own_network own);
 
 /*
  * Judges a live connection under a new policy. `facts->resolved` is the host that it was dialled

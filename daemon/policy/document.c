@@ -49,7 +49,10 @@ int document_fail(struct document *document, size_t line, const char *format, ..
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    buf_printf(document->error, "%s:%zu: %s", document->name, line, cause);
+    if (document->kind->is_argument)
+        buf_printf(document->error, "%.300s: %s", document->name, cause);
+    else
+        buf_printf(document->error, "%s:%zu: %s", document->name, line, cause);
     append_hint(document, line);
     return -EINVAL;
 }

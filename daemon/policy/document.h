@@ -11,6 +11,7 @@
 /* How messages speak of a file: "policy", a key that shows what one looks like, and advice. */
 struct document_kind {
     const char *noun, *typical_key, *if_empty;
+    bool is_argument; /* not a file, so its messages have no line number */
 };
 
 struct document {

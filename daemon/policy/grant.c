@@ -22,14 +22,23 @@ static bool covers(const struct rule *grant, const struct span *span)
     return false;
 }
 
+static bool has_restrictions(const struct rule *rule)
+{
+    return rule->terms || rule->requests.digest || rule->limits;
+}
+
 static int check_rule(const struct rule *grant, const struct span *span, const struct rule *rule,
                       struct buf *cause)
 {
     bool shared = overlaps(grant, span);
-    if (shared && (rule->terms || rule->requests.digest || rule->limits))
+    if (shared && has_restrictions(rule))
         return refuse(cause, "%s would lift the restrictions of %s; edit the policy instead",
                       grant->source, rule->source);
-    if (!grant->host)
+    if (shared && has_restrictions(grant) && (grant->protocols & rule->protocols))
+        return refuse(cause, "%s would restrict what %s allows; edit the policy instead",
+                      grant->source, rule->source);
+    /* Every rule for a name lets it be looked up. */
+    if (!grant->host || (rule_is_lookup(rule) && !has_restrictions(rule)))
         return 0;
     bool same_host = strcmp(grant->host, rule->host) == 0;
     bool replaced = !same_host || (shared && rule->included);
@@ -53,6 +62,9 @@ static int check_target(const struct rule *grant, const struct target *target, s
 
 static int check(const struct policy *policy, const struct rule *grant, struct buf *cause)
 {
+    if (rule_opts_out(grant) && policy->inspects)
+        return refuse(cause, "%s could open a way round an inspected host; edit the policy instead",
+                      grant->source);
     size_t cursor = 0;
     if (grant->host) {
         const char *key = grant->host + (grant->host[0] == '*');
@@ -79,7 +91,13 @@ int policy_parse_grant(struct policy **grant, const char *rule, struct buf *erro
 int policy_admit_grant(const struct policy *policy, const struct policy *grant, struct buf *error)
 {
     struct buf cause = {0};
-    int result = check(policy, policy_next_rule(grant, &(struct rule_walk){0}), &cause);
+    const struct rule *rule = policy_next_rule(grant, &(struct rule_walk){0});
+    int result = check(policy, rule, &cause);
+    if (result == 0 && grant->inspects && !policy->inspects)
+        result = refuse(&cause,
+                        "%s needs inspection, and the policy inspects no host, so its "
+                        "sandbox may trust no CA; edit the policy instead",
+                        rule->source);
     text_escape(error, buf_data(&cause), buf_size(&cause));
     buf_free(&cause);
     return result;

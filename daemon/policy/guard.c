@@ -1,6 +1,6 @@
 #include "policy/guard.h"
 
-#include <string.h>
+#include <assert.h>
 
 #include "base/macros.h"
 
@@ -39,6 +39,7 @@ static const struct guarded_range ranges[] = {
     {V6(128, 0xfd00, 0xc1, 0, 0, 0, 0, 0xa9fe, 0xa9fe), ADDRESS_SENSITIVE}, /* Oracle */
     {V6(128, 0xfd00, 0x42, 0, 0, 0, 0, 0, 0x42), ADDRESS_SENSITIVE},        /* Scaleway */
     {V6(128, 0xfd00, 0xa9fe, 0xa9fe, 0, 0, 0, 0, 1), ADDRESS_SENSITIVE},    /* Akamai */
+    {V6(128, 0xfd00, 0x100, 0, 0, 0, 0, 0x100, 0x200), ADDRESS_SENSITIVE},  /* Alibaba */
     {V6(128, 0xfe80, 0, 0, 0, 0, 0, 0xa9fe, 0xa9fe), ADDRESS_SENSITIVE},    /* OpenStack */
 
     /*
@@ -68,7 +69,7 @@ static const struct guarded_range ranges[] = {
 };
 
 /* The IPv4 address directly follows each of these prefixes. */
-static const struct cidr embeddings[GUARD_EMBEDDINGS] = {
+static const struct cidr embeddings[] = {
     V6(96, 0, 0, 0, 0, 0, 0xffff, 0, 0),    /* mapped, RFC 4291 */
     V6(96, 0, 0, 0, 0, 0, 0, 0, 0),         /* compatible, RFC 4291 */
     V6(96, 0, 0, 0, 0, 0xffff, 0, 0, 0),    /* translated, RFC 2765 */
@@ -82,29 +83,72 @@ const struct guarded_range *guard_ranges(size_t *count)
     return ranges;
 }
 
-bool guard_embedded(const struct addr *address, struct addr *ipv4)
+/* RFC 6052, section 2.2: an embedded address skips bits 64 to 71. */
+enum {
+    RESERVED_OCTET = 8
+};
+
+/* Where the IPv4 address's byte number `index` lies, after a prefix of so many bits. */
+static size_t embedded_offset(unsigned bits, size_t index)
 {
-    for (size_t i = 0; i < COUNT_OF(embeddings); i++) {
-        if (cidr_contains(&embeddings[i], address)) {
-            *ipv4 = addr_make(AF_INET, address->bytes + embeddings[i].bits / 8);
+    size_t offset = bits / 8 + index;
+    return offset + (bits / 8 <= RESERVED_OCTET && offset >= RESERVED_OCTET);
+}
+
+static const struct cidr *embedding_at(struct own_network own, size_t form)
+{
+    if (form < COUNT_OF(embeddings))
+        return &embeddings[form];
+    form -= COUNT_OF(embeddings);
+    return form < own.nat64.count ? &own.nat64.items[form] : NULL;
+}
+
+void guard_nat64_extract(const struct addr *address, unsigned bits, struct addr *ipv4)
+{
+    assert(bits <= 96);
+    *ipv4 = (struct addr){.family = AF_INET};
+    for (size_t i = 0; i < 4; i++)
+        ipv4->bytes[i] = address->bytes[embedded_offset(bits, i)];
+}
+
+bool guard_embedded(const struct addr *address, struct own_network own, struct addr *ipv4)
+{
+    const struct cidr *prefix;
+    for (size_t form = 0; (prefix = embedding_at(own, form)); form++) {
+        if (cidr_contains(prefix, address)) {
+            guard_nat64_extract(address, prefix->bits, ipv4);
             return true;
         }
     }
     return false;
 }
 
-struct cidr guard_embed(const struct cidr *ipv4, size_t form)
+bool guard_embed(const struct cidr *ipv4, struct own_network own, size_t form, struct cidr *ipv6)
 {
-    struct cidr cidr = embeddings[form];
-    memcpy(cidr.addr.bytes + cidr.bits / 8, ipv4->addr.bytes, 4);
-    cidr.bits += ipv4->bits;
-    return cidr;
+    const struct cidr *prefix = embedding_at(own, form);
+    if (!prefix)
+        return false;
+    assert(prefix->bits <= 96);
+    *ipv6 = *prefix;
+    for (size_t i = 0; i < 4; i++)
+        ipv6->addr.bytes[embedded_offset(prefix->bits, i)] = ipv4->addr.bytes[i];
+    ipv6->bits += ipv4->bits;
+    if (prefix->bits <= RESERVED_OCTET * 8 && ipv6->bits > RESERVED_OCTET * 8)
+        ipv6->bits += 8;
+    return true;
 }
 
-static enum address_class classify_plain(const struct addr *address, struct addr_list own)
+bool guard_embeds_exactly(struct own_network own)
 {
-    if (!addr_is_loopback(address) && addr_list_has(own, address))
-        return ADDRESS_SENSITIVE;
+    for (size_t i = 0; i < own.nat64.count; i++) {
+        if (own.nat64.items[i].bits > 32 && own.nat64.items[i].bits < 96)
+            return false;
+    }
+    return true;
+}
+
+static enum address_class classify_by_table(const struct addr *address)
+{
     for (size_t i = 0; i < COUNT_OF(ranges); i++) {
         if (cidr_contains(&ranges[i].cidr, address))
             return ranges[i].class;
@@ -112,11 +156,23 @@ static enum address_class classify_plain(const struct addr *address, struct addr
     return ADDRESS_SENSITIVE;
 }
 
-enum address_class guard_classify(const struct addr *address, struct addr_list own)
+static enum address_class classify_plain(const struct addr *address, struct own_network own)
+{
+    if (!addr_is_loopback(address) && addr_list_has(own.addresses, address))
+        return ADDRESS_SENSITIVE;
+    enum address_class class = classify_by_table(address);
+    for (size_t i = 0; class == ADDRESS_PUBLIC && i < own.links.count; i++) {
+        if (cidr_contains(&own.links.items[i], address))
+            return ADDRESS_PRIVATE;
+    }
+    return class;
+}
+
+enum address_class guard_classify(const struct addr *address, struct own_network own)
 {
     enum address_class outer = classify_plain(address, own);
     struct addr ipv4;
-    if (outer >= ADDRESS_LOOPBACK || !guard_embedded(address, &ipv4))
+    if (outer >= ADDRESS_LOOPBACK || !guard_embedded(address, own, &ipv4))
         return outer;
     enum address_class inner = classify_plain(&ipv4, own);
     if (inner >= ADDRESS_LOOPBACK)

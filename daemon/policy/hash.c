@@ -77,7 +77,7 @@ int target_describe(struct target *target)
     buf_append_text(&line, rule->deny ? "deny " : "allow ");
     buf_append_text(&line, rule_target(rule, range));
     target->key_size = (unsigned)buf_size(&line);
-    for (enum protocol protocol = PROTOCOL_TCP; protocol <= PROTOCOL_UDP; protocol++)
+    for (enum protocol protocol = PROTOCOL_TCP; protocol <= PROTOCOL_DNS; protocol++)
         describe_runs(&line, target, protocol);
     buf_append_text(&line, "\n");
     target->line_size = (unsigned)buf_size(&line);

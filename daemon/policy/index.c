@@ -192,15 +192,14 @@ static int spend(int64_t *budget, size_t cost, const struct rule *rule, struct b
 }
 
 /*
- * A file's allow rules replace those of its includes, while denials add up. For an address, TCP
- * and UDP are replaced each on its own, and a rule that only repeats another replaces nothing.
+ * A file's allow rules replace those of its includes, while denials add up. TCP and UDP are
+ * replaced each on its own. An address rule that only repeats another replaces nothing.
  */
 static int span_add(struct span *span, struct target_entry entry, int64_t *budget,
                     struct buf *error)
 {
     const struct rule *rule = entry.rule;
-    struct policy_place *replacing =
-        &span->replacing[rule->protocols == PROTOCOL_BIT(PROTOCOL_UDP)];
+    struct policy_place *replacing = &span->replacing[!(rule->protocols & PROTOCOLS_STREAM)];
     if (!rule->deny && entry.place.number > replacing->number &&
         entry.place.number <= replacing->last_included)
         return 0;

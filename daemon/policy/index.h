@@ -29,7 +29,7 @@ struct span {
     uint16_t first, last;
     unsigned rule_count;
     const struct rule **rules; /* the first that matches decides; none in a gap between rules */
-    struct policy_place replacing[2]; /* for TCP and UDP: the file whose includes are replaced */
+    struct policy_place replacing[2]; /* for TCP, and not: the file whose includes are replaced */
 };
 
 struct target_entry {

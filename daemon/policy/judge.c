@@ -1,9 +1,22 @@
 /* Every verdict takes the same steps: mode closed, deny rules, allow rules, mode observe. */
-#include "policy/guard.h"
+#include <sys/param.h>
+
 #include "policy/localhost.h"
 #include "policy/model.h"
 
-static const enum protocol stream_protocols[] = {PROTOCOL_TLS, PROTOCOL_HTTP, PROTOCOL_TCP};
+static const struct port_range every_port = {1, UINT16_MAX};
+
+/* An address that a name leads to, or that is asked for by itself. */
+struct place {
+    const struct addr *address;
+    struct own_network own;
+    enum address_class class;
+};
+
+static struct place place_of(const struct addr *address, struct own_network own)
+{
+    return (struct place){address, own, guard_classify(address, own)};
+}
 
 static struct verdict allowed(const struct rule *rule)
 {
@@ -27,8 +40,8 @@ static struct denial denial_in(const struct target *target, uint16_t port, enum 
     return (struct denial){span_rule(span, protocol), span ? span->last : 0};
 }
 
-static struct denial name_denial(const struct policy *policy, const char *host, uint16_t port,
-                                 enum protocol protocol)
+static struct denial name_denial_for(const struct policy *policy, const char *host, uint16_t port,
+                                     enum protocol protocol)
 {
     struct denial denial = {0};
     const struct target *target;
@@ -38,13 +51,30 @@ static struct denial name_denial(const struct policy *policy, const char *host, 
     return denial;
 }
 
+/* A name's deny rule with no protocol is held, and hashed, as one for TCP. It denies UDP too. */
+static struct denial name_denial(const struct policy *policy, const char *host, uint16_t port,
+                                 enum protocol protocol)
+{
+    struct denial denial = name_denial_for(policy, host, port, protocol);
+    if (!denial.rule && protocol == PROTOCOL_UDP)
+        return name_denial_for(policy, host, port, PROTOCOL_TCP);
+    return denial;
+}
+
+/* What an address rule must cover for that protocol. */
+static enum protocol transport_of(enum protocol protocol)
+{
+    return protocol == PROTOCOL_UDP ? PROTOCOL_UDP : PROTOCOL_TCP;
+}
+
 /* A denied IPv4 address is denied in its IPv6 forms too, and `localhost` at its addresses. */
-static struct denial address_denial(const struct policy *policy, const struct addr *address,
+static struct denial address_denial(const struct policy *policy, const struct place *place,
                                     uint16_t port, enum protocol protocol)
 {
+    const struct addr *address = place->address;
     static const struct rule localhost = {.deny = true, .host = LOCALHOST};
     struct addr forms[2] = {*address};
-    size_t count = guard_embedded(address, &forms[1]) ? 2 : 1;
+    size_t count = guard_embedded(address, place->own, &forms[1]) ? 2 : 1;
     struct denial denial = {0};
     for (size_t i = 0; i < count; i++) {
         const struct target *target;
@@ -58,115 +88,166 @@ static struct denial address_denial(const struct policy *policy, const struct ad
     return denial;
 }
 
-/* One of the deny rules that together cover all of `span`, or NULL. `address` may be NULL. */
-static const struct rule *span_denial(const struct policy *policy, const char *host,
-                                      const struct addr *address, const struct span *span,
-                                      enum protocol protocol)
+/* One of the deny rules that together cover all of `ports`, or NULL. `place` may be NULL. */
+static const struct rule *ports_denial(const struct policy *policy, const char *host,
+                                       const struct place *place, struct port_range ports,
+                                       enum protocol protocol)
 {
     struct denial denial = {0};
-    for (unsigned port = span->first; port <= span->last; port = denial.last_port + 1U) {
+    for (unsigned port = ports.first; port <= ports.last; port = denial.last_port + 1U) {
         denial = name_denial(policy, host, (uint16_t)port, protocol);
-        if (!denial.rule && address)
-            denial = address_denial(policy, address, (uint16_t)port, PROTOCOL_TCP);
+        if (!denial.rule && place)
+            denial = address_denial(policy, place, (uint16_t)port, transport_of(protocol));
         if (!denial.rule)
             break;
     }
     return denial.rule;
 }
 
-static bool rule_permits(const struct rule *rule, const struct addr *address,
-                         enum address_class class)
+/* `rule` is NULL for observe mode, here and below. */
+static bool rule_permits(const struct rule *rule, const struct place *place)
 {
     if (rule && rule->host && rule->address_count == 0 && localhost_covers(rule->host))
-        return addr_list_has(localhost_addresses, address);
+        return addr_list_has(localhost_addresses, place->address);
     if (!rule || rule->address_count == 0)
-        return class == ADDRESS_PUBLIC;
+        return place->class == ADDRESS_PUBLIC;
     for (size_t i = 0; i < rule->address_count; i++) {
         const struct cidr *cidr = &rule->addresses[i];
-        if (cidr_contains(cidr, address) && guard_accepts(cidr, class))
+        if (cidr_contains(cidr, place->address) && guard_accepts(cidr, place->class))
             return true;
     }
     return false;
 }
 
-/* Whether the target's rules leave any connection to `host` possible, at `address` if not NULL. */
-static struct verdict judge_any_port(const struct policy *policy, const struct target *target,
-                                     const char *host, const struct addr *address,
-                                     enum address_class class)
+/*
+ * Whether an address rule can permit what the name's rule does not. `addresses` is a whole list.
+ * And a name must not lead a guest to the host's loopback, which no address rule lets it reach.
+ */
+static bool defers_to_address_rules(const struct rule *rule, const struct place *place)
 {
+    if (rule && (rule->address_count > 0 || (rule->host && localhost_covers(rule->host))))
+        return false;
+    return place->class != ADDRESS_LOOPBACK;
+}
+
+/* Whether an address rule allows the place on one of `ports` on which `host` is not denied. */
+static bool has_address_rule(const struct policy *policy, const char *host,
+                             const struct place *place, struct port_range ports,
+                             enum protocol protocol)
+{
+    const struct target *target;
+    for (size_t at = 0;
+         (target = index_next_range(&policy->indexes, SIDE_ALLOW, place->address, &at)) &&
+         guard_accepts(&target->rule->cidr, place->class);) {
+        for (size_t i = 0; i < target->span_count; i++) {
+            const struct span *span = &target->spans[i];
+            struct port_range shared = {MAX(span->first, ports.first), MIN(span->last, ports.last)};
+            if (shared.first <= shared.last && span_rule(span, transport_of(protocol)) &&
+                !ports_denial(policy, host, place, shared, protocol))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* What one rule leaves possible on some of `ports`, at `place` if that is not NULL. */
+static struct verdict judge_ports(const struct policy *policy, const struct rule *rule,
+                                  const char *host, const struct place *place,
+                                  struct port_range ports, enum protocol protocol)
+{
+    if (!place || rule_permits(rule, place)) {
+        const struct rule *denial = ports_denial(policy, host, place, ports, protocol);
+        return denial ? denied(REASON_DENIED, denial) : allowed(rule);
+    }
+    if (defers_to_address_rules(rule, place) &&
+        has_address_rule(policy, host, place, ports, protocol))
+        return allowed(rule);
+    return denied(REASON_NOT_ALLOWED, NULL);
+}
+
+/* A dns:// rule has no port, and so goes with an address rule for any. */
+static struct verdict judge_lookup_rule(const struct policy *policy, const struct rule *rule,
+                                        const char *host, const struct place *place)
+{
+    struct verdict verdict = judge_ports(policy, rule, host, place, every_port, PROTOCOL_TCP);
+    if (verdict.reason != REASON_NOT_ALLOWED)
+        return verdict;
+    return judge_ports(policy, rule, host, place, every_port, PROTOCOL_UDP);
+}
+
+/* Whether the rules for `host` leave it any use, at `place` if that is not NULL. */
+static struct verdict judge_any_port(const struct policy *policy, const char *host,
+                                     const struct place *place)
+{
+    static const enum protocol protocols[] = {PROTOCOL_TLS, PROTOCOL_HTTP, PROTOCOL_TCP,
+                                              PROTOCOL_UDP, PROTOCOL_DNS};
+    const struct target *target = index_allowed_name(&policy->indexes, host);
     struct verdict verdict = denied(REASON_NOT_ALLOWED, NULL);
     for (size_t at = 0; target && at < target->span_count; at++) {
         const struct span *span = &target->spans[at];
-        for (size_t i = 0; i < COUNT_OF(stream_protocols); i++) {
-            const struct rule *rule = span_rule(span, stream_protocols[i]);
-            if (!rule || (address && !rule_permits(rule, address, class)))
+        struct port_range ports = {span->first, span->last};
+        for (size_t i = 0; i < COUNT_OF(protocols); i++) {
+            const struct rule *rule = span_rule(span, protocols[i]);
+            if (!rule)
                 continue;
-            const struct rule *denial =
-                span_denial(policy, host, address, span, stream_protocols[i]);
-            if (!denial)
-                return allowed(rule);
-            verdict = denied(REASON_DENIED, denial);
+            struct verdict own = rule_is_lookup(rule)
+                                     ? judge_lookup_rule(policy, rule, host, place)
+                                     : judge_ports(policy, rule, host, place, ports, protocols[i]);
+            if (own.allow)
+                return own;
+            if (own.rule)
+                verdict = own;
         }
     }
     return verdict;
-}
-
-/* The rule that denies `host` outright, on every port and for every protocol, or NULL. */
-static const struct rule *total_denial(const struct policy *policy, const char *host,
-                                       const struct addr *address)
-{
-    static const struct span every_port = {.first = 1, .last = UINT16_MAX};
-    return span_denial(policy, host, address, &every_port, PROTOCOL_TCP);
 }
 
 struct verdict policy_judge_lookup(const struct policy *policy, const char *host)
 {
     if (policy->mode == POLICY_CLOSED)
         return denied(REASON_KILLED, NULL);
-    const struct rule *denial = total_denial(policy, host, NULL);
+    const struct rule *denial = ports_denial(policy, host, NULL, every_port, PROTOCOL_TCP);
     if (denial)
         return denied(REASON_DENIED, denial);
-    /* A question carries data out, so it leaves only for a name that can be connected to. */
-    struct verdict verdict = judge_any_port(policy, index_allowed_name(&policy->indexes, host),
-                                            host, NULL, ADDRESS_PUBLIC);
+    /* A question carries data out, so it leaves only for a name that a rule has a use for. */
+    struct verdict verdict = judge_any_port(policy, host, NULL);
     return !verdict.allow && policy->mode == POLICY_OBSERVE ? allowed(NULL) : verdict;
 }
 
 bool policy_permits_answer(const struct policy *policy, const char *host,
-                           const struct addr *address, struct addr_list own)
+                           const struct addr *address, struct own_network own)
 {
     if (policy->mode == POLICY_CLOSED)
         return false;
-    enum address_class class = guard_classify(address, own);
-    if (judge_any_port(policy, index_allowed_name(&policy->indexes, host), host, address, class)
-            .allow)
+    struct place place = place_of(address, own);
+    if (judge_any_port(policy, host, &place).allow)
         return true;
-    return policy->mode == POLICY_OBSERVE && class == ADDRESS_PUBLIC &&
-           !total_denial(policy, host, address);
+    return policy->mode == POLICY_OBSERVE && judge_lookup_rule(policy, NULL, host, &place).allow;
 }
 
 struct verdict policy_judge_address(const struct policy *policy, enum protocol protocol,
-                                    const struct endpoint *destination, struct addr_list own)
+                                    const struct endpoint *destination, struct own_network own)
 {
     if (policy->mode == POLICY_CLOSED)
         return denied(REASON_KILLED, NULL);
     const struct addr *address = &destination->addr;
-    const struct rule *denial = address_denial(policy, address, destination->port, protocol).rule;
+    struct place place = place_of(address, own);
+    const struct rule *denial = address_denial(policy, &place, destination->port, protocol).rule;
     if (denial)
         return denied(REASON_DENIED, denial);
 
-    enum address_class class = guard_classify(address, own);
     const struct target *target;
     for (size_t at = 0; (target = index_next_range(&policy->indexes, SIDE_ALLOW, address, &at));) {
         const struct rule *rule = span_rule(target_span(target, destination->port), protocol);
         /* If the guard refuses this range, it refuses the wider ones that follow. */
         if (rule)
-            return guard_accepts(&rule->cidr, class) ? allowed(rule)
-                                                     : denied(REASON_ADDRESS_NOT_ALLOWED, rule);
+            return guard_accepts(&rule->cidr, place.class)
+                       ? allowed(rule)
+                       : denied(REASON_ADDRESS_NOT_ALLOWED, rule);
     }
     if (policy->mode != POLICY_OBSERVE)
         return denied(REASON_NOT_ALLOWED, NULL);
-    return class == ADDRESS_PUBLIC ? allowed(NULL) : denied(REASON_ADDRESS_NOT_ALLOWED, NULL);
+    return place.class == ADDRESS_PUBLIC ? allowed(NULL) : denied(REASON_ADDRESS_NOT_ALLOWED, NULL);
 }
 
 struct verdict policy_judge_name(const struct policy *policy, const char *host, uint16_t port,
@@ -186,15 +267,18 @@ struct verdict policy_judge_name(const struct policy *policy, const char *host, 
 }
 
 struct verdict policy_judge_upstream(const struct policy *policy, const struct rule *rule,
-                                     const struct endpoint *upstream, struct addr_list own)
+                                     const struct endpoint *upstream, struct own_network own)
 {
     if (policy->mode == POLICY_CLOSED)
         return denied(REASON_KILLED, NULL);
-    const struct addr *address = &upstream->addr;
-    const struct rule *denial = address_denial(policy, address, upstream->port, PROTOCOL_TCP).rule;
-    if (denial)
-        return denied(REASON_DENIED, denial);
-    if (!rule_permits(rule, address, guard_classify(address, own)))
-        return denied(REASON_ADDRESS_NOT_ALLOWED, rule);
-    return allowed(rule);
+    bool is_udp = rule && rule->protocols == PROTOCOL_BIT(PROTOCOL_UDP);
+    struct verdict by_address =
+        policy_judge_address(policy, is_udp ? PROTOCOL_UDP : PROTOCOL_TCP, upstream, own);
+    if (by_address.reason == REASON_DENIED)
+        return by_address;
+    struct place place = place_of(&upstream->addr, own);
+    if (rule_permits(rule, &place) ||
+        (by_address.allow && by_address.rule && defers_to_address_rules(rule, &place)))
+        return allowed(rule);
+    return denied(REASON_ADDRESS_NOT_ALLOWED, rule);
 }

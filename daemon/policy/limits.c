@@ -117,11 +117,13 @@ int rule_finish_limits(struct rule *rule, struct buf *cause)
 {
     if (rule->deny)
         return refuse(cause, "`limits` belongs only in an allow rule");
-    if ((rule->protocols & PROTOCOL_BIT(PROTOCOL_UDP)) &&
+    if ((rule->protocols & PROTOCOLS_DATAGRAM) &&
         (limits_need_requests(rule->limits) || rule->limits->connections.count ||
          rule->limits->concurrent))
-        return refuse(cause, "UDP has no connections or requests, so its `limits` can be only "
-                             "`upload` and `duration`");
+        return refuse(cause,
+                      "%s has no connections or requests, so its `limits` can be only "
+                      "`upload` and `duration`",
+                      rule_is_lookup(rule) ? "DNS" : "UDP");
     if (limits_need_requests(rule->limits) && (rule->protocols & PROTOCOL_BIT(PROTOCOL_TCP)))
         return refuse(cause,
                       "%s is not read, so the limits `requests` and `url` cannot apply: use "
@@ -182,8 +184,9 @@ const struct rule *policy_next_host_rule(const struct policy *policy, const char
         const struct span *span = &target->spans[cursor->span];
         while (cursor->rule < span->rule_count) {
             const struct rule *rule = span->rules[cursor->rule++];
-            enum protocol protocol =
-                rule->protocols & PROTOCOL_BIT(PROTOCOL_TLS) ? PROTOCOL_TLS : PROTOCOL_HTTP;
+            enum protocol protocol = PROTOCOL_TLS;
+            while (!(rule->protocols & PROTOCOL_BIT(protocol)))
+                protocol++;
             if (policy_judge_name(policy, host, span->first, protocol, false).allow)
                 return rule;
         }

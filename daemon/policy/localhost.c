@@ -40,6 +40,8 @@ void policy_widen_localhost(struct policy *policy)
 
 bool rule_names_loopback(const struct rule *rule)
 {
+    if (rule_is_lookup(rule))
+        return false;
     if (!rule->host)
         return addr_is_loopback(&rule->cidr.addr);
     for (size_t i = 0; i < rule->address_count; i++) {
@@ -77,7 +79,7 @@ void policy_list_loopback_names(const struct policy *policy, struct buf *ranges)
         return;
     struct rule_walk walk = {.only_special = true};
     for (const struct rule *rule; (rule = next_loopback_rule(policy, &walk));) {
-        if (!rule->host)
+        if (!rule->host || !(rule->protocols & PROTOCOLS_STREAM))
             continue;
         for (size_t i = 0; i < rule->address_count; i++) {
             if (addr_is_loopback(&rule->addresses[i].addr))

@@ -2,8 +2,8 @@
  * A parsed policy and the questions that can be put to it. Nothing here does I/O.
  *
  * A policy never changes once parsed, and is reference-counted: a rule, and any string that comes
- * from one, lives as long as its policy. Every `host` is canonical (wire/name.h). Every `own` is
- * the list of this machine's addresses. No question costs more as rules for other hosts are added.
+ * from one, lives as long as its policy. Every `host` is canonical (wire/name.h). No question costs
+ * more as rules for other hosts are added.
  */
 #pragma once
 
@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "base/buf.h"
+#include "policy/guard.h"
 #include "policy/limits.h"
 #include "policy/quantity.h"
 #include "policy/verdict.h"
@@ -61,7 +62,7 @@ struct policy *policy_closed(struct policy *policy);
 
 /*
  * Lays grants over `base`, which has none and is not from policy_closed(); its files are neither
- * parsed nor indexed again. A grant is a rule in a string form, which counts as if it followed
+ * parsed nor indexed again. A grant is a rule as --allow takes it, which counts as if it followed
  * --allow. Each of `rules` ends in a NUL. It fails as policy_parse() does.
  */
 int policy_grant(struct policy **policy, struct policy *base, const struct buf *rules,
@@ -91,7 +92,7 @@ struct verdict policy_judge_lookup(const struct policy *policy, const char *host
 
 /* May `address` stay in the DNS answer for `host`, whose lookup was allowed? */
 bool policy_permits_answer(const struct policy *policy, const char *host,
-                           const struct addr *address, struct addr_list own);
+                           const struct addr *address, struct own_network own);
 
 /*
  * What the address rules alone say of a PROTOCOL_TCP or PROTOCOL_UDP flow. REASON_NOT_ALLOWED and
@@ -99,7 +100,7 @@ bool policy_permits_answer(const struct policy *policy, const char *host,
  * REASON_ADDRESS_NOT_ALLOWED, where the guard kept a wide rule or observe mode from applying.
  */
 struct verdict policy_judge_address(const struct policy *policy, enum protocol protocol,
-                                    const struct endpoint *destination, struct addr_list own);
+                                    const struct endpoint *destination, struct own_network own);
 
 /*
  * May a connection to `host` and `port` be made? A `protocol: tcp` rule allows PROTOCOL_TLS and
@@ -110,10 +111,11 @@ struct verdict policy_judge_name(const struct policy *policy, const char *host, 
 
 /*
  * May `upstream` be dialled for a name that `rule` allowed (NULL if observe mode did)? This applies
- * the rule's `addresses`, the address guard, and the deny rules for addresses.
+ * the rule's `addresses`, the address guard, and the deny rules for addresses. Without `addresses`,
+ * an address rule for that port satisfies the guard.
  */
 struct verdict policy_judge_upstream(const struct policy *policy, const struct rule *rule,
-                                     const struct endpoint *upstream, struct addr_list own);
+                                     const struct endpoint *upstream, struct own_network own);
 
 /*
  * Whether a rule about requests, or a credential, applies to that connection. An address rule must
@@ -227,8 +229,8 @@ struct address_range {
  * What policy_judge_address() would say for `protocol`, as a list in which the first match decides
  * and no match denies. The caller frees `*ranges`.
  */
-int policy_address_ranges(const struct policy *policy, enum protocol protocol, struct addr_list own,
-                          struct address_range **ranges, size_t *count);
+int policy_address_ranges(const struct policy *policy, enum protocol protocol,
+                          struct own_network own, struct address_range **ranges, size_t *count);
 
 /*
  * Appends an --allow argument that permits this host or address. `host` may be NULL, and then the

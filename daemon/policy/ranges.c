@@ -13,6 +13,7 @@ struct listing {
     struct buf ranges;
     const struct policy *policy;
     enum protocol protocol;
+    struct own_network own;
     bool families[2]; /* IPv4, IPv6: entries of a family that is off here are left out */
 };
 
@@ -33,10 +34,11 @@ static void add(struct listing *listing, const struct cidr *cidr, struct port_ra
 static void add_denial(struct listing *listing, const struct cidr *cidr, struct port_range ports)
 {
     add(listing, cidr, ports, false);
-    for (size_t i = 0; cidr->addr.family == AF_INET && i < GUARD_EMBEDDINGS; i++) {
-        struct cidr embedded = guard_embed(cidr, i);
+    if (cidr->addr.family != AF_INET)
+        return;
+    struct cidr embedded;
+    for (size_t form = 0; guard_embed(cidr, listing->own, form, &embedded); form++)
         add(listing, &embedded, ports, false);
-    }
 }
 
 static bool is_selected(const struct listing *listing, const struct rule *rule,
@@ -87,8 +89,9 @@ static void choose_families(struct listing *listing, bool narrow_too)
     }
 }
 
-static void add_guard(struct listing *listing, struct addr_list own)
+static void add_guard(struct listing *listing)
 {
+    struct addr_list own = listing->own.addresses;
     size_t count;
     const struct guarded_range *guarded = guard_ranges(&count);
     for (size_t i = 0; i < count; i++) {
@@ -103,6 +106,8 @@ static void add_guard(struct listing *listing, struct addr_list own)
 
 static void add_public(struct listing *listing)
 {
+    for (size_t i = 0; i < listing->own.links.count; i++)
+        add_denial(listing, &listing->own.links.items[i], every_port);
     size_t count;
     const struct guarded_range *guarded = guard_ranges(&count);
     for (size_t i = 0; i < count; i++) {
@@ -113,16 +118,16 @@ static void add_public(struct listing *listing)
     }
 }
 
-int policy_address_ranges(const struct policy *policy, enum protocol protocol, struct addr_list own,
-                          struct address_range **ranges, size_t *count)
+int policy_address_ranges(const struct policy *policy, enum protocol protocol,
+                          struct own_network own, struct address_range **ranges, size_t *count)
 {
-    struct listing listing = {.policy = policy, .protocol = protocol};
+    struct listing listing = {.policy = policy, .protocol = protocol, .own = own};
     if (policy->mode != POLICY_CLOSED) {
         choose_families(&listing, true);
         add_rules(&listing, SELECT_DENY);
         add_rules(&listing, SELECT_NARROW);
         choose_families(&listing, false);
-        add_guard(&listing, own);
+        add_guard(&listing);
         add_rules(&listing, SELECT_WIDE);
     }
     if (policy->mode == POLICY_OBSERVE)

@@ -28,6 +28,10 @@ static const struct target *next_denial(const struct policy *policy, const struc
 static unsigned denied_protocols(const struct survey *survey, struct port_range *ports)
 {
     const struct rule *rule = survey->reach.rule;
+    if (rule_is_lookup(rule))
+        return policy_judge_lookup(survey->policy, rule->host).reason == REASON_DENIED
+                   ? rule->protocols
+                   : 0;
     unsigned denied = 0;
     const struct target *target;
     for (size_t at = 0; !rule->deny && (target = next_denial(survey->policy, rule, &at));) {
@@ -83,7 +87,7 @@ static void add_protocols(struct survey *survey, const struct span *span, struct
     struct reach *reach = &survey->reach;
     const struct rule *stream = span_rule(span, PROTOCOL_TCP);
     reach->protocols |= protocols;
-    if (!reach->rule->host) {
+    if (!reach->rule->host || (protocols & PROTOCOLS_DATAGRAM)) {
         reach->inspected = false;
     } else if (stream) {
         reach->inspected &= ports.first == ports.last && is_sibling(survey, stream, ports.first);
@@ -155,7 +159,8 @@ static int visit_rule(const struct policy *policy, const struct rule *rule, reac
         .reach = {.rule = rule, .inspected = true},
     };
     struct reach *reach = &survey.reach;
-    reach->writes = takes_writes(&rule->requests) || policy->mode == POLICY_OBSERVE;
+    reach->writes =
+        (takes_writes(&rule->requests) && !rule_is_lookup(rule)) || policy->mode == POLICY_OBSERVE;
     survey_spans(&survey);
     if (survey.takes_credentials)
         add_credentials(&survey);

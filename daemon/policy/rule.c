@@ -20,6 +20,7 @@ static const struct scheme {
 } schemes[] = {
     {"tcp", PROTOCOLS_STREAM, 0},
     {"udp", PROTOCOL_BIT(PROTOCOL_UDP), 0},
+    {"dns", PROTOCOL_BIT(PROTOCOL_DNS), 0},
     {"tls", PROTOCOL_BIT(PROTOCOL_TLS), PORT_HTTPS},
     {"https", PROTOCOL_BIT(PROTOCOL_TLS), PORT_HTTPS},
     {"http", PROTOCOL_BIT(PROTOCOL_HTTP), PORT_HTTP},
@@ -106,7 +107,7 @@ int rule_set_protocol(struct rule *rule, char *text, struct buf *cause)
 {
     const struct scheme *scheme = find_scheme(text);
     if (!scheme)
-        return refuse(cause, "`protocol` is tls, http, tcp or udp, not \"%.80s\"", text);
+        return refuse(cause, "`protocol` is tls, http, tcp, udp or dns, not \"%.80s\"", text);
     rule->protocols = scheme->protocols;
     return 0;
 }
@@ -160,7 +161,7 @@ int rule_set_string(struct rule *rule, char *text, struct buf *cause)
         scheme = find_scheme(text);
         if (!scheme)
             return refuse(cause,
-                          "unknown scheme \"%.80s\": use https, http, tcp or udp, as in "
+                          "unknown scheme \"%.80s\": use https, http, tcp, udp or dns, as in "
                           "tcp://example.com:22",
                           text);
         rule->protocols = scheme->protocols;
@@ -186,6 +187,21 @@ int rule_set_string(struct rule *rule, char *text, struct buf *cause)
     if (rule->cidr.addr.family == AF_INET6 && !strpbrk(text, "[/"))
         return refuse(cause, "put an IPv6 address in brackets, as in \"[2001:db8::7]:443\"");
     return default_port ? add_range(rule, default_port, default_port) : 0;
+}
+
+bool rule_is_lookup(const struct rule *rule)
+{
+    return rule->protocols == PROTOCOL_BIT(PROTOCOL_DNS);
+}
+
+static int finish_lookup(struct rule *rule, struct buf *cause)
+{
+    if (rule->deny)
+        return refuse(cause, "a name that is denied is not looked up: write the name alone");
+    if (!rule->host || rule->port_count)
+        return refuse(cause, "a dns rule takes a name and no port, as in dns://example.com; "
+                             "choose the server with --resolver");
+    return add_range(rule, PORT_DNS, PORT_DNS);
 }
 
 static int finish_protocols(struct rule *rule, struct buf *cause)
@@ -259,14 +275,19 @@ int rule_finish(struct rule *rule, struct buf *cause)
 {
     if (!has_target(rule))
         return refuse(cause, "the rule has neither `host` nor `cidr`");
-    int result = rule->port_count ? 0 : add_default_ports(rule, cause);
+    int result = 0;
+    if (rule_is_lookup(rule))
+        result = finish_lookup(rule, cause);
+    else if (rule->port_count == 0)
+        result = add_default_ports(rule, cause);
     if (result == 0)
         result = finish_protocols(rule, cause);
     if (result < 0)
         return result;
     if (rule->deny_ech && (rule->protocols & PROTOCOLS_STREAM & ~PROTOCOL_BIT(PROTOCOL_HTTP)) !=
                               PROTOCOL_BIT(PROTOCOL_TLS))
-        return refuse(cause, "`ech` has no effect with `protocol` tcp or http");
+        return refuse(cause,
+                      "`ech` has no effect with `protocol` tcp or http, or without a connection");
     rule->requests.counted = limits_need_requests(rule->limits);
     result = request_terms_finish(&rule->requests, cause);
     if (result == 0 && rule->limits)
@@ -275,6 +296,9 @@ int rule_finish(struct rule *rule, struct buf *cause)
         return refuse(cause,
                       "a `protocol: tcp` stream is not read, so `methods`, `paths`, `upgrade`, "
                       "`ask` and `inspect` cannot apply: remove them or `protocol`");
+    if (result == 0 && rule->requests.digest && (rule->protocols & PROTOCOLS_DATAGRAM))
+        return refuse(cause, "UDP and DNS have no requests, so `methods`, `paths`, `upgrade`, "
+                             "`ask` and `inspect` cannot apply: remove them or `protocol`");
     if (result == 0)
         result = digest_terms(rule);
     return result < 0 ? result : prepare_widening(rule);

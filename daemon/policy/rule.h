@@ -14,6 +14,7 @@ enum {
     PROTOCOLS_WEB = PROTOCOL_BIT(PROTOCOL_TLS) | PROTOCOL_BIT(PROTOCOL_HTTP),
     PROTOCOLS_STREAM = PROTOCOLS_WEB | PROTOCOL_BIT(PROTOCOL_TCP),
     PROTOCOLS_ALL = PROTOCOLS_STREAM | PROTOCOL_BIT(PROTOCOL_UDP),
+    PROTOCOLS_DATAGRAM = PROTOCOL_BIT(PROTOCOL_UDP) | PROTOCOL_BIT(PROTOCOL_DNS),
     RULE_MAX_ADDRESSES = 4096,
 };
 
@@ -71,6 +72,9 @@ int rule_finish(struct rule *rule, struct buf *cause);
  * with no `addresses`, `limits` or request terms. Most questions about a whole policy skip those.
  */
 bool rule_is_special(const struct rule *rule);
+
+/* Whether it is a dns:// rule. Such a rule is indexed under port 53. */
+bool rule_is_lookup(const struct rule *rule);
 
 /* Its host pattern, or its range, which is written to `range`. */
 const char *rule_target(const struct rule *rule, char range[CIDR_TEXT_SIZE]);

@@ -123,15 +123,22 @@ static int on_rule_key(struct document *document, void *context)
     return result;
 }
 
+static int check_term(const struct rule_reader *reader, struct buf *cause)
+{
+    if (reader->term && (reader->rule->deny || !reader->rule->host))
+        return refuse(cause, "`%s` belongs only in an allow rule for a host name",
+                      reader->term->name);
+    return 0;
+}
+
 static int read_rule_mapping(struct document *document, struct rule *rule)
 {
     size_t line = document_line(document);
     struct rule_reader reader = {.rule = rule};
+    struct buf cause = {0};
     int result = document_each_key(document, on_rule_key, &reader);
-    if (result == 0 && reader.term && (rule->deny || !rule->host))
-        return document_fail(document, line, "`%s` belongs only in an allow rule for a host name",
-                             reader.term->name);
-    return result;
+    return result < 0 ? result
+                      : document_report(document, line, check_term(&reader, &cause), &cause);
 }
 
 static int read_rule_string(struct document *document, struct rule *rule)
@@ -295,6 +302,18 @@ static int on_file_key(struct document *document, void *context)
                         : key->read(document, reader);
 }
 
+static int read_argument_mapping(struct rule_reader *reader, const char *label, const char *text,
+                                 struct buf *error)
+{
+    static const struct document_kind kind = {.noun = "rule", .is_argument = true};
+    struct buf yaml = {0};
+    buf_append_text(&yaml, text);
+    int result =
+        yaml.failed ? -ENOMEM : document_read(&kind, label, &yaml, error, on_rule_key, reader);
+    buf_free(&yaml);
+    return result;
+}
+
 static int read_argument(struct rule *rule, const char *kind, char *text, struct buf *error)
 {
     struct buf source = {0}, cause = {0};
@@ -305,7 +324,11 @@ static int read_argument(struct rule *rule, const char *kind, char *text, struct
         return result;
     /* A pasted URL may hold a password or a token, which must not be echoed. */
     const char *label = strpbrk(text, "@?") ? kind : rule->source;
-    result = rule_set_string(rule, text, &cause);
+    struct rule_reader reader = {.rule = rule};
+    bool is_mapping = text[0] == '{';
+    if (is_mapping && (result = read_argument_mapping(&reader, label, text, error)) < 0)
+        return result;
+    result = is_mapping ? check_term(&reader, &cause) : rule_set_string(rule, text, &cause);
     if (result == 0)
         result = rule_finish(rule, &cause);
     if (result == -EINVAL)
@@ -314,7 +337,7 @@ static int read_argument(struct rule *rule, const char *kind, char *text, struct
     return result;
 }
 
-/* Rules in a string form, each ended by a NUL. `kind`, such as "--allow", begins their sources. */
+/* Rules as arguments, each ended by a NUL. `kind`, such as "--allow", begins their sources. */
 static int read_arguments(struct file_reader *reader, const char *kind, const struct buf *text,
                           struct buf *error)
 {
@@ -332,8 +355,9 @@ static int read_arguments(struct file_reader *reader, const char *kind, const st
 static int read_content(const struct policy_file *file, struct file_content *content,
                         struct buf *error)
 {
-    static const struct document_kind kind = {"policy", "allow",
-                                              "to allow nothing, write `version: 1`"};
+    static const struct document_kind kind = {.noun = "policy",
+                                              .typical_key = "allow",
+                                              .if_empty = "to allow nothing, write `version: 1`"};
     struct file_reader reader = {.content = content,
                                  .is_include = file->kind >= POLICY_FILE_INCLUDE,
                                  .rules_end = &content->rules,

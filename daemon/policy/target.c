@@ -15,7 +15,9 @@ void policy_suggest(struct buf *out, const char *host, const struct endpoint *de
     uint16_t port = destination->port;
     char endpoint[ENDPOINT_TEXT_SIZE];
     bool web = protocol != PROTOCOL_UDP && protocol != PROTOCOL_TCP && (port == 443 || port == 80);
-    if (host && (port == 0 || web))
+    if (host && protocol == PROTOCOL_DNS)
+        buf_printf(out, "dns://%s", host);
+    else if (host && (port == 0 || web))
         buf_append_text(out, host);
     else if (protocol == PROTOCOL_UDP)
         buf_printf(out, "udp://%s", endpoint_format(destination, endpoint));
@@ -29,6 +31,8 @@ void policy_suggest(struct buf *out, const char *host, const struct endpoint *de
 
 static enum protocol target_protocol(const struct rule *rule, uint16_t port)
 {
+    if (rule_is_lookup(rule))
+        return PROTOCOL_DNS;
     if (rule->protocols == PROTOCOL_BIT(PROTOCOL_UDP))
         return PROTOCOL_UDP;
     if (!rule->host || rule->protocols == PROTOCOLS_STREAM)
@@ -76,6 +80,8 @@ int policy_parse_target(struct policy_target *target, const char *text, struct b
     struct buf cause = {0};
     keep_authority(copy);
     int result = rule_set_string(&rule, spelling_trim(copy), &cause);
+    if (result == 0 && rule_is_lookup(&rule))
+        result = rule_finish(&rule, &cause);
     if (result == 0)
         result = target_from_rule(target, &rule, &cause);
     text_escape(error, buf_data(&cause), buf_size(&cause));

@@ -41,7 +41,7 @@ const char *protocol_name(enum protocol protocol)
 {
     static const char *const names[] = {
         [PROTOCOL_NONE] = NULL,   [PROTOCOL_TCP] = "tcp", [PROTOCOL_TLS] = "tls",
-        [PROTOCOL_HTTP] = "http", [PROTOCOL_UDP] = "udp",
+        [PROTOCOL_HTTP] = "http", [PROTOCOL_UDP] = "udp", [PROTOCOL_DNS] = "dns",
     };
     return names[protocol];
 }

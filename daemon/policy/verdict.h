@@ -9,6 +9,7 @@ enum protocol {
     PROTOCOL_TLS,
     PROTOCOL_HTTP,
     PROTOCOL_UDP,
+    PROTOCOL_DNS, /* a lookup, and no connection */
 };
 
 enum reason {

@@ -52,7 +52,7 @@ static bool lets_through(struct nft_ranges old, const struct address_range *rang
 static int list_ranges(const struct supervisor *supervisor, const struct policy *policy,
                        enum protocol protocol, struct nft_ranges *ranges)
 {
-    struct addr_list own = supervisor_own_addresses(supervisor);
+    struct own_network own = supervisor_own_addresses(supervisor);
     struct address_range *items = NULL;
     struct buf forwarded = {0};
     int error = protocol == PROTOCOL_UDP

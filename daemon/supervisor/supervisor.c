@@ -67,10 +67,11 @@ int supervisor_open_files(struct supervisor *supervisor, const char *state_dir,
     return machine_keep_upstreams(&supervisor->machine, config, dir);
 }
 
-struct addr_list supervisor_own_addresses(const struct supervisor *supervisor)
+struct own_network supervisor_own_addresses(const struct supervisor *supervisor)
 {
     const struct buf *own = &supervisor->machine.addresses;
-    return (struct addr_list){(const void *)own->memory, buf_size(own) / sizeof(struct addr)};
+    return (struct own_network){
+        .addresses = {(const void *)own->memory, buf_size(own) / sizeof(struct addr)}};
 }
 
 static void on_addresses(struct machine *machine)

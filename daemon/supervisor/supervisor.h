@@ -77,4 +77,4 @@ void supervisor_halt(struct supervisor *supervisor);
 void supervisor_close(struct supervisor *supervisor);
 
 /* This machine's, valid until control returns to the loop. */
-struct addr_list supervisor_own_addresses(const struct supervisor *supervisor);
+struct own_network supervisor_own_addresses(const struct supervisor *supervisor);

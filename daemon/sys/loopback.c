@@ -21,7 +21,7 @@ static bool covers_localhost(const struct address_range *range)
     return cidr_contains(&range->cidr, &localhost);
 }
 
-int loopback_list_forwarded(const struct policy *policy, struct addr_list own, struct buf *ranges)
+int loopback_list_forwarded(const struct policy *policy, struct own_network own, struct buf *ranges)
 {
     struct address_range *by_address = NULL;
     size_t count = 0;

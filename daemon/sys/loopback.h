@@ -14,7 +14,8 @@ struct addr loopback_address(int family);
  * decides, and the rest stays in the sandbox. A port that is forwarded at one of the two
  * addresses is forwarded at both, since a client of `localhost` may try either.
  */
-int loopback_list_forwarded(const struct policy *policy, struct addr_list own, struct buf *ranges);
+int loopback_list_forwarded(const struct policy *policy, struct own_network own,
+                            struct buf *ranges);
 
 /* Whether that list takes `port` of either address away from the sandbox. */
 bool loopback_is_forwarded(const struct buf *ranges, uint16_t port);

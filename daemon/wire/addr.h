@@ -34,6 +34,11 @@ struct addr_list {
     size_t count;
 };
 
+struct cidr_list {
+    const struct cidr *items;
+    size_t count;
+};
+
 union socket_address {
     struct sockaddr any;
     struct sockaddr_in v4;

@@ -16,7 +16,7 @@
 
 static struct list sandboxes = {&sandboxes, &sandboxes};
 static struct buf own_memory;
-static struct addr_list own;
+static struct own_network own;
 static json_t *kills; /* the body of the last WORKER_KILLS */
 
 static void close_sandbox(struct sandbox *sandbox, struct buf *denials, bool gone)
@@ -165,8 +165,8 @@ void sandboxes_set_own(struct buf *addresses)
     buf_free(&own_memory);
     own_memory = *addresses;
     *addresses = (struct buf){0};
-    own = (struct addr_list){(const void *)own_memory.memory,
-                             buf_size(&own_memory) / sizeof(struct addr)};
+    own.addresses = (struct addr_list){(const void *)own_memory.memory,
+                                       buf_size(&own_memory) / sizeof(struct addr)};
 }
 
 json_t *sandboxes_connections(void)
@@ -214,6 +214,6 @@ void sandboxes_close(struct buf *denials)
     list_each (node, &sandboxes)
         close_sandbox(CONTAINER_OF(node, struct sandbox, link), denials, false);
     buf_free(&own_memory);
-    own = (struct addr_list){0};
+    own = (struct own_network){0};
     json_decref(kills);
 }

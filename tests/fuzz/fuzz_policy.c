@@ -10,7 +10,7 @@
 #include "tests/fuzz/fuzz.h"
 
 static const struct addr own_address = {AF_INET, {192, 0, 2, 1}};
-static const struct addr_list own = {&own_address, 1};
+static const struct own_network own = {.addresses = {&own_address, 1}};
 
 static int on_read(void *context, const char *path, struct buf *text)
 {

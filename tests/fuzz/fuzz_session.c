@@ -195,7 +195,7 @@ static void take_step(struct reader step)
 
 static void begin(void)
 {
-    static const struct addr_list own;
+    static const struct own_network own;
     world = (struct world){.now_ms = 1};
     script = (struct script){0};
     sandbox = (struct sandbox){.name = "agent",

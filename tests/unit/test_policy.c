@@ -1,7 +1,7 @@
 #include "policy/guard.h"
 #include "tests/unit/policy_fixture.h"
 
-static const struct addr_list nobody;
+static const struct own_network nobody;
 
 static enum reason tls(const struct policy *policy, const char *host, uint16_t port, bool ech)
 {
@@ -26,7 +26,7 @@ static void expect_class(enum address_class class, const char *list)
     char *copy = strdup(list), *rest = copy;
     for (const char *text; (text = strsep(&rest, " "));) {
         struct addr addr = address(text);
-        if (guard_classify(&addr, (struct addr_list){own, COUNT_OF(own)}) != class)
+        if (guard_classify(&addr, (struct own_network){.addresses = {own, COUNT_OF(own)}}) != class)
             fail_msg("%s is not of class %d", text, class);
     }
     free(copy);
@@ -49,7 +49,7 @@ static void the_guard_knows_every_class_and_its_edges(void **state)
     expect_class(ADDRESS_LOOPBACK, "127.0.0.1 127.255.255.255 ::1");
     expect_class(ADDRESS_SENSITIVE,
                  "0.0.0.0 :: 169.254.169.254 169.254.170.2 168.63.129.16 100.100.100.200 "
-                 "192.0.0.192 fd00:ec2::254 fd20:ce::254 203.0.113.9 2001:db8::9 "
+                 "192.0.0.192 fd00:ec2::254 fd20:ce::254 fd00:100::100:200 203.0.113.9 2001:db8::9 "
                  "::ffff:127.0.0.1 ::127.0.0.1 ::ffff:0:127.0.0.1 64:ff9b::168.63.129.16 "
                  "2002:a9fe:a9fe::1 64:ff9b::203.0.113.9 2001:0:c000:201::80ff:fffe "
                  "64:ff9b:1::10.0.0.1");

@@ -121,7 +121,7 @@ static uint64_t upload_at(const struct policy *policy, const char *text)
 {
     struct endpoint destination = {address(text), 443};
     struct verdict verdict =
-        policy_judge_address(policy, PROTOCOL_TCP, &destination, (struct addr_list){0});
+        policy_judge_address(policy, PROTOCOL_TCP, &destination, (struct own_network){0});
     assert_true(verdict.allow);
     return rule_limits(verdict.rule) ? rule_limits(verdict.rule)->upload_bytes : 0;
 }
@@ -150,7 +150,7 @@ static void a_file_replaces_the_limits_that_it_includes(void **state)
     assert_null(policy_limited_rule(policy, 1));
     struct endpoint destination = {address("10.0.0.1"), 443};
     assert_true(
-        policy_judge_address(policy, PROTOCOL_UDP, &destination, (struct addr_list){0}).allow);
+        policy_judge_address(policy, PROTOCOL_UDP, &destination, (struct own_network){0}).allow);
     policy_unref(policy);
 }
 

@@ -100,12 +100,12 @@ static void names_and_lookups_agree_with_the_reference(void **state)
     }
 }
 
-static bool naive_udp(const struct sample *rules, const struct endpoint *to, struct addr_list own,
+static bool naive_udp(const struct sample *rules, const struct endpoint *to, struct own_network own,
                       bool observe)
 {
     enum address_class class = guard_classify(&to->addr, own);
     struct addr inner = to->addr;
-    guard_embedded(&to->addr, &inner);
+    guard_embedded(&to->addr, own, &inner);
     bool allow = observe && class == ADDRESS_PUBLIC;
     for (const struct sample *rule = rules; rule < rules + RULES; rule++) {
         struct cidr cidr;
@@ -132,12 +132,17 @@ static bool first_match(const struct address_range *ranges, size_t count, const 
 
 static void check_addresses(const struct policy *policy, const struct sample *rules)
 {
-    const char *probes = "10.0.0.1 10.0.5.7 10.128.0.1 127.0.0.1 127.9.0.1 192.0.2.1 192.0.2.9 "
-                         "0.0.0.0 169.254.169.254 168.63.129.16 :: ::1 fd00::1 2001:db8::1 "
-                         "::ffff:192.0.2.1 64:ff9b::10.0.0.1 64:ff9b::192.0.2.9 2002:7f00:1:: "
-                         "2002:c000:201:: 2001::1 ::192.0.2.1";
+    const char *probes =
+        "10.0.0.1 10.0.5.7 10.128.0.1 127.0.0.1 127.9.0.1 192.0.2.1 192.0.2.9 "
+        "0.0.0.0 169.254.169.254 168.63.129.16 :: ::1 fd00::1 2001:db8::1 "
+        "::ffff:192.0.2.1 64:ff9b::10.0.0.1 64:ff9b::192.0.2.9 2002:7f00:1:: "
+        "2002:c000:201:: 2001::1 ::192.0.2.1 198.51.100.7 2001:db8:5::7 "
+        "64:ff9b::198.51.100.7 2001:db8:6400::10.0.5.7 2001:db8:6400::192.0.2.1 "
+        "2001:db8:6400:a00:5:700:: 2001:db8:6400:0:c0:2:900:0 2001:db8:6400:c0:0:201::";
+    struct cidr links[] = {{address("198.51.100.0"), 24}, {address("2001:db8:5::"), 64}};
+    struct cidr nat64 = {address("2001:db8:6400::"), (uint16_t[]){40, 48, 56, 64, 96}[pick(5)]};
     struct addr self = address("192.0.2.9");
-    struct addr_list own = {&self, 1};
+    struct own_network own = {{&self, 1}, {links, COUNT_OF(links)}, {&nat64, 1}};
     struct address_range *ranges;
     size_t count;
     assert_int_equal(policy_address_ranges(policy, PROTOCOL_UDP, own, &ranges, &count), 0);

@@ -119,8 +119,8 @@ static void note_port(struct buf *out, const struct policy *policy, uint16_t por
         buf_printf(out, " %s", host);
     for (size_t i = 0; i < COUNT_OF(addresses); i++) {
         struct endpoint to = {address(addresses[i]), port};
-        note_verdict(out, policy_judge_address(policy, PROTOCOL_TCP, &to, (struct addr_list){0}));
-        note_verdict(out, policy_judge_address(policy, PROTOCOL_UDP, &to, (struct addr_list){0}));
+        note_verdict(out, policy_judge_address(policy, PROTOCOL_TCP, &to, (struct own_network){0}));
+        note_verdict(out, policy_judge_address(policy, PROTOCOL_UDP, &to, (struct own_network){0}));
     }
     for (size_t i = 0; i < COUNT_OF(hosts); i++) {
         for (enum protocol protocol = PROTOCOL_TCP; protocol <= PROTOCOL_HTTP; protocol++)
@@ -154,7 +154,7 @@ static void note_lists(struct buf *out, const struct policy *policy)
     struct address_range *ranges;
     size_t count;
     assert_int_equal(
-        policy_address_ranges(policy, PROTOCOL_UDP, (struct addr_list){0}, &ranges, &count), 0);
+        policy_address_ranges(policy, PROTOCOL_UDP, (struct own_network){0}, &ranges, &count), 0);
     for (size_t i = 0; i < count; i++)
         buf_printf(out, " %u/%u:%u-%u=%d", ranges[i].cidr.addr.bytes[0], ranges[i].cidr.bits,
                    ranges[i].first_port, ranges[i].last_port, ranges[i].allow);
@@ -171,7 +171,7 @@ static void note_policy(struct buf *out, const struct policy *policy, bool with_
         struct addr inside = address(addresses[0]);
         note_verdict(out, policy_judge_lookup(policy, hosts[i]));
         buf_printf(out, " %d%d%d", policy_has_request_rules(policy, hosts[i]),
-                   policy_permits_answer(policy, hosts[i], &inside, (struct addr_list){0}),
+                   policy_permits_answer(policy, hosts[i], &inside, (struct own_network){0}),
                    !policy_restriction(policy, hosts[i], ""));
     }
     for (size_t i = 0; i < COUNT_OF(ports); i++)

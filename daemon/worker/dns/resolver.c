@@ -230,7 +230,7 @@ int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *
         flight = CONTAINER_OF(node, struct flight, node);
         record.detail = "merged with a question in flight";
         audit_fold(&record);
-        upstream_suspect_loop(&flight->query, *sandbox->own, &flight->record);
+        upstream_suspect_loop(&flight->query, sandbox->own->addresses, &flight->record);
     } else {
         if (sandbox->dns_flight_count >= FLIGHTS_PER_SANDBOX)
             return -EBUSY;

@@ -18,10 +18,10 @@ struct sandbox {
     struct list link; /* the worker's */
     uint32_t id;      /* never reused while the supervisor lives */
     char name[SANDBOX_NAME_SIZE];
-    bool is_guest;               /* its sockets are in another kernel or namespace */
-    struct policy *compiled;     /* a reference */
-    struct policy *policy;       /* that, or its closed twin; take a reference to keep a rule */
-    const struct addr_list *own; /* this machine's addresses, kept current by the worker */
+    bool is_guest;                 /* its sockets are in another kernel or namespace */
+    struct policy *compiled;       /* a reference */
+    struct policy *policy;         /* that, or its closed twin; take a reference to keep a rule */
+    const struct own_network *own; /* kept current by the worker */
     struct budget *budget;
     uint64_t approval_ms;  /* how long a request is held for approval */
     size_t held_count;     /* of such requests */
