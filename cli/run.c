@@ -162,10 +162,8 @@ static struct child_end run_command(const struct options *options)
     struct buf summary = {0};
     if (started && end.status && !end.signal)
         summary_explain(&summary, &run.files.layout);
-    if (run.has_worker) {
-        namespace_begin_stop();
-        namespace_await_stop(&summary);
-    }
+    if (run.has_worker)
+        namespace_stop(&summary);
     run_files_finish(&run.files, ended_ns, &summary);
     (void)fputs(buf_text(&summary), stderr);
     buf_free(&summary);

@@ -113,8 +113,6 @@ json_t *kill_switch_resume(struct supervisor *supervisor, struct sandbox_entry *
     assert(!only || !supervisor->killed);
     char name[NAME_MAX + 1];
     json_t *resumed = json_array(), *warnings = json_array();
-    warn(warnings, "the stored kill could not be removed, so a restart would bring it back",
-         only ? erase(supervisor, file_of(only, name)) : erase_all(supervisor));
     sandbox_each (sandbox, supervisor) {
         if ((only && sandbox != only) || !kill_switch_covers(sandbox))
             continue;
@@ -132,6 +130,8 @@ json_t *kill_switch_resume(struct supervisor *supervisor, struct sandbox_entry *
         return NULL;
     }
     supervisor_record(supervisor, AUDIT_CONTROL, only, actor);
+    warn(warnings, "the stored kill could not be removed, so a restart would bring it back",
+         only ? erase(supervisor, file_of(only, name)) : erase_all(supervisor));
     worker_sync_kills(supervisor, false);
     size_t i;
     const json_t *each;

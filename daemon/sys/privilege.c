@@ -28,6 +28,10 @@ static int leave_terminal(void)
     sigset_t none;
     sigemptyset(&none);
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    /* Standard error is usually open for reading too, and would give away what is typed. */
+    int terminal = isatty(STDERR_FILENO) ? open("/proc/self/fd/2", O_WRONLY | O_NOCTTY) : -1;
+    if (terminal >= 0 && (dup2(terminal, STDERR_FILENO) < 0 || close(terminal)))
+        return cannot("reopen the terminal");
     if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0 || close(null) ||
         setsid() < 0 || chdir("/") || sigprocmask(SIG_SETMASK, &none, NULL))
         return cannot("leave the terminal");

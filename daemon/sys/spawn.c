@@ -26,13 +26,9 @@ static const char *const names[ROLE_COUNT] = {
 };
 
 /* The loader and the sanitizers need theirs. Any other variable could be a credential. */
-static bool is_passed_on(const char *entry)
-{
-    static const char *const passed[] = {"LD_*", "ASAN_OPTIONS=*", "LSAN_OPTIONS=*",
-                                         "UBSAN_OPTIONS=*", NULL};
-    return entry[strspn(entry, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_")] == '=' &&
-           text_matches_any(entry, passed);
-}
+static const char *const passed_variables[] = {"LD_LIBRARY_PATH=*", "LD_PRELOAD=*",
+                                               "ASAN_OPTIONS=*",    "LSAN_OPTIONS=*",
+                                               "UBSAN_OPTIONS=*",   NULL};
 
 static void add_word(struct buf *words, const char *word)
 {
@@ -96,7 +92,7 @@ pid_t spawn_start(const struct spawn *spawn)
     buf_append(&argv, spawn->arguments, spawn->argument_count * sizeof(char *));
     add_word(&argv, NULL);
     for (char **entry = environ; *entry; entry++)
-        if (is_passed_on(*entry))
+        if (text_matches_any(*entry, passed_variables))
             add_word(&variables, *entry);
     add_word(&variables, NULL);
 

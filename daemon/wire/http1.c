@@ -263,7 +263,6 @@ static void write_field(struct buf *out, const char *name, const char *value)
 static void write_fields(struct buf *out, const struct buf *fields)
 {
     out->failed |= fields->failed;
-    out->secret |= fields->secret;
     for (struct http_field field = {0}; http_fields_next(fields, &field);)
         write_field(out, field.name, field.value);
 }

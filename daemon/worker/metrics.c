@@ -1,5 +1,7 @@
-#include "worker/metrics.h"
-
+/*
+ * Serves /healthz and /metrics. Anyone may reach this port, a pod's workload too, so it is served
+ * by the worker, takes a few short requests at a time, and tells nothing about the policy.
+ */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +12,7 @@
 #include "wire/http1.h"
 #include "worker/tcp/listen.h"
 #include "worker/tcp/memory_account.h"
+#include "worker/worker.h"
 
 enum {
     CLIENTS_MAX = 16,

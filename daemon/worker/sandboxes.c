@@ -17,7 +17,7 @@
 static struct list sandboxes = {&sandboxes, &sandboxes};
 static struct buf own_memory;
 static struct own_network own;
-static json_t *kills; /* the body of the last WORKER_KILLS */
+static json_t *kills; /* the bodies of the WORKER_KILLS requests that still count, in order */
 
 static void close_sandbox(struct sandbox *sandbox, struct buf *denials, bool gone)
 {
@@ -48,16 +48,24 @@ static int open_services(struct sandbox *sandbox, struct message *request)
 
 static bool is_killed(const struct sandbox *sandbox)
 {
-    size_t i;
-    const json_t *id;
-    json_array_foreach (json_object_get(kills, "ids"), i, id)
-        if (json_integer_value(id) == sandbox->id)
+    size_t i, j;
+    const json_t *kill, *id;
+    json_array_foreach (kills, i, kill) {
+        if (json_is_true(json_object_get(kill, "all")))
             return true;
-    return json_is_true(json_object_get(kills, "all"));
+        json_array_foreach (json_object_get(kill, "ids"), j, id)
+            if (json_integer_value(id) == sandbox->id)
+                return true;
+    }
+    return false;
 }
 
-static void take_policy(struct sandbox *sandbox, struct policy *policy)
+/* A kill ends only for policies that were sent after its end. An earlier one may be outdated. */
+static void take_policy(struct sandbox *sandbox, struct policy *policy, json_int_t seq)
 {
+    while (json_array_size(kills) > 1 &&
+           json_integer_value(json_object_get(json_array_get(kills, 1), "seq")) < seq)
+        json_array_remove(kills, 0);
     sandbox->compiled = policy;
     sandbox->policy = is_killed(sandbox) ? policy_closed(policy) : policy;
 }
@@ -73,7 +81,7 @@ int sandboxes_add(struct message *request, struct policy *policy)
         return -ENOMEM;
     }
     sandbox->id = id;
-    take_policy(sandbox, policy);
+    take_policy(sandbox, policy, message_number(request, "seq"));
     sandbox->own = &own;
     sandbox->is_guest = ifindex != 0;
     sandbox->approval_ms = (uint64_t)message_number(request, "approval_ms");
@@ -131,26 +139,24 @@ int sandboxes_set_policy(struct message *request, struct policy *policy)
         return -ENOENT;
     }
     struct policy *old = sandbox->compiled;
-    take_policy(sandbox, policy);
+    take_policy(sandbox, policy, message_number(request, "seq"));
     recheck(sandbox);
     policy_unref(old);
     return 0;
 }
 
-/*
- * This request overtakes others, so it only closes. A sandbox that it opened at once might be under
- * a policy that the operator has replaced since the kill.
- */
-void sandboxes_set_kills(const struct message *request)
+/* This request overtakes others, so it only closes. */
+int sandboxes_set_kills(const struct message *request)
 {
-    json_decref(kills);
-    kills = json_incref(request->body);
+    if ((!kills && !(kills = json_array())) || json_array_append(kills, request->body))
+        return -ENOMEM;
     for (struct sandbox *sandbox = NULL; (sandbox = sandboxes_next(sandbox));) {
         if (sandbox->policy == sandbox->compiled && is_killed(sandbox)) {
             sandbox->policy = policy_closed(sandbox->compiled);
             recheck(sandbox);
         }
     }
+    return 0;
 }
 
 void sandboxes_remove(uint32_t id, bool gone)

@@ -13,7 +13,7 @@ int sandboxes_open_relay(struct message *request);
 
 /* By the time these return, all that the new policy or the kill forbids has ended. */
 int sandboxes_set_policy(struct message *request, struct policy *policy);
-void sandboxes_set_kills(const struct message *request);
+int sandboxes_set_kills(const struct message *request);
 
 /* Cuts its connections. What it has spent is forgotten only if it is `gone` for good. */
 void sandboxes_remove(uint32_t id, bool gone);

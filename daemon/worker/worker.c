@@ -16,7 +16,6 @@
 #include "worker/http/certificates.h"
 #include "worker/http/credential_inject.h"
 #include "worker/http/tls.h"
-#include "worker/metrics.h"
 #include "worker/owner/attribution.h"
 #include "worker/packets.h"
 #include "worker/policies.h"
@@ -151,8 +150,7 @@ static int handle(enum worker_op op, struct message *message, struct message *re
     case WORKER_LOG:
         return audit_reopen(take_fd(message));
     case WORKER_KILLS:
-        sandboxes_set_kills(message);
-        return 0;
+        return sandboxes_set_kills(message);
     case WORKER_FILE:
         return policies_add_file(payload);
     case WORKER_FORGET:

@@ -1,6 +1,6 @@
 /*
  * Preloaded, this makes one process's allocations fail by a seeded rule. The test steers it through
- * the file that LD_FAILING_MALLOC names. What does not fail goes to the next allocator, which may
+ * a file beside the library. What does not fail goes to the next allocator, which may
  * be ASan's.
  *
  * Only a failure inside ldns may end the worker. So with LD_FAILING_LDNS set only ldns's own
@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -24,8 +25,9 @@ static bool in_ldns;
 
 __attribute__((constructor)) static void map_rule(void)
 {
-    const char *path = getenv("LD_FAILING_MALLOC");
-    int fd = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    char path[4096];
+    snprintf(path, sizeof path, "%s.shared", getenv("LD_PRELOAD"));
+    int fd = open(path, O_RDWR | O_CLOEXEC);
     void *shared = mmap(NULL, sizeof *rule, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (shared == MAP_FAILED)
         abort();

@@ -64,6 +64,7 @@ def bits(*names):
 @pytest.mark.parametrize("kind", ["run", "daemon"])
 def test_only_the_supervisor_and_the_worker_hold_a_secret(box, app, kind):
     options = {"policy": policy(box), "env": {"TOKEN": IN_VARIABLE.decode()}}
+    options["env"]["LD_SDK_TOKEN"] = IN_VARIABLE.decode()
     inside = box.sandbox("--publish", "3000", **options) if kind == "run" else box.daemon(**options)
     inside.trust()
     inside.run(["curl", "-sS", "https://h1.example.com/"], check=True)
@@ -141,3 +142,14 @@ def test_the_worker_has_the_log_only_to_append(box, target):
     ]
     assert "Seccomp:\t2" in Path(f"/proc/{worker}/status").read_text()
     assert '"action":"start"' in (box.dir / "log").read_text()
+
+
+def test_no_child_can_read_the_terminal(box):
+    master, terminal = os.openpty()
+    for fd in master, terminal:
+        box.cleanup.callback(os.close, fd)
+    daemon = box.popen("exec postern daemon --all --state-dir state >log", stderr=terminal)
+    assert b"ready" in os.read(master, 4096)
+    infos = [Path(f"/proc/{pid}/fdinfo/2").read_text() for pid in descendants(daemon.pid)]
+    modes = [int(re.search(r"flags:\t(\d+)", info)[1], 8) & os.O_ACCMODE for info in infos]
+    assert modes == [os.O_WRONLY] * 2

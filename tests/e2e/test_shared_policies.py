@@ -72,6 +72,30 @@ def test_traffic_and_a_kill_do_not_wait_for_a_compile_but_reload_and_resume_do(l
     assert [each["host"] for each in lab.web.log.wait_many(2)] == [CUT, KEPT]
 
 
+def test_a_resume_opens_no_policy_that_was_replaced_during_the_kill(lab, box):
+    listener, daemon = box.internet.listen(FAR, 5000), box.daemon(policy=policy(KEPT))
+
+    def begin(command, count):
+        process = box.popen([binary(), command, "--state-dir", daemon.state_dir])
+        daemon.audit.wait_many(count, action=command)
+        return process
+
+    with compiler_stopped(daemon):
+        daemon.policy.write_text(policy(f"{FAR}:5000"))
+        waiting = [begin("reload", 1)]
+        ask(box, daemon, "kill")
+        # So many rules that this compile leaves time to connect under the one before.
+        daemon.policy.write_text(policy(KEPT, *(f"h{n}.example.com" for n in range(50_000))))
+        waiting += [begin("reload", 2), begin("resume", 1)]
+    while any(each.poll() is None for each in waiting):
+        with contextlib.suppress(ConnectionError), daemon.connect(FAR, 5000) as client:
+            client.sendall(b"\0" * 16)
+    assert not box.witness.packets(FAR)
+    daemon.policy.write_text(policy(f"{FAR}:5000"))
+    ask(box, daemon, "reload")
+    assert_talks(daemon.connect(FAR, 5000), box.internet.accept(listener))
+
+
 def test_a_shared_include_follows_reloads_grants_and_restarts_in_every_guest(lab, box):
     shared, policies = box.dir / "shared.yaml", box.dir / "policies"
     policies.mkdir()

@@ -9,8 +9,6 @@
 #include <unistd.h>
 
 #include "pki/trust_dir.h"
-#include "supervisor/attach/guest.h"
-#include "supervisor/attach/host.h"
 #include "supervisor/attach/rules.h"
 #include "supervisor/control/control_handlers.h"
 #include "supervisor/reload.h"

@@ -1,5 +1,7 @@
-#include "supervisor/attach/guest.h"
-
+/*
+ * The guest attachment: one sandbox for each interface that --interface matches. The rules close
+ * such an interface by its name, so whatever goes wrong here leaves it closed, with a `problem`.
+ */
 #include <errno.h>
 #include <stdlib.h>
 

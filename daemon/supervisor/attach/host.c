@@ -1,5 +1,4 @@
-#include "supervisor/attach/host.h"
-
+/* The host attachment: processes of this machine, by user, by cgroup, or all of them. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/inotify.h>

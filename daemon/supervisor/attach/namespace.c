@@ -195,16 +195,12 @@ static void drain_uploads(void)
                 (long long)count, count == 1 ? "" : "s");
 }
 
-void namespace_begin_stop(void)
+void namespace_stop(struct buf *denials)
 {
     drain_uploads();
     supervisor->stopping = true;
     supervisor_record(supervisor, AUDIT_CONTROL, NULL, json_pack("{ss}", "action", "stop"));
     worker_process_stop(supervisor->worker);
-}
-
-void namespace_await_stop(struct buf *denials)
-{
     worker_process_await_stop(supervisor->worker, denials);
 }
 

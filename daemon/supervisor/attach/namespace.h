@@ -28,12 +28,8 @@ int namespace_await_ready(void);
  */
 void namespace_pause(bool paused);
 
-/*
- * Once the command is gone. The first waits until origins have all that it sent, logs the stop and
- * tells the worker. The second waits for the worker's end, and appends the summary of denials.
- */
-void namespace_begin_stop(void);
-void namespace_await_stop(struct buf *denials);
+/* Waits until origins have all that the command sent, stops the worker, and appends its denials. */
+void namespace_stop(struct buf *denials);
 
 /* At any stage. Removes a default state directory. The loop must not run afterwards. */
 void namespace_close(void);

@@ -29,3 +29,16 @@ bool rules_in_place(void);
 /* The first opens egress. The second leaves the guard, repaired if need be; it may be repeated. */
 int rules_remove(void);
 void rules_close(void);
+
+/* host.c: adds the local sandboxes, in the order in which they claim a packet. -EINVAL is misuse.
+ */
+int host_attach(struct supervisor *supervisor);
+
+/* From now on the rules follow cgroups that come and go. These two say why they failed. */
+int host_follow_cgroups(void);
+
+/* guest.c: says what is wrong with a pattern, and returns -EINVAL. */
+int guests_check_patterns(struct text_list patterns);
+
+/* After rules_start(). From now on guests are added and removed as their interfaces are. */
+void guests_attach(struct supervisor *supervisor);

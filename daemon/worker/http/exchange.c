@@ -317,6 +317,7 @@ static int add_credentials(struct exchange *exchange, struct buf *removed)
     int error = echo_prepare(exchange);
     if (error < 0 || !exchange->origin->stream.tls)
         return error;
+    exchange->origin->stream.out.secret = exchange->origin->stream.in.secret = true;
     int count = credential_inject(exchange->decision.policy, host, fields);
     exchange->credential_count = count < 0 ? 0 : (size_t)count;
     return count;
