@@ -8,7 +8,7 @@ libraries:
 	$(if $(LLHTTP_OBJECTS),[ -e $(LLHTTP_SOURCES)/llhttp.c ] || missing="$$missing llhttp";) \
 	if [ -n "$$missing" ]; then \
 		echo "Missing libraries:$$missing"; \
-		echo "On Debian 12, run scripts/install-packages build, which installs:"; \
+		echo "On Debian 12 or 13, run scripts/install-packages build, which installs:"; \
 		sed -n 's/^build /  /p' scripts/packages.txt; \
 		exit 1; \
 	fi >&2
