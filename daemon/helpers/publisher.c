@@ -240,7 +240,7 @@ int publisher_main(const struct spawn *spawn)
     int channel = spawn->fds[0];
     list_init(&publisher.pairs);
     publisher.listeners = calloc(2 * spawn->argument_count, sizeof(*publisher.listeners));
-    if (!publisher.listeners || (errno = -uv_loop_init(&publisher.uv)) ||
+    if (!publisher.listeners || (errno = -syscalls_init_loop(&publisher.uv)) ||
         (errno = -loop_open(&publisher.uv)) ||
         (errno = -watch_start(&publisher.channel, channel, on_channel)))
         return cannot("serve the published ports");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/capability.h>
+#include <uv.h>
 
 #include "sys/spawn.h"
 
@@ -37,3 +38,9 @@ bool privilege_kill(pid_t pid, uid_t uid);
 
 /* syscalls.c: installs the seccomp filter for the role. Reports nothing. */
 int syscalls_restrict(enum role role);
+
+/*
+ * uv_loop_init() for a process that installs that filter later. It first refuses io_uring: a newer
+ * libuv would make a ring, and abort once the filter forbids its use. Reports nothing.
+ */
+int syscalls_init_loop(uv_loop_t *uv);

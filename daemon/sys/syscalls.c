@@ -149,3 +149,16 @@ int syscalls_restrict(enum role role)
     seccomp_release(filter);
     return error;
 }
+
+/* Allowing the ring is no alternative: seccomp does not see the operations that pass through it. */
+int syscalls_init_loop(uv_loop_t *uv)
+{
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    if (!filter)
+        return -ENOMEM;
+    int error = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(io_uring_setup), 0);
+    if (!error)
+        error = seccomp_load(filter);
+    seccomp_release(filter);
+    return error ? error : uv_loop_init(uv);
+}

@@ -335,7 +335,7 @@ int worker_main(const struct spawn *spawn)
     if (privilege_confine(spawn))
         return -EPERM;
     list_init(&worker.queue);
-    if ((errno = -uv_loop_init(&worker.uv)) || (errno = -loop_open(&worker.uv)))
+    if ((errno = -syscalls_init_loop(&worker.uv)) || (errno = -loop_open(&worker.uv)))
         return cannot("make the worker's loop");
     if ((errno = -policies_start()))
         return cannot("start the thread that compiles policies");

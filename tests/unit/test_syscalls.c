@@ -75,12 +75,28 @@ static void the_worker_can_only_append_to_an_open_file(void **state)
     assert_true(is_filtered(ROLE_WORKER, SYS_copy_file_range, -1, 0, -1, 0));
 }
 
+static void a_loop_that_is_made_before_the_filter_has_no_ring(void **state)
+{
+    (void)state;
+    pid_t child = fork();
+    if (child == 0) {
+        uv_loop_t uv;
+        bool refused = syscalls_init_loop(&uv) == 0 && syscall(__NR_io_uring_setup, 0, NULL) < 0 &&
+                       errno == ENOSYS;
+        syscall(SYS_exit_group, !refused);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(neither_child_can_reach_the_rules_or_run_code),
         cmocka_unit_test(the_marker_can_only_mark),
         cmocka_unit_test(the_worker_can_only_append_to_an_open_file),
+        cmocka_unit_test(a_loop_that_is_made_before_the_filter_has_no_ring),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -344,7 +344,7 @@ int canary_run(const struct canary_config *settings)
     static const int stops[] = {SIGINT, SIGTERM};
     uv_signal_t handles[COUNT_OF(stops)];
     uv_loop_t uv;
-    int error = uv_loop_init(&uv);
+    int error = syscalls_init_loop(&uv);
     if (error < 0 || (error = loop_open(&uv)) < 0) {
         log_msg("the canary cannot make its loop: %s", strerror(-error));
         return error;
