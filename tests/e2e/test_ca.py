@@ -103,7 +103,7 @@ def test_a_stored_ca_is_replaced_when_expired_but_not_when_damaged(box):
     assert f"{stored}: there is no private key in PEM form; remove it" in done.stderr
 
     make_ca(box, "old")
-    box.run(f"openssl x509 -in old.pem -key old.key -days -1 | cat old.key - >{stored}", check=True)
+    box.run(f"openssl x509 -in old.pem -key old.key -days 0 | cat old.key - >{stored}", check=True)
     second = box.daemon("--state-dir", first.state_dir, policy=POLICY)
     assert "has expired" in second.stderr()
     assert leaf_of(second, second.ca)
@@ -142,7 +142,7 @@ def test_a_ca_that_cannot_serve_is_a_usage_error_that_names_the_cause(box, lab):
     script = """set -e
         openssl pkey -in own.key -aes128 -passout pass:word -out locked.key
         openssl ec -in own.key -aes128 -passout pass:word -out old-locked.key
-        openssl x509 -in own.pem -key own.key -days -1 -out expired.pem
+        openssl x509 -in own.pem -key own.key -days 0 -out expired.pem
         openssl x509 -in own.pem -outform der -out own.der
         head -n 3 other.pem | cat own.pem - > cut.pem"""
     box.run(script, check=True)

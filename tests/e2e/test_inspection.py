@@ -173,7 +173,7 @@ CERTIFICATES = {
     "another-name": ("DNS:other.example.com", f"{BY_THE_LAB} -days 1"),
     "only-the-subject": ("email:app@example.com", f"{BY_THE_LAB} -days 1"),
     "partial-wildcard": ("DNS:a*.example.com", f"{BY_THE_LAB} -days 1"),
-    "expired": (f"DNS:{SCRIPTED}", f"{BY_THE_LAB} -days -1"),
+    "expired": (f"DNS:{SCRIPTED}", f"{BY_THE_LAB} -days 0"),
     "self-signed": (f"DNS:{SCRIPTED}", "-key leaf.key -days 1"),
     "unknown-ca": (f"DNS:{SCRIPTED}", "-CA stranger.pem -CAkey stranger.key -days 1"),
 }
