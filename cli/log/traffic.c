@@ -142,16 +142,37 @@ static bool keep_request(struct traffic *traffic, struct traffic_target *target,
     return json_object_set_new(paths, path, json_true()) == 0;
 }
 
+/* Whether `methods` can name it. The policy refuses ALL and ANY, as likely mistakes. */
+static bool is_listable(const char *method)
+{
+    return isupper((unsigned char)method[0]) && is_made_of(method, isupper, "-_.0123456789") &&
+           strlen(method) < HTTP_METHOD_SIZE && strcmp(method, "ALL") != 0 &&
+           strcmp(method, "ANY") != 0;
+}
+
+/* The log has a byte that is not ASCII as \xNN. To `paths`, that byte and %NN are the same. */
+static void respell_path(char path[LOGGED_TEXT_MAX + 1], const char *logged)
+{
+    size_t size = 0;
+    for (const char *c = logged; *c && size < LOGGED_TEXT_MAX; c++) {
+        bool is_high = c[0] == '\\' && c[1] == 'x' && c[2] && strchr("89abcdef", c[2]);
+        path[size++] = is_high ? '%' : *c;
+        c += is_high;
+    }
+    path[size] = '\0';
+}
+
 static void add_request(struct traffic *traffic, struct traffic_target *target, struct usage *usage,
                         const json_t *record)
 {
-    const char *method = field_text(record, "method"), *path = field_text(record, "path");
+    const char *method = field_text(record, "method"), *logged = field_text(record, "path");
+    char path[LOGGED_TEXT_MAX + 1];
+    respell_path(path, logged);
     usage->requests += record_count(record);
     usage->credential |= field_flag(record, "credential");
-    bool cut = !*method || strlen(path) > LOGGED_TEXT_MAX;
-    bool irregular =
-        !cut && (field_flag(record, "irregular") || strlen(method) >= HTTP_METHOD_SIZE ||
-                 !is_made_of(method, isupper, "-_") || policy_path_is_irregular(path));
+    bool cut = !*method || strlen(logged) > LOGGED_TEXT_MAX;
+    bool irregular = !cut && (field_flag(record, "irregular") || !is_listable(method) ||
+                              policy_path_is_irregular(path));
     usage->irregular |= irregular;
     if (cut || irregular || !keep_request(traffic, target, usage, method, path))
         usage->omitted += record_count(record);

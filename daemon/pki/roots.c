@@ -116,8 +116,12 @@ int roots_read(struct buf *roots, struct buf *cause)
         path = access(X509_get_default_cert_file(), F_OK) == 0 ? X509_get_default_cert_file()
                                                                : SYSTEM_BUNDLE;
     int error = add_file(roots, path);
+    /* Some systems have no bundle, and only OpenSSL's directory. */
+    const char *directories = getenv("SSL_CERT_DIR");
+    if (!named && !(directories && *directories))
+        directories = X509_get_default_cert_dir();
     if (!error || !named)
-        roots_read_directories(roots, getenv("SSL_CERT_DIR"));
+        roots_read_directories(roots, directories);
     if (roots->failed)
         error = -ENOMEM;
     else if (buf_size(roots))

@@ -6,8 +6,9 @@
 #include "base/buf.h"
 
 /*
- * Fills the empty `roots` with the system's: SSL_CERT_FILE, or else the system's bundle, and
- * SSL_CERT_DIR. Having none is an error, which `cause` explains.
+ * Fills the empty `roots` from SSL_CERT_FILE, or else the system's bundle, and from SSL_CERT_DIR.
+ * With neither variable, OpenSSL's directory counts too. Having none is an error, which `cause`
+ * explains.
  */
 int roots_read(struct buf *roots, struct buf *cause);
 

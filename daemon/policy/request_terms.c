@@ -19,11 +19,18 @@ static int compare_paths(const void *left, const void *right)
     return strcmp(a->readings[PATH_LITERAL], b->readings[PATH_LITERAL]);
 }
 
+/* Narrower than a token, so that "GET|HEAD" is not taken for one method. */
+static bool is_method_char(char c, bool first)
+{
+    return isalpha((unsigned char)c) || c == '-' || c == '_' ||
+           (!first && (isdigit((unsigned char)c) || c == '.'));
+}
+
 int rule_add_method(struct rule *rule, char *text, struct buf *cause)
 {
     struct request_terms *terms = &rule->requests;
     size_t size = 0;
-    for (; isalpha((unsigned char)text[size]) || text[size] == '-' || text[size] == '_'; size++)
+    for (; is_method_char(text[size], size == 0); size++)
         text[size] = (char)toupper((unsigned char)text[size]);
     if (strcmp(text, "*") == 0 || strcmp(text, "ANY") == 0 || strcmp(text, "ALL") == 0)
         return refuse(cause, "to allow every method, leave `methods` out");

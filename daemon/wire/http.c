@@ -86,16 +86,25 @@ static size_t count_fields(const struct buf *fields, const char *name)
     return count;
 }
 
-bool http_is_token(const char *text)
+bool http_is_token_char(uint8_t c)
 {
-    for (const char *c = text; *c; c++) {
-        if (!isalnum((unsigned char)*c) && !strchr("!#$%&'*+-.^_`|~", *c))
-            return false;
-    }
-    return text[0] != '\0';
+    return isalnum(c) || (c != '\0' && strchr("!#$%&'*+-.^_`|~", c));
 }
 
-static bool has_control(const char *text)
+size_t http_token_size(const char *text)
+{
+    size_t size = 0;
+    while (http_is_token_char((uint8_t)text[size]))
+        size++;
+    return size;
+}
+
+bool http_is_token(const char *text)
+{
+    return text[0] != '\0' && text[http_token_size(text)] == '\0';
+}
+
+bool http_has_control(const char *text)
 {
     for (const char *c = text; *c; c++) {
         if (iscntrl((unsigned char)*c) && *c != '\t')
@@ -125,16 +134,35 @@ bool http_is_hop_field(const char *name)
     return false;
 }
 
+/* Joins the values of all Connection fields (RFC 9110, 5.3). Returns false if they do not fit. */
+static bool read_connection(char options[CONNECTION_OPTIONS_MAX + 1], const struct buf *fields)
+{
+    size_t size = 0;
+    options[0] = '\0';
+    for (struct http_field field = {0}; http_fields_next(fields, &field);) {
+        if (!is_named(field.name, "connection"))
+            continue;
+        size_t value_size = strlen(field.value);
+        if (size + (size > 0) + value_size > CONNECTION_OPTIONS_MAX)
+            return false;
+        if (size > 0)
+            options[size++] = ',';
+        memcpy(options + size, field.value, value_size + 1);
+        size += value_size;
+    }
+    return true;
+}
+
 /* Validates every field, and keeps only the end-to-end ones. */
 static const char *filter_fields(struct buf *fields)
 {
-    const char *connection = http_fields_get(fields, "connection");
-    if (connection && strlen(connection) > CONNECTION_OPTIONS_MAX)
+    char connection[CONNECTION_OPTIONS_MAX + 1];
+    if (!read_connection(connection, fields))
         return "the Connection header is too long";
     struct buf kept = {0};
     const char *fault = fields->failed ? no_memory : NULL;
     for (struct http_field field = {0}; !fault && http_fields_next(fields, &field);) {
-        if (!http_is_token(field.name) || has_control(field.value))
+        if (!http_is_token(field.name) || http_has_control(field.value))
             fault = "a header holds a character that is not allowed";
         else if (!http_is_hop_field(field.name) && !list_has(connection, field.name))
             http_fields_add(&kept, field.name, field.value);
@@ -184,11 +212,22 @@ static const char *split_absolute_target(struct http_head *head)
     return fault;
 }
 
+/*
+ * Read as Latin-1, these two bytes are white space, which some servers take off a target. In UTF-8
+ * they never follow an ASCII character.
+ */
+static bool is_latin1_space(const char *target, size_t at)
+{
+    uint8_t c = (uint8_t)target[at];
+    return (c == 0x85 || c == 0xa0) && (at == 0 || (uint8_t)target[at - 1] < 0x80);
+}
+
 static const char *check_target(struct http_head *head)
 {
     const char *target = buf_text(&head->target);
     for (size_t i = 0; i < buf_size(&head->target) && !head->target.failed; i++) {
-        if (iscntrl((unsigned char)target[i]) || target[i] == ' ' || target[i] == '#')
+        if (iscntrl((unsigned char)target[i]) || target[i] == ' ' || target[i] == '#' ||
+            is_latin1_space(target, i))
             return "the target holds a character that is not allowed";
     }
     if (target[0] == '/' || strcmp(head->method, "CONNECT") == 0 ||
@@ -221,14 +260,29 @@ static void read_upgrade(struct http_head *head)
     copy_text(head->upgrade, sizeof head->upgrade, upgrade, strlen(upgrade));
 }
 
+/* Methods are case-sensitive (RFC 9110, 9.1), but some servers would take "head" for HEAD. */
+static const char *check_method(const char *method)
+{
+    static const char *const standard[] = {"CONNECT", "DELETE", "GET", "HEAD", "OPTIONS",
+                                           "PATCH",   "POST",   "PUT", "TRACE"};
+    if (!http_is_token(method))
+        return "the method is not a token";
+    for (size_t i = 0; i < COUNT_OF(standard); i++) {
+        if (is_named(method, standard[i]) && strcmp(method, standard[i]) != 0)
+            return "a standard method must be in capitals";
+    }
+    return NULL;
+}
+
 const char *http_finish_request(struct http_head *head)
 {
-    if (!http_is_token(head->method))
-        return "the method is not a token";
+    const char *fault = check_method(head->method);
+    if (fault)
+        return fault;
     if (count_fields(&head->fields, "host") > 1)
         return "the Host header is repeated";
     const char *host = http_fields_get(&head->fields, "host");
-    const char *fault = host ? set_authority(head, host, strlen(host)) : NULL;
+    fault = host ? set_authority(head, host, strlen(host)) : NULL;
     if (fault)
         return fault;
     fault = split_absolute_target(head);
@@ -240,14 +294,15 @@ const char *http_finish_request(struct http_head *head)
     fault = read_host(head);
     if (fault)
         return fault;
-    if (!head->has_body && list_has(http_fields_get(&head->fields, "connection"), "upgrade"))
+    char connection[CONNECTION_OPTIONS_MAX + 1];
+    if (read_connection(connection, &head->fields) && list_has(connection, "upgrade"))
         read_upgrade(head);
     return filter_fields(&head->fields);
 }
 
 const char *http_finish_response(struct http_head *head)
 {
-    if (head->status < 100 || head->status > 999 || has_control(buf_text(&head->phrase)) ||
+    if (head->status < 100 || head->status > 999 || http_has_control(buf_text(&head->phrase)) ||
         strlen(buf_text(&head->phrase)) != buf_size(&head->phrase))
         return "the status line is not valid";
     if (head->status == 101)
@@ -307,5 +362,6 @@ void http_message_free(struct http_message *message)
     http_head_free(&message->head);
     buf_free(&message->body);
     buf_free(&message->trailers);
+    buf_free(&message->lines);
     *message = (struct http_message){0};
 }

@@ -37,7 +37,14 @@ void http_fields_drop(struct buf *fields, bool (*unwanted)(const char *name, con
 
 /* Compares names as CGI and PHP do: in any letter case, and with all punctuation equal. */
 bool http_names_alike(const char *name, const char *other);
+bool http_is_token_char(uint8_t c);
 bool http_is_token(const char *text);
+
+/* The length of the token that `text` starts with. */
+size_t http_token_size(const char *text);
+
+/* Whether it holds a control character other than a tab. */
+bool http_has_control(const char *text);
 
 /* Whether the field is hop-by-hop, Host or about framing: postern writes those itself. */
 bool http_is_hop_field(const char *name);
@@ -68,6 +75,7 @@ struct http_message {
     struct buf body;     /* received, and not yet forwarded */
     uint64_t body_total; /* bytes received in all */
     struct buf trailers;
+    struct buf lines; /* of HTTP/1: received, and not yet parsed */
     bool head_received, received;
     bool truncated; /* with `received`: it ended only because TLS closed without close_notify */
     bool head_sent, sent;

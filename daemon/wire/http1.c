@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
+
+#include "wire/http1_tidy.h"
 
 static bool starts_method(const uint8_t *data, size_t size, bool whole)
 {
@@ -16,6 +19,16 @@ static bool starts_method(const uint8_t *data, size_t size, bool whole)
             return true;
     }
     return false;
+}
+
+/* Methods are in capitals by custom. Other text may be all that another protocol's client sends. */
+static bool looks_like_method(const uint8_t *data, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        if (!isupper(data[i]) && (i == 0 || islower(data[i])))
+            return false;
+    }
+    return size < HTTP_METHOD_SIZE;
 }
 
 static enum wire_status recognize_target(const uint8_t *data, size_t size)
@@ -38,7 +51,7 @@ enum wire_status http1_recognize(const uint8_t *data, size_t size, bool needs_ta
     while (start < size && (data[start] == '\r' || data[start] == '\n'))
         start++;
     size_t end = start;
-    while (end < size && (isalpha(data[end]) || data[end] == '-'))
+    while (end < size && http_is_token_char(data[end]))
         end++;
     size_t target = end;
     while (target < size && (data[target] == ' ' || data[target] == '\t'))
@@ -46,15 +59,17 @@ enum wire_status http1_recognize(const uint8_t *data, size_t size, bool needs_ta
 
     if (start + target - end > PADDING_MAX)
         return WIRE_DONE;
+    bool may_wait = !needs_target && looks_like_method(data + start, end - start);
     if (end == size)
-        return starts_method(data + start, end - start, false) ? WIRE_MORE : WIRE_INVALID;
+        return may_wait || starts_method(data + start, end - start, false) ? WIRE_MORE
+                                                                           : WIRE_INVALID;
     if (end == start || target == end)
         return WIRE_INVALID;
     bool known = starts_method(data + start, end - start, true);
     if (known && !needs_target)
         return WIRE_DONE;
     if (target == size)
-        return known ? WIRE_MORE : WIRE_INVALID;
+        return known || may_wait ? WIRE_MORE : WIRE_INVALID;
     return recognize_target(data + target, size - target);
 }
 
@@ -77,12 +92,6 @@ static struct buf *fields_of(const struct http1_parser *parser)
     return message->head_received ? &message->trailers : &message->head.fields;
 }
 
-static int on_target(llhttp_t *llhttp, const char *data, size_t size)
-{
-    buf_append(&parser_of(llhttp)->message->head.target, data, size);
-    return 0;
-}
-
 static int on_phrase(llhttp_t *llhttp, const char *data, size_t size)
 {
     buf_append(&parser_of(llhttp)->message->head.phrase, data, size);
@@ -91,13 +100,7 @@ static int on_phrase(llhttp_t *llhttp, const char *data, size_t size)
 
 static int on_field_text(llhttp_t *llhttp, const char *data, size_t size)
 {
-    struct http1_parser *parser = parser_of(llhttp);
-    struct buf *fields = fields_of(parser);
-    if (memchr(data, '\0', size))
-        return fail_if(parser, "a header holds a NUL");
-    if (buf_size(fields) + size > HTTP_HEAD_MAX_BYTES)
-        return fail_if(parser, "the trailers are over 64 KiB");
-    buf_append(fields, data, size);
+    buf_append(fields_of(parser_of(llhttp)), data, size);
     return 0;
 }
 
@@ -137,7 +140,8 @@ static const char *check_framing(const struct http1_parser *parser)
     }
     if (codings == 0 && (parser->llhttp.flags & (F_CHUNKED | F_TRANSFER_ENCODING)))
         return "the transfer coding is not plain chunked";
-    if (codings > 0 && (parser->is_1_0 || parser->message->head.has_length))
+    bool is_1_0_request = parser->is_1_0 && parser->llhttp.type == HTTP_REQUEST;
+    if (codings > 0 && (is_1_0_request || parser->message->head.has_length))
         return "the body's framing is ambiguous";
     return NULL;
 }
@@ -147,34 +151,42 @@ static int on_head_complete(llhttp_t *llhttp)
     struct http1_parser *parser = parser_of(llhttp);
     struct http_head *head = &parser->message->head;
     bool is_request = llhttp->type == HTTP_REQUEST;
+    bool chunked = llhttp->flags & F_CHUNKED;
     on_value_complete(llhttp);
     parser->is_1_0 = llhttp->http_minor == 0;
     head->has_length = llhttp->flags & F_CONTENT_LENGTH;
     head->length = head->has_length ? llhttp->content_length : 0;
-    if (llhttp->http_major != 1)
-        return fail_if(parser, "the version is not HTTP/1");
     if (fail_if(parser, check_framing(parser)) < 0)
         return -1;
 
     if (is_request) {
-        strncpy(head->method, llhttp_method_name(llhttp->method), sizeof head->method - 1);
-        head->has_body = head->length > 0 || (llhttp->flags & F_CHUNKED);
+        head->has_body = head->length > 0 || chunked;
     } else {
         head->status = llhttp->status_code;
         head->has_body = http_response_has_body(head, parser->answers_head);
     }
     if (fail_if(parser, is_request ? http_finish_request(head) : http_finish_response(head)) < 0)
         return -1;
-    head->ends_at_close =
-        !is_request && head->has_body && !head->has_length && !(llhttp->flags & F_CHUNKED);
+    head->ends_at_close = !is_request && head->has_body && !head->has_length && !chunked;
     bool asks_to_keep = parser->is_1_0 ? llhttp->flags & F_CONNECTION_KEEP_ALIVE
                                        : !(llhttp->flags & F_CONNECTION_CLOSE);
-    parser->keeps_alive = asks_to_keep && !head->ends_at_close;
+    parser->doubtful |= parser->is_1_0 && chunked; /* RFC 9112, 6.1 */
+    parser->keeps_alive = asks_to_keep && !head->ends_at_close && !parser->doubtful;
+    parser->part = chunked ? HTTP1_CHUNK_SIZE : HTTP1_DATA;
+    parser->data_left = head->length;
     parser->message->head_received = true;
 
     /* The caller decides whether to switch protocols, so llhttp must not act on an Upgrade. */
     llhttp->upgrade = 0;
     return head->has_body ? 0 : 1;
+}
+
+static int on_chunk_size(llhttp_t *llhttp)
+{
+    struct http1_parser *parser = parser_of(llhttp);
+    parser->data_left = llhttp->content_length;
+    parser->part = parser->data_left > 0 ? HTTP1_DATA : HTTP1_FIELDS;
+    return 0;
 }
 
 static int on_body(llhttp_t *llhttp, const char *data, size_t size)
@@ -198,13 +210,13 @@ void http1_parser_start(struct http1_parser *parser, llhttp_type_t type,
                         struct http_message *message)
 {
     static const llhttp_settings_t settings = {
-        .on_url = on_target,
         .on_status = on_phrase,
         .on_header_field = on_field_text,
         .on_header_field_complete = on_name_complete,
         .on_header_value = on_field_text,
         .on_header_value_complete = on_value_complete,
         .on_headers_complete = on_head_complete,
+        .on_chunk_header = on_chunk_size,
         .on_body = on_body,
         .on_message_complete = on_complete,
     };
@@ -212,41 +224,149 @@ void http1_parser_start(struct http1_parser *parser, llhttp_type_t type,
     llhttp_init(&parser->llhttp, type, &settings);
 }
 
-static enum wire_status status_after(struct http1_parser *parser, llhttp_errno_t result)
+static void feed(struct http1_parser *parser, const uint8_t *data, size_t size)
 {
-    if (parser->message->received)
-        return WIRE_DONE;
-    if (result == HPE_OK)
-        return WIRE_MORE;
-    if (!parser->fault)
+    llhttp_errno_t result = llhttp_execute(&parser->llhttp, (const char *)data, size);
+    if (result != HPE_OK && !parser->message->received && !parser->fault)
         parser->fault = llhttp_get_error_reason(&parser->llhttp);
-    return WIRE_INVALID;
+}
+
+/* This and take_line() return how many bytes they took. */
+static size_t take_data(struct http1_parser *parser, const uint8_t *data, size_t size)
+{
+    if (!parser->message->head.ends_at_close) {
+        size = (size_t)MIN(size, parser->data_left);
+        parser->data_left -= size;
+        if (parser->data_left == 0)
+            parser->part = HTTP1_CHUNK_END; /* unless this completes the message */
+    }
+    feed(parser, data, size);
+    return size;
+}
+
+/* Writes the part that is whole in `lines` as llhttp is to see it. */
+static const char *tidy_part(struct http1_parser *parser, struct buf *out)
+{
+    struct http_message *message = parser->message;
+    const char *line = buf_text(&message->lines);
+    bool is_request = parser->llhttp.type == HTTP_REQUEST;
+    switch (parser->part) {
+    case HTTP1_START_LINE:
+        if (!line[0])
+            return NULL; /* RFC 9112, 2.2 */
+        parser->part = HTTP1_FIELDS;
+        return is_request ? http1_tidy_request_line(out, line, &message->head)
+                          : http1_tidy_status_line(out, line);
+    case HTTP1_FIELDS:
+        if (is_request)
+            return http1_tidy_request_fields(out, &message->lines);
+        if (message->head_received)
+            return http1_tidy_response_trailers(out, &message->lines);
+        return http1_tidy_response_fields(out, &message->lines, &parser->doubtful);
+    case HTTP1_CHUNK_SIZE:
+        return http1_tidy_chunk_size(out, line);
+    default:
+        assert(parser->part == HTTP1_CHUNK_END);
+        parser->part = HTTP1_CHUNK_SIZE;
+        buf_append_text(out, "\r\n");
+        return line[0] ? "a chunk is longer than its size" : NULL;
+    }
+}
+
+static void feed_part(struct http1_parser *parser)
+{
+    struct buf out = {0};
+    parser->fault = tidy_part(parser, &out);
+    if (out.failed || parser->message->lines.failed || parser->message->head.target.failed)
+        parser->fault = "out of memory";
+    if (!parser->fault)
+        feed(parser, buf_data(&out), buf_size(&out));
+    buf_free(&out);
+    buf_free(&parser->message->lines);
+    parser->line_start = 0;
+}
+
+/* Takes the line ending off the line that has just been completed. */
+static const char *strip_line_end(struct http1_parser *parser)
+{
+    struct buf *lines = &parser->message->lines;
+    const uint8_t *line = buf_data(lines) + parser->line_start;
+    size_t whole_size = buf_size(lines) - parser->line_start, size = whole_size - 1;
+    while (size > 0 && line[size - 1] == '\r')
+        size--;
+    lines->end -= whole_size - size;
+    if (memchr(line, '\0', size))
+        return "a line holds a NUL";
+    if (parser->llhttp.type != HTTP_REQUEST || whole_size - size == strlen("\r\n"))
+        return NULL;
+    /* Servers differ on whether a bare LF ends a field or a chunk's line (RFC 9112, 2.2). */
+    bool bounds_head =
+        parser->part == HTTP1_START_LINE || (size == 0 && !parser->message->head_received);
+    return bounds_head && whole_size - size == 1 ? NULL : "a line does not end in CR LF";
+}
+
+/* A line that starts with a blank continues the one before it (RFC 9112, 5.2). */
+static void keep_field_line(struct http1_parser *parser)
+{
+    struct buf *lines = &parser->message->lines;
+    uint8_t *line = lines->memory + lines->start + parser->line_start;
+    if (parser->line_start > 0 && isblank(line[0]))
+        line[-1] = ' ';
+    buf_append(lines, "", 1);
+    parser->line_start = buf_size(lines);
+}
+
+/* Field lines are gathered up to the blank line, since a later one can change an earlier one. */
+static size_t take_line(struct http1_parser *parser, const uint8_t *data, size_t size)
+{
+    struct buf *lines = &parser->message->lines;
+    const uint8_t *end = memchr(data, '\n', size);
+    if (end)
+        size = (size_t)(end - data) + 1;
+    if (!parser->message->head_received)
+        parser->head_size += size;
+    parser->too_large = parser->head_size > HTTP_HEAD_MAX_BYTES;
+    if (parser->too_large || buf_size(lines) + size > HTTP_HEAD_MAX_BYTES) {
+        parser->fault = parser->too_large ? "the head is over 64 KiB"
+                                          : "the trailers or a chunk's line are over 64 KiB";
+        return size;
+    }
+    buf_append(lines, data, size);
+    if (lines->failed)
+        parser->fault = "out of memory";
+    else if (end)
+        parser->fault = strip_line_end(parser);
+    if (!end || parser->fault)
+        return size;
+
+    if (parser->part == HTTP1_FIELDS && buf_size(lines) > parser->line_start)
+        keep_field_line(parser);
+    else
+        feed_part(parser);
+    return size;
 }
 
 enum wire_status http1_parse(struct http1_parser *parser, const uint8_t *data, size_t size,
                              size_t *used)
 {
-    bool in_head = !parser->message->head_received;
-    if (in_head && size > HTTP_HEAD_MAX_BYTES - parser->head_size)
-        size = HTTP_HEAD_MAX_BYTES - parser->head_size;
-    parser->head_size += in_head ? size : 0;
-
-    llhttp_errno_t result = llhttp_execute(&parser->llhttp, (const char *)data, size);
-    *used = result == HPE_PAUSED
-                ? (size_t)(llhttp_get_error_pos(&parser->llhttp) - (const char *)data)
-                : size;
-    if (result == HPE_OK && !parser->message->head_received &&
-        parser->head_size == HTTP_HEAD_MAX_BYTES) {
-        parser->too_large = true;
-        parser->fault = "the head is over 64 KiB";
+    for (*used = 0; *used < size && !parser->message->received && !parser->fault;) {
+        if (parser->part == HTTP1_DATA)
+            *used += take_data(parser, data + *used, size - *used);
+        else
+            *used += take_line(parser, data + *used, size - *used);
+    }
+    if (parser->fault) {
+        *used = size;
         return WIRE_INVALID;
     }
-    return status_after(parser, result);
+    return parser->message->received ? WIRE_DONE : WIRE_MORE;
 }
 
 enum wire_status http1_parse_end(struct http1_parser *parser)
 {
-    if (status_after(parser, llhttp_finish(&parser->llhttp)) == WIRE_DONE)
+    if (!parser->fault && parser->message->head.ends_at_close)
+        llhttp_finish(&parser->llhttp);
+    if (parser->message->received)
         return WIRE_DONE;
     parser->fault = "the connection ended in the middle of a message";
     return WIRE_INVALID;

@@ -12,11 +12,24 @@
  */
 enum wire_status http1_recognize(const uint8_t *data, size_t size, bool needs_target);
 
-/* It owns no memory. */
+/* What the next bytes of a message are. */
+enum http1_part {
+    HTTP1_START_LINE,
+    HTTP1_FIELDS, /* of the head, or trailers */
+    HTTP1_DATA,   /* of the body, or of a chunk */
+    HTTP1_CHUNK_SIZE,
+    HTTP1_CHUNK_END,
+};
+
+/* It owns no memory: what it has yet to parse is in the message's `lines`. */
 struct http1_parser {
     llhttp_t llhttp;
     struct http_message *message;
+    enum http1_part part;
     size_t head_size;
+    size_t line_start;  /* offset of the unfinished line in `lines` */
+    uint64_t data_left; /* in HTTP1_DATA, unless the body ends at close */
+    bool doubtful;      /* the framing was repaired, so the connection is not to be used again */
     size_t value_start; /* offset of the current value in the list of fields */
     bool in_value;
 

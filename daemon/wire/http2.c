@@ -42,10 +42,8 @@ const char *http2_read_request(struct http_head *head, const struct buf *fields,
 {
     if (!copy_value(head->authority, sizeof head->authority, fields, ":authority"))
         return "the host is too long";
-    /* Some servers would take "trace" for TRACE. */
-    if (!copy_value(head->method, sizeof head->method, fields, ":method") ||
-        strpbrk(head->method, "abcdefghijklmnopqrstuvwxyz"))
-        return "the method is not a short word in capitals";
+    if (!copy_value(head->method, sizeof head->method, fields, ":method"))
+        return "the method is too long";
     const char *path = http_fields_get(fields, ":path");
     buf_append_text(&head->target, path ? path : "");
     const char *fault = copy_fields(head, fields);

@@ -5,7 +5,10 @@ import shutil
 import ssl
 
 import pytest
+from inspecting import SCRIPTED, SCRIPTED_ADDRESS, curl, inspected, policy, server_context
+from streams import read_until
 
+from lab.postern import binary
 from lab.topology import USER
 
 POLICY = """
@@ -197,3 +200,68 @@ def test_inspection_does_not_start_without_roots(box, path, cause):
     assert f"no trusted roots: SSL_CERT_FILE={path}: {cause}" in done.stderr
     assert box.postern_run("--allow", "example.com", **options).returncode == 0
     box.daemon("--allow", "example.com", env=options["env"])
+
+
+def test_an_intermediate_ca_can_be_the_root_of_trust(box, lab):
+    make_ca(box, "root")
+    for name in "middle", "other":
+        make_ca(box, name, f"{P256} -CA root.pem -CAkey root.key")
+    script = f"""openssl req -x509 -nodes -subj /CN=leaf {P256} -CA middle.pem -CAkey middle.key \
+        -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:{SCRIPTED} \
+        -keyout leaf.key -out leaf.pem"""
+    box.run(script, check=True)
+    serve_tls(lab, box, server_context(box.dir / "leaf.pem", box.dir / "leaf.key"))
+    for name, verdict in ("other", (502, "upstream-certificate")), ("middle", (204, "")):
+        env = {"SSL_CERT_FILE": str(box.dir / f"{name}.pem")}
+        inside = box.daemon(policy=policy({"host": SCRIPTED, "inspect": True}), env=env)
+        assert curl(inside, "1.1", f"https://{SCRIPTED}/").verdict == verdict
+        inside.stop()
+
+
+def test_roots_may_be_only_in_openssls_directory(box, lab):
+    (box.dir / "hashed").mkdir()
+    shutil.copy(lab.web.ca, box.dir / "hashed")
+    box.run("openssl rehash hashed", check=True)
+    (box.dir / "policy.yaml").write_text(POLICY)
+    script = f"""set -e; mount --bind hashed /etc/ssl/certs; unset SSL_CERT_FILE SSL_CERT_DIR
+        exec {binary()} run --policy policy.yaml -- curl -fsS https://example.com/"""
+    assert box.run(["unshare", "-m", "sh", "-c", script], check=True).stdout.startswith("hello")
+
+
+def serve_tls(lab, box, context):
+    def answer(peer):
+        with context.wrap_socket(peer, server_side=True) as tls:
+            read_until(tls, b"\r\n\r\n")
+            tls.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
+
+    lab.dns.set(SCRIPTED, SCRIPTED_ADDRESS)
+    box.internet.serve(SCRIPTED_ADDRESS, 443, answer)
+
+
+@pytest.mark.parametrize("alpn", ["http/1.1", "h2"])
+@pytest.mark.parametrize(
+    "tls", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], ids=["1.2", "1.3"]
+)
+def test_an_origin_that_wants_a_client_certificate_is_explained(box, lab, tls, alpn):
+    make_ca(box, "client", usage="digitalSignature,keyCertSign")
+    (box.dir / "client.key").chmod(0o644)
+    context = server_context(lab.web.certificate, lab.web.key)
+    context.load_verify_locations(box.dir / "client.pem")
+    context.verify_mode, context.maximum_version = ssl.CERT_REQUIRED, tls
+    context.set_alpn_protocols([alpn])
+    serve_tls(lab, box, context)
+    identity = "--cert", box.dir / "client.pem", "--key", box.dir / "client.key"
+    request = "1.1", f"https://{SCRIPTED}/", *identity
+    inside = inspected(box.daemon, SCRIPTED)
+    answer = curl(inside, *request)
+    assert answer.verdict == (502, "connect-failed")
+    detail = inside.audit.wait(event="request", reason="connect-failed")["detail"]
+    assert re.search("wants a client certificate.*`inspect: false`", detail)
+    assert detail in answer.body
+
+    context.verify_mode = ssl.CERT_OPTIONAL
+    context.set_alpn_protocols(["http/1.1"])
+    assert curl(inside, *request).status == 204
+    inside.stop()
+    context.verify_mode = ssl.CERT_REQUIRED
+    assert curl(inspected(box.daemon, SCRIPTED, inspect=False), *request).status == 204

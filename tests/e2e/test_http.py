@@ -2,10 +2,12 @@
 
 import hashlib
 import http.client
+import select
 import socket
 
 import pytest
-from streams import read_until, response
+from inspecting import policy
+from streams import read, read_until, response
 
 from lab import SPARE4, WEB4
 
@@ -107,11 +109,51 @@ def test_a_head_must_be_whole_within_the_time_limit(box):
     assert not box.witness.packets(WEB4)
 
 
+def test_a_pooled_connection_may_wait_for_its_first_use(lab, box):
+    lab.dns.set("app.example.com", ORIGIN)
+    listener = box.internet.listen(ORIGIN, 3000)
+    inside = box.daemon("--allow", "example.com", "--allow", "http://app.example.com:3000")
+    by_address, by_name = inside.connect(WEB4, 80), inside.connect("app.example.com", 3000)
+    awaits_greeting = inside.connect("app.example.com", 25)
+    assert not select.select([by_address, by_name], [], [], 12)[0]
+    assert select.select([awaits_greeting], [], [], 5)[0]
+    by_address.sendall(GET % (b"", b"example.com"))
+    assert response(by_address).status == 200
+    by_name.sendall(GET % (b"late", b"app.example.com:3000"))
+    assert read_until(box.internet.accept(listener), b"\r\n").startswith(b"GET /late ")
+
+
+def test_rules_apply_to_any_method_and_to_raw_utf8(lab, box):
+    lab.dns.set("app.example.com", ORIGIN)
+    listener = box.internet.listen(ORIGIN, 80)
+    rule = {"host": "app.example.com", "methods": ["LIST2"], "paths": ["/caf%C3%A9"]}
+    inside = box.daemon(policy=policy(rule))
+    rest = b" HTTP/1.1\r\nHost: app.example.com\r\n\r\n"
+    for start, reason in [
+        ("QUERY /café", "method-not-allowed"),
+        ("list2 /café", "method-not-allowed"),
+        ("LIST2 /cafè", "path-not-allowed"),
+    ]:
+        client = inside.connect(ORIGIN, 80)
+        client.sendall(start.encode() + rest)
+        assert response(client).getheader("Postern-Reason") == reason
+    assert not box.witness.packets(ORIGIN)
+
+    client, request = inside.connect(ORIGIN, 80), "LIST2 /café?q=é".encode() + rest
+    client.sendall(request[:3])
+    assert not select.select([client], [], [], 0.1)[0]
+    client.sendall(request[3:])
+    assert read_until(box.internet.accept(listener), b"\r\n\r\n") == request
+    record = inside.audit.wait(event="request", verdict="allow")
+    assert (record["method"], record["path"]) == ("LIST2", r"/caf\xc3\xa9")
+
+
 def test_the_origin_gets_a_rebuilt_head(box, scripted):
     _, client, listener = scripted
     client.sendall(
         b"GET http://app.example.com/a%2Fb HTTP/1.1\r\nX-A:\t1 \r\nhost: app.example.com\r\n"
-        b"Connection: upgrade, x-hop\r\nX-Hop: 1\r\nUpgrade: h2c\r\n\r\n"
+        b"Connection: upgrade, x-hop\r\nX-Hop: 1\r\nUpgrade: h2c\r\n"
+        b"Connection: x-second\r\nX-Second: 2\r\n\r\n"
     )
     head = read_until(box.internet.accept(listener), b"\r\n\r\n")
     assert head == b"GET /a%2Fb HTTP/1.1\r\nHost: app.example.com\r\nX-A: 1\r\n\r\n"
@@ -164,6 +206,38 @@ def test_an_upgrade_carries_bytes_only_after_the_origin_agrees(box, scripted):
     origin.sendall(b"bye")
     origin.close()
     assert read_all(client) == b"bye"
+
+
+@pytest.mark.parametrize("early", [False, True], ids=["after-the-body", "before-the-body"])
+@pytest.mark.parametrize(
+    ("framing", "body"),
+    [
+        (b"Content-Length: 2", b"{}"),
+        (b"Transfer-Encoding: chunked", b"2\r\n{}\r\n0\r\nT: v\r\n\r\n"),
+    ],
+    ids=["sized", "chunked"],
+)
+def test_a_request_with_a_body_can_upgrade(box, scripted, framing, body, early):
+    _, client, listener = scripted
+    upgrade = b"Connection: Upgrade\r\nUpgrade: tcp\r\n\r\n"
+    head = b"POST /exec HTTP/1.1\r\nHost: app.example.com\r\n" + framing + b"\r\n" + upgrade
+    switch = b"HTTP/1.1 101 UPGRADED\r\n" + upgrade + b"down"
+    client.sendall(head)
+    origin = box.internet.accept(listener)
+    assert read_until(origin, b"\r\n\r\n") == head
+    if early:
+        origin.sendall(switch)
+        assert not select.select([client], [], [], 0.2)[0]
+    client.sendall(body + b"up")
+    assert read(origin, len(body)) == body
+    if not early:
+        assert not select.select([origin], [], [], 0.2)[0]
+        origin.sendall(switch)
+    assert read_until(client, b"down") == switch
+    assert read(origin, 2) == b"up"
+    client.sendall(b"more")
+    client.shutdown(socket.SHUT_WR)
+    assert read_all(origin) == b"more"
 
 
 def test_an_upgrade_works_while_the_client_is_behind_with_its_reading(lab, box):

@@ -111,6 +111,12 @@ CASES = {
     "a star": ([request("GET", "/**")], [RULE | {"methods": ["GET"]}]),
     "a quote": ([request("GET", '/"]#')], [RULE | {"methods": ["GET"]}]),
     "an id": ([request("PUT", "/upload/83f41b92")], [RULE | {"methods": ["PUT"]}]),
+    "a rare method": ([request("LIST2", "/a")], [RULE | {"methods": ["LIST2"], "paths": ["/a"]}]),
+    "no method's name": ([request("ALL", "/")], ["https://example.com"]),
+    "raw UTF-8": (
+        [request("GET", r"/caf\xc3\xa9")],
+        [RULE | {"methods": ["GET"], "paths": ["/caf%c3%a9"]}],
+    ),
     "odd method": ([request("get", "/")], ["https://example.com"]),
     "a denied path": (
         [request("GET", "/1"), request("GET", "/2", **REFUSED)],

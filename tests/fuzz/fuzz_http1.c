@@ -2,6 +2,7 @@
  * The input is an HTTP/1 request or response. It reads the same however it is cut, and what is
  * written anew from it is the same message, and exactly one.
  */
+#include <stdio.h>
 #include <sys/param.h>
 
 #include "tests/fuzz/fuzz.h"
@@ -78,13 +79,28 @@ static void check_written_anew(enum kind kind, const struct http_message *messag
     buf_free(&out);
 }
 
-/* A request that is taken for another protocol could pass unread, so no cut may disguise one. */
-static void check_recognition(const uint8_t *data, size_t size)
+/*
+ * A request that is taken for another protocol could pass unread, so no cut may disguise one whose
+ * method llhttp knows. Any other is recognised once its target has begun.
+ */
+static void check_recognition(const char *method, const uint8_t *data, size_t size)
 {
+    char start[HTTP_METHOD_SIZE + 1];
+    int start_size = snprintf(start, sizeof start, "%s ", method);
+    bool known = http1_recognize((const uint8_t *)start, (size_t)start_size, true) == WIRE_MORE;
     enum wire_status status = WIRE_MORE;
-    for (size_t given = 1; given <= size && status == WIRE_MORE; given++)
+    for (size_t given = known ? 1 : size; given <= size && status == WIRE_MORE; given++)
         status = http1_recognize(data, given, true);
     assert(status == WIRE_DONE && http1_recognize(data, size, false) == WIRE_DONE);
+}
+
+/* What the tidying of a response lets in must never get into a request. */
+static void check_request_was_plain(const uint8_t *data, size_t size, const struct parsed *parsed)
+{
+    const struct http_head *head = &parsed->message.head;
+    assert(memmem(data, size, head->method, strlen(head->method)) && !head->ends_at_close);
+    for (size_t i = 0; !head->has_body && i < parsed->used; i++)
+        assert(data[i] != '\0' && (data[i] != '\r' || data[i + 1] == '\n'));
 }
 
 static void check_message(enum kind kind, const uint8_t *data, size_t size)
@@ -100,7 +116,9 @@ static void check_message(enum kind kind, const uint8_t *data, size_t size)
         if (forwardable)
             check_written_anew(kind, &whole.message);
         if (forwardable && kind == REQUEST)
-            check_recognition(data, size);
+            check_recognition(head->method, data, size);
+        if (kind == REQUEST)
+            check_request_was_plain(data, size, &whole);
     }
     http_message_free(&whole.message);
     http_message_free(&split.message);

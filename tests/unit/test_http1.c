@@ -64,6 +64,15 @@ static void a_request_is_rebuilt_the_same_at_every_split(void **state)
         {"GET / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade, HTTP2-Settings\r\nUpgrade: "
          "h2c\r\nHTTP2-Settings: AA\r\n\r\n",
          "GET / HTTP/1.1\r\nHost: a\r\n\r\n"},
+        {"\r\nget_v2.x  /\xc3\xa0?q=\xc3\xa9 HTTP/1.2\nHost: a\r\nX: 1\r\n\t2\r\n\n",
+         "get_v2.x /\xc3\xa0?q=\xc3\xa9 HTTP/1.1\r\nHost: a\r\nX: 1 \t2\r\n\r\n"},
+        {"QUERY / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding:\tchunked\t\r\n\r\n"
+         "1 ; x = \"\\\"\";y\r\na\r\n0;z\r\n\r\n",
+         "QUERY / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n"},
+        {"POST / HTTP/1.1\r\nHost: a\r\nConnection: x\r\nX: 1\r\nY: 2\r\nConnection: y, upgrade\r\n"
+         "Upgrade: tcp\r\nContent-Length: 2\t\r\n\r\nhi",
+         "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\nConnection: Upgrade\r\n"
+         "Upgrade: tcp\r\n\r\nhi"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_rewritten(HTTP_REQUEST, cases[i][0], cases[i][1]);
@@ -91,6 +100,24 @@ static void an_ambiguous_request_is_refused_at_every_split(void **state)
         "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: identity\r\n\r\n",
         "PUT / HTTP/1.0\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
         "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\naXX0\r\n\r\n",
+        "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\n0\r\n\r\n",
+        "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1;x\na\r\n0\r\n\r\n",
+        "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1;\rx\r\na\r\n0\r\n\r\n",
+        "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n0x1\r\na\r\n0\r\n\r\n",
+        "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\n",
+        "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n10000000000000001\r\na\r\n",
+        "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\nContent-Length: 1\r\n\r\na",
+        "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length : 1\r\n\r\na",
+        "PUT / HTTP/1.1\r\nHost: a\r\nX: 1\nContent-Length: 1\r\n\r\na",
+        "GET / HTTP/1.1\r\n Host: a\r\n\r\n",
+        "GET / HTTP/1.1\r\r\nHost: a\r\n\r\n",
+        "GET /a b HTTP/1.1\r\nHost: a\r\n\r\n",
+        "GET /a\xa0 HTTP/1.1\r\nHost: a\r\n\r\n",
+        "GET\t/ HTTP/1.1\r\nHost: a\r\n\r\n",
+        " / HTTP/1.1\r\nHost: a\r\n\r\n",
+        "head / HTTP/1.1\r\nHost: a\r\n\r\n",
+        "G(T / HTTP/1.1\r\nHost: a\r\n\r\n",
+        "ABCDEFGHIJKLMNOPQRSTUVWX / HTTP/1.1\r\nHost: a\r\n\r\n",
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_rewritten(HTTP_REQUEST, cases[i], NULL);
@@ -105,6 +132,52 @@ static void a_response_keeps_its_meaning(void **state)
                      "HTTP/1.1 304 Same\r\nContent-Length: 9\r\n\r\n");
     assert_rewritten(HTTP_RESPONSE, "HTTP/1.1 204\r\n\r\n", "HTTP/1.1 204 \r\n\r\n");
     assert_rewritten(HTTP_RESPONSE, "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\ncut", NULL);
+}
+
+static void a_sloppy_response_is_repaired_unless_its_end_is_unknown(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"HTTP/1.1  200\nA : b\n c\nno colon\nB C: d\nE: \1f\rg\nContent-Length: 2, 2\n"
+         "content-length: 2\n\nhi",
+         "HTTP/1.1 200 \r\nA: b  c\r\nE: f g\r\nContent-Length: 2\r\n\r\nhi"},
+        {"HTTP/1.0 200 OK\nContent-Length: 9\nTransfer-Encoding: identity, chunked\n\n"
+         "2 \nhi\n0\nT : v\nContent-Length: 1\n\n",
+         "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\nT: v\r\n\r\n"},
+        {"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nhi", NULL},
+        {"HTTP/1.1 200 OK\r\nContent-Length: -2\r\n\r\nhi", NULL},
+        {"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n", NULL},
+        {"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nhi\r\n0\r\n\r\n", NULL},
+        {"HTTP/1.1 200 OK\r\nA: b\r\n", NULL},
+        {"HTTP/1.1 2000 OK\r\n\r\n", NULL},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_rewritten(HTTP_RESPONSE, cases[i][0], cases[i][1]);
+}
+
+static void a_connection_is_not_reused_after_doubtful_framing(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *text;
+        bool keeps_alive;
+    } cases[] = {
+        {"HTTP/1.1 200 OK\nContent-Length: 0\nContent-Length: 0\n\n", true},
+        {"HTTP/1.1 200 OK\nContent-Length : 0\n\n", false},
+        {"HTTP/1.1 200 OK\nContent-Length: 3\nTransfer-Encoding: chunked\n\n0\n\n", false},
+        {"HTTP/1.0 200 OK\nConnection: keep-alive\nTransfer-Encoding: chunked\n\n0\n\n", false},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct http_message message = {0};
+        struct http1_parser parser;
+        size_t used;
+        http1_parser_start(&parser, HTTP_RESPONSE, &message);
+        assert_int_equal(
+            http1_parse(&parser, (const uint8_t *)cases[i].text, strlen(cases[i].text), &used),
+            WIRE_DONE);
+        assert_int_equal(parser.keeps_alive, cases[i].keeps_alive);
+        http_message_free(&message);
+    }
 }
 
 static void what_is_forwarded_parses_to_itself(void **state)
@@ -156,13 +229,10 @@ static void other_protocols_are_not_taken_for_http(void **state)
         const char *text;
         enum wire_status status;
     } cases[] = {
-        {"GE", WIRE_MORE},
-        {"GET ", WIRE_MORE},
-        {"GET /", WIRE_DONE},
-        {"\r\nget  http://a/", WIRE_DONE},
-        {"GET key\r\n", WIRE_INVALID},
-        {"PING", WIRE_INVALID},
-        {"SSH-2.0-x", WIRE_INVALID},
+        {"GE", WIRE_MORE},        {"GET ", WIRE_MORE},
+        {"GET /", WIRE_DONE},     {"\r\nget  http://a/", WIRE_DONE},
+        {"LIST_2 /", WIRE_DONE},  {"GET key\r\n", WIRE_INVALID},
+        {"PING", WIRE_INVALID},   {"SSH-2.0-x", WIRE_INVALID},
         {"EHLO a", WIRE_INVALID},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -177,6 +247,8 @@ int main(void)
         cmocka_unit_test(a_request_is_rebuilt_the_same_at_every_split),
         cmocka_unit_test(an_ambiguous_request_is_refused_at_every_split),
         cmocka_unit_test(a_response_keeps_its_meaning),
+        cmocka_unit_test(a_sloppy_response_is_repaired_unless_its_end_is_unknown),
+        cmocka_unit_test(a_connection_is_not_reused_after_doubtful_framing),
         cmocka_unit_test(what_is_forwarded_parses_to_itself),
         cmocka_unit_test(the_head_limit_is_exact),
         cmocka_unit_test(other_protocols_are_not_taken_for_http),

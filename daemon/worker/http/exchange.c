@@ -99,7 +99,8 @@ static size_t head_memory(const struct http_head *head)
 /* A head counts twice, since nghttp2 has a copy until it is sent. */
 static size_t message_memory(const struct http_message *message)
 {
-    return 2 * head_memory(&message->head) + message->body.capacity + message->trailers.capacity;
+    return 2 * head_memory(&message->head) + message->body.capacity + message->trailers.capacity +
+           message->lines.capacity;
 }
 
 size_t exchange_memory(const struct exchange *exchange)
@@ -208,6 +209,10 @@ void exchange_fail(struct exchange *exchange, const char *detail)
         return;
     }
     struct verdict failure = {.reason = REASON_CONNECT_FAILED};
+    if (exchange->origin && stream_lacks_certificate(&exchange->origin->stream)) {
+        exchange_refuse(exchange, failure, 0, STREAM_NO_CERTIFICATE);
+        return;
+    }
     decision_store(&exchange->decision, decision_denied(&exchange->decision, failure, NULL));
     answer(exchange, refusal_status(REASON_CONNECT_FAILED), detail);
 }

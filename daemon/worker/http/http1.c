@@ -274,15 +274,24 @@ static void detach_origin(struct peer *peer, struct exchange *exchange)
         peer_finish(peer, NULL);
 }
 
-/* From here on both messages are endless bodies. */
-static const char *begin_tunnel(struct http1 *http1, struct exchange *exchange)
+/* The switch comes after the request's last byte (RFC 9110, 7.8). Then both are endless bodies. */
+static const char *begin_tunnel(struct peer *peer, struct exchange *exchange)
 {
-    if (!exchange->request.head.upgrade[0] || !exchange->response.head.upgrade[0] ||
-        !exchange->request.sent)
+    struct http1 *http1 = peer->state;
+    struct http_message *request = &exchange->request, *response = &exchange->response;
+    if (!request->head.upgrade[0] || !response->head.upgrade[0])
         return "the origin switched protocols unasked";
+    /* The client's codec stops parsing when it sees a 101, so an early one is kept from it. */
+    response->head_received = request->sent;
+    if (!request->sent) {
+        bool gone = peer->stream.ended || peer->stream.write_error < 0;
+        return gone ? "the origin switched protocols, and left before the request's end" : NULL;
+    }
     http1->tunnel = true;
-    exchange->request.received = exchange->request.sent = exchange->response.received = false;
-    exchange->response.head.has_length = false;
+    http1->chunked = false;
+    request->received = request->sent = response->received = false;
+    request->head.has_body = request->head.has_length = response->head.has_length = false;
+    buf_free(&request->trailers);
     return NULL;
 }
 
@@ -302,7 +311,7 @@ static const char *receive_response(struct peer *peer, struct exchange *exchange
     if (status != WIRE_DONE || http1->tunnel || response->head.status >= 200)
         return NULL;
     if (response->head.status == 101)
-        return begin_tunnel(http1, exchange);
+        return begin_tunnel(peer, exchange);
 
     exchange->interim = response->head;
     response->head = (struct http_head){0};

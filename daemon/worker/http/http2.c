@@ -1,8 +1,10 @@
 #include "worker/http/http2.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #define FIRST_WINDOW (64 * KIB - 1)
 #define WINDOW_MAX (2 * MIB)
@@ -88,8 +90,16 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
     if (!stream || frame->hd.type != NGHTTP2_HEADERS)
         return 0;
     stream->too_large |= buf_size(&stream->fields) + name_size + value_size > HTTP_HEAD_MAX_BYTES;
-    if (!stream->too_large)
-        http_fields_add(&stream->fields, (const char *)name, (const char *)value);
+    if (stream->too_large)
+        return 0;
+    /* Blanks around a value break RFC 9113, 8.2.1, but HTTP/1 ignores them, and so does curl. */
+    while (value_size > 0 && isblank(value[0]))
+        value++, value_size--;
+    while (value_size > 0 && isblank(value[value_size - 1]))
+        value_size--;
+    buf_append(&stream->fields, name, name_size + 1);
+    buf_append(&stream->fields, value, value_size);
+    buf_append(&stream->fields, "", 1);
     return 0;
 }
 
@@ -182,7 +192,9 @@ static int start_session(struct peer *peer, nghttp2_session_callbacks *callbacks
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_closed);
     nghttp2_option_set_no_auto_window_update(options, 1);
-    nghttp2_option_set_no_closed_streams(options, 1);
+#if NGHTTP2_VERSION_NUM >= 0x013200 /* 1.50 */
+    nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, 1);
+#endif
     /* nghttp2 compares this with a generous estimate. Heads were limited when they were read. */
     nghttp2_option_set_max_send_header_block_length(options, 16 * HTTP_HEAD_MAX_BYTES);
 
@@ -231,13 +243,19 @@ void http2_free(struct peer *peer)
     free(http2);
 }
 
-/* nghttp2's own share is an estimate: a frame, its tables, and what waits in its queue. */
+/*
+ * nghttp2's own share is an estimate: a frame, its tables, what waits in its queue, and the closed
+ * streams that a server remembers so as to refuse later frames on them (RFC 9113, 5.1).
+ */
 size_t http2_memory(const struct peer *peer)
 {
     struct http2 *http2 = peer->state;
     size_t bytes = 24 * KIB;
-    if (http2->session)
+    if (http2->session) {
+        size_t opened = (size_t)nghttp2_session_get_last_proc_stream_id(http2->session) / 2;
         bytes += nghttp2_session_get_outbound_queue_size(http2->session) * 256;
+        bytes += MIN(opened, HTTP2_STREAMS_MAX) * 256;
+    }
     list_each (node, &http2->streams)
         bytes += CONTAINER_OF(node, struct http2_stream, link)->fields.capacity;
     return bytes;

@@ -23,7 +23,9 @@ static void answer_waiting(struct peer *origin, struct verdict verdict, const ch
         /* The rule belongs to the dial's policy, which the exchange must now keep. */
         if (origin->dial)
             decision_store(&exchange->decision, origin->dial->decision);
-        if (verdict.reason == REASON_CONNECT_FAILED)
+        if (stream_lacks_certificate(&origin->stream))
+            exchange_refuse(exchange, verdict, 0, STREAM_NO_CERTIFICATE);
+        else if (verdict.reason == REASON_CONNECT_FAILED)
             exchange_fail(exchange, detail);
         else
             exchange_refuse(exchange, verdict, 0, detail);

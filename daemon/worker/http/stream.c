@@ -85,6 +85,13 @@ const char *stream_fault(const struct stream *stream)
     return error < 0 ? strerror(-error) : NULL;
 }
 
+bool stream_lacks_certificate(const struct stream *stream)
+{
+    const struct tls *tls = stream->tls;
+    return tls && tls->certificate_asked && !tls->heard && !tls->untrusted &&
+           (stream->ended || stream->write_error < 0);
+}
+
 void stream_close(struct stream *stream)
 {
     watch_close(&stream->watch);

@@ -11,6 +11,10 @@
 /* A queue or a body takes no more while it holds this much. */
 #define STREAM_FULL (64 * KIB)
 
+#define STREAM_NO_CERTIFICATE                                                                     \
+    "the origin wants a client certificate, which cannot pass through inspection: give the host " \
+    "a rule with `inspect: false` and no request terms, and no credential"
+
 struct stream {
     struct watch watch;
     struct tls *tls; /* NULL in the clear */
@@ -35,6 +39,9 @@ void stream_shut(struct stream *stream);
 
 /* A constant clause for `read_error` or `write_error`; NULL if there is neither. */
 const char *stream_fault(const struct stream *stream);
+
+/* Whether an origin asked for a client certificate, and left with no word when it got none. */
+bool stream_lacks_certificate(const struct stream *stream);
 
 static inline bool stream_is_spent(const struct stream *stream)
 {

@@ -140,6 +140,8 @@ static bool demand_name(SSL *ssl, const char *host)
     SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
     X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
                                                 X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
+    /* As for curl, a trusted certificate need not be self-signed. */
+    X509_VERIFY_PARAM_set_flags(checks, X509_V_FLAG_PARTIAL_CHAIN);
     /* An empty name would turn the check off. */
     if (!roots || !host[0] || !SSL_set1_verify_cert_store(ssl, roots))
         return false;
@@ -147,6 +149,14 @@ static bool demand_name(SSL *ssl, const char *host)
     if (addr_parse(&address, host) == 0)
         return X509_VERIFY_PARAM_set1_ip(checks, address.bytes, addr_size(&address));
     return X509_VERIFY_PARAM_set1_host(checks, host, 0) && SSL_set_tlsext_host_name(ssl, host);
+}
+
+/* The handshake goes on without one, which is enough for an origin that only invites it. */
+static int on_certificate_request(SSL *ssl, void *tls)
+{
+    (void)ssl;
+    ((struct tls *)tls)->certificate_asked = true;
+    return 1;
 }
 
 static enum wire_status status_after(struct tls *tls, int result)
@@ -177,6 +187,7 @@ int tls_connect(struct tls **tls, const char *host, enum tls_offer offer)
         return finish_setup(tls, -ENOMEM);
     SSL *ssl = (*tls)->ssl;
     SSL_set_connect_state(ssl);
+    SSL_set_cert_cb(ssl, on_certificate_request, *tls);
     /* The last step seals the ClientHello. */
     bool ready = demand_name(ssl, host) &&
                  SSL_set_alpn_protos(ssl, (const uint8_t *)offers[offer],
@@ -197,6 +208,7 @@ static enum wire_status read_records(struct tls *tls, struct buf *plain)
         if (!SSL_read_ex(tls->ssl, room, size, &size))
             return status_after(tls, 0);
         buf_commit(plain, size);
+        tls->heard = true;
     }
     return WIRE_MORE;
 }

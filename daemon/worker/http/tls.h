@@ -16,10 +16,12 @@ enum tls_offer {
 
 struct tls {
     SSL *ssl;
-    struct buf sealed; /* records that wait for the socket */
-    bool established;  /* for an origin, its chain and name have been verified */
-    bool untrusted;    /* with `fault`: it is the origin's certificate */
-    const char *fault; /* a constant clause, once tls_open() or tls_seal() has failed */
+    struct buf sealed;      /* records that wait for the socket */
+    bool established;       /* for an origin, its chain and name have been verified */
+    bool untrusted;         /* with `fault`: it is the origin's certificate */
+    bool certificate_asked; /* by an origin; postern has none to show */
+    bool heard;             /* some plaintext has arrived */
+    const char *fault;      /* a constant clause, once tls_open() or tls_seal() has failed */
 
     const uint8_t *arrived; /* during tls_open() */
     size_t arrived_size;

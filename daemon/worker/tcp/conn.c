@@ -70,6 +70,20 @@ static const char *next_host(const void *sandbox, const struct addr *address, co
     return dns_service_next_host(sandbox, address, cursor);
 }
 
+bool conn_may_be_pooled(const struct conn *conn)
+{
+    const struct policy *policy = conn->sandbox->policy;
+    uint16_t port = conn->destination.port;
+    const void *cursor = NULL;
+    const char *host;
+    while ((host = dns_service_next_host(conn->sandbox, &conn->destination.addr, &cursor))) {
+        if (policy_judge_name(policy, host, port, PROTOCOL_HTTP, false).allow ||
+            policy_judge_name(policy, host, port, PROTOCOL_TLS, false).allow)
+            return true;
+    }
+    return port == 80 || port == 8080;
+}
+
 static struct connection_facts facts_of(const struct conn *conn, const char *resolved,
                                         const char *name)
 {

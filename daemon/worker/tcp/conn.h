@@ -31,7 +31,8 @@
 #define CONN_POLICY_CHANGED "the policy changed"
 
 enum {
-    CONN_NAME_TIMEOUT_MS = 10000 /* for the client to name a host */
+    CONN_NAME_TIMEOUT_MS = 10000, /* for the client to name a host */
+    CONN_POOLED_MS = 60000,       /* the same, for a silent one that may be in a pool */
 };
 
 enum conn_state {
@@ -142,3 +143,9 @@ void conn_abandon(struct conn *conn);
 /* Each logs the denial. The first resets both peers, and the second tells a TLS client why. */
 void conn_cut(struct conn *conn, struct verdict denial, const char *detail);
 void conn_refuse(struct conn *conn, struct verdict denial, const char *detail);
+
+/*
+ * Whether a silent client may be keeping the connection for a later request. Any other is more
+ * likely waiting for a server's greeting, and is better refused soon.
+ */
+bool conn_may_be_pooled(const struct conn *conn);

@@ -231,13 +231,30 @@ static bool screen(struct conn *conn, const uint8_t *data, size_t size)
     return true;
 }
 
-static void on_name_timeout(struct timeout *timeout)
+static void refuse_nameless(struct conn *conn, const char *detail)
 {
-    static const char detail[] = "no host was named within 10 s";
-    struct conn *conn = CONTAINER_OF(timeout, struct conn, timeout);
     decide(conn, "");
     if (enforce(conn, detail))
         refuse(conn, REASON_NO_NAME, detail);
+}
+
+static void on_name_timeout(struct timeout *timeout)
+{
+    refuse_nameless(CONTAINER_OF(timeout, struct conn, timeout), "no host was named within 10 s");
+}
+
+static void on_pooled_timeout(struct timeout *timeout)
+{
+    refuse_nameless(CONTAINER_OF(timeout, struct conn, timeout), "no host was named within 60 s");
+}
+
+static void on_first_name_timeout(struct timeout *timeout)
+{
+    struct conn *conn = CONTAINER_OF(timeout, struct conn, timeout);
+    if (buf_size(&conn->sniff->unjudged) == 0 && conn_may_be_pooled(conn))
+        timeout_start(timeout, CONN_POOLED_MS - CONN_NAME_TIMEOUT_MS, on_pooled_timeout);
+    else
+        on_name_timeout(timeout);
 }
 
 bool sniff_screen_client(struct conn *conn, const uint8_t *data, size_t size)
@@ -359,7 +376,7 @@ static void start_sniffing(struct conn *conn)
     if (verdict.allow || verdict_forbids(verdict))
         timeout_start(&conn->timeout, grace_ms, on_grace_over);
     else
-        timeout_start(&conn->timeout, CONN_NAME_TIMEOUT_MS, on_name_timeout);
+        timeout_start(&conn->timeout, CONN_NAME_TIMEOUT_MS, on_first_name_timeout);
     conn_enter(conn, CONN_SNIFFING);
     conn->client.on_ready = on_client_sniffing;
     on_client_sniffing(&conn->client);

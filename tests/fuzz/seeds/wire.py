@@ -71,6 +71,14 @@ SEEDS = {
         "chunked": b"POST / HTTP/1.1\r\n" + HOST + CHUNKED,
         "upgrade": b"GET / HTTP/1.1\r\n" + HOST + UPGRADE,
         "options": b"\r\nOPTIONS * HTTP/1.1\r\n" + HOST + b"\r\n",
+        "extension": "LIST_2 /é?à HTTP/1.1\n".encode() + HOST + b"A: b\r\n\tc\r\n\n",
+        "upgrade-body": b"POST / HTTP/1.1\r\nConnection: a\r\nContent-Length: 2\r\n"
+        + HOST
+        + UPGRADE
+        + b"ab",
+        "response-sloppy": b"HTTP/1.1  200\nA : b\n c\nd\nE: \1\nContent-Length: 2, 2\n\nab",
+        "response-sloppy-chunks": b"HTTP/1.0 200 OK\nContent-Length : 1\n"
+        b"Transfer-Encoding: identity, chunked\n\n2 ;a\nab\n0\nT : v\n\n",
         "response": b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nab",
         "response-chunked": b"HTTP/1.1 200 OK\r\n" + CHUNKED,
         "response-unframed": b"HTTP/1.0 404\r\nA:\r\n\r\nab",
@@ -93,9 +101,19 @@ WORDS = {
     "hello": [b"\x16\3\1", b"\x14\3\3\0\1\1", b"\xfe\x0d", b"\xff\xce", b"::1", RETRY_RANDOM],
     "http1": [
         *b"GET HEAD POST CONNECT TRACE PRI HTTP/1.0 HTTP/2.0 https:// 100 204 304 close".split(),
-        *b"chunked gzip identity keep-alive upgrade h2c trailers %2e /../".split(),
+        *b"LIST chunked gzip identity keep-alive upgrade h2c trailers %2e /../".split(),
         *(name + b": " for name in b"Host Content-Length Transfer-Encoding Connection TE".split()),
-        *(b"\r\n", b"\r\n ", b"\r\n\r\n", b"0\r\n\r\n", b"Proxy-Connection: ", HOST, UPGRADE),
+        *(
+            b"\r\n",
+            b"\r\n ",
+            b"\n\t",
+            b" :",
+            b"\r\n\r\n",
+            b"0\r\n\r\n",
+            b"Proxy-Connection: ",
+            HOST,
+            UPGRADE,
+        ),
     ],
     "dns": [ASKED, ALIAS, CNAME, SOA, OPT, b"\0\1\0\1", b"\0\xfa", b"postern allow 7\0"],
 }
