@@ -9,6 +9,7 @@
 /*
  * Whether a stream starts like an HTTP/1 request. With `needs_target`, a method alone is not
  * enough: that is for a stream that may be another protocol with the same verbs, such as Redis.
+ * Such a stream is also not kept waiting for the rest of a method that llhttp does not know.
  */
 enum wire_status http1_recognize(const uint8_t *data, size_t size, bool needs_target);
 

@@ -23,11 +23,17 @@ struct framing {
     bool spaced;  /* one has a space before its colon, so other readers may not see it */
 };
 
+/* Control characters count, since they are passed on as spaces. */
+static bool is_padding(char c)
+{
+    return c == ' ' || iscntrl((unsigned char)c);
+}
+
 static struct slice trim(const char *text, size_t size)
 {
-    while (size > 0 && isblank((unsigned char)text[0]))
+    while (size > 0 && is_padding(text[0]))
         text++, size--;
-    while (size > 0 && isblank((unsigned char)text[size - 1]))
+    while (size > 0 && is_padding(text[size - 1]))
         size--;
     return (struct slice){text, size};
 }

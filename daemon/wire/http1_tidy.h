@@ -5,8 +5,8 @@
  * llhttp knows a fixed list of methods, and refuses some valid requests and many responses that
  * curl and browsers take. So a request loses only what has no meaning, and a response is repaired.
  *
- * Each function takes text without its line ending, and appends whole lines to `out`. It returns
- * NULL, or a clause that says what is wrong.
+ * Folded lines are joined before they come here. Each function takes text without its line ending,
+ * and appends whole lines to `out`. It returns NULL, or a clause that says what is wrong.
  */
 #pragma once
 

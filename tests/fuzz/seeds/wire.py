@@ -76,7 +76,7 @@ SEEDS = {
         + HOST
         + UPGRADE
         + b"ab",
-        "response-sloppy": b"HTTP/1.1  200\nA : b\n c\nd\nE: \1\nContent-Length: 2, 2\n\nab",
+        "response-sloppy": b"HTTP/1.1  200 \1\nA : b\n c\nd\nE: \1\nContent-Length: 2, 2\n\nab",
         "response-sloppy-chunks": b"HTTP/1.0 200 OK\nContent-Length : 1\n"
         b"Transfer-Encoding: identity, chunked\n\n2 ;a\nab\n0\nT : v\n\n",
         "response": b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nab",
