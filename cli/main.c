@@ -94,8 +94,11 @@ int main(int argc, char **argv)
     if (!fill_standard_streams() || !OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL))
         return EXIT_FAILURE;
     struct spawn spawn;
-    if (spawn_resume(&spawn, argc, argv))
-        return roles[spawn.role](&spawn) ? EXIT_FAILURE : EXIT_SUCCESS;
+    if (spawn_resume(&spawn, argc, argv)) {
+        int status = roles[spawn.role](&spawn) ? EXIT_FAILURE : EXIT_SUCCESS;
+        /* Only the worker's filter lets a sanitizer look for leaks at exit. */
+        (spawn.role == ROLE_WORKER ? exit : _exit)(status);
+    }
     int status = dispatch(argv + (argc > 0));
     if (fflush(stdout) != 0 || ferror(stdout)) {
         log_msg("cannot write to standard output");

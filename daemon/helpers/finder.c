@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <uv.h>
 
 #include "helpers/helpers.h"
@@ -16,15 +17,15 @@
 /* A question that has queued this long gets no search of /proc, so that the queue drains. */
 #define STALE_NS UINT64_C(100000000)
 
-static void find(const struct diag *diag, pid_t init, const struct finder_question *question,
-                 struct finder_answer *answer)
+static void find(const struct diag *diag, pid_t init, uint64_t started_ns,
+                 const struct finder_question *question, struct finder_answer *answer)
 {
     struct diag_socket socket = {0};
     memset(answer, 0, offsetof(struct finder_answer, exe) + 1);
     answer->asked_ns = question->asked_ns;
     answer->found = diag_find(diag, &question->flow, &socket);
     answer->uid = socket.uid;
-    if (socket.inode && uv_hrtime() - question->asked_ns < STALE_NS)
+    if (socket.inode && uv_hrtime() - MAX(question->asked_ns, started_ns) < STALE_NS)
         answer->pid =
             (uint32_t)proc_find_owner(init, socket.inode, answer->exe, sizeof answer->exe);
 }
@@ -40,10 +41,11 @@ int finder_main(const struct spawn *spawn)
 
     struct diag diag;
     diag_start(&diag, netlink);
+    uint64_t started_ns = uv_hrtime();
     struct finder_question question;
     struct finder_answer answer;
     while (recv(channel, &question, sizeof question, 0) == sizeof question) {
-        find(&diag, init, &question, &answer);
+        find(&diag, init, started_ns, &question, &answer);
         size_t size = offsetof(struct finder_answer, exe) + strlen(answer.exe);
         if (send(channel, &answer, size, 0) < 0)
             break;

@@ -1,6 +1,5 @@
 /* The one child that keeps a capability, NET_ADMIN. Its only input is orders of one byte. */
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -51,5 +50,5 @@ int marker_main(const struct spawn *spawn)
         if (RETRY_ON_EINTR(recv(channel, &kind, sizeof kind, 0)) != 1 || kind >= EGRESS_KINDS ||
             !deliver(channel, kind))
             break;
-    _exit(error ? EXIT_FAILURE : EXIT_SUCCESS); /* its filter refuses a sanitizer's exit handlers */
+    return error;
 }

@@ -145,7 +145,7 @@ static int add_file(struct loader *loader, struct level *level, enum policy_file
         result = schema_parse(file, loader->error);
     if (result == 0)
         level->next = file->content->includes;
-    return result;
+    return result; // NOLINT(clang-analyzer-unix.Malloc): it cannot count references
 }
 
 static void level_free(struct level *level)

@@ -91,8 +91,8 @@ int egress_socket(int family, int type)
 int egress_open(int fd)
 {
     marker = fd;
-    for (uint8_t kind = 0; kind < EGRESS_KINDS; kind++)
-        order(kind);
+    for (int kind = 0; kind < EGRESS_KINDS; kind++)
+        order((uint8_t)kind);
     return restock(0);
 }
 

@@ -58,14 +58,14 @@ struct http_head {
     struct buf target;                   /* a path and query, or "*" */
 
     /* A response: */
-    unsigned status;
     struct buf phrase;
+    unsigned status;
 
     /* http_finish_*() removes the hop fields: see http_is_hop_field(). */
     struct buf fields;
+    uint64_t length;
     char upgrade[HTTP_UPGRADE_SIZE]; /* the protocol to switch to, if any */
     bool has_length;
-    uint64_t length;
     bool has_body;      /* a body may follow, though it may prove empty */
     bool ends_at_close; /* it has neither a length nor chunks (RFC 9112, 6.3) */
 };

@@ -256,7 +256,8 @@ void worker_complete(int error)
 static bool on_request(struct channel *channel, struct message *message)
 {
     enum worker_op op = 0;
-    while (op < WORKER_OP_COUNT && strcmp(worker_ops[op].message.op, message_text(message, "op")))
+    while (op < WORKER_OP_COUNT &&
+           strcmp(worker_ops[op].message.op, message_text(message, "op")) != 0)
         op++;
     struct request *request = op < WORKER_OP_COUNT ? malloc(sizeof *request) : NULL;
     if (!request) {

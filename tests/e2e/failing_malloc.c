@@ -3,8 +3,8 @@
  * a file beside the library. What does not fail goes to the next allocator, which may
  * be ASan's.
  *
- * Only a failure inside ldns may end the worker. So with LD_FAILING_LDNS set only ldns's own
- * allocations fail, and without it only the others.
+ * Only a failure inside ldns may end the worker. So the rule makes either ldns's own allocations
+ * fail, or only the others.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -20,8 +20,8 @@
 static volatile struct {
     uint32_t pid, seed, failures;
     uint32_t one_in; /* or zero, for none */
+    uint32_t in_ldns;
 } * rule;
-static bool in_ldns;
 
 __attribute__((constructor)) static void map_rule(void)
 {
@@ -32,7 +32,6 @@ __attribute__((constructor)) static void map_rule(void)
     if (shared == MAP_FAILED)
         abort();
     rule = shared;
-    in_ldns = getenv("LD_FAILING_LDNS") != NULL;
     close(fd);
 }
 
@@ -48,7 +47,7 @@ static bool fails(const void *caller)
     if (one_in == 0 || rule->pid != (uint32_t)getpid())
         return false;
     rule->seed = rule->seed * 1664525 + 1013904223;
-    if ((rule->seed >> 8) % one_in != 0 || is_ldns(caller) != in_ldns)
+    if ((rule->seed >> 8) % one_in != 0 || is_ldns(caller) != rule->in_ldns)
         return false;
     rule->failures++;
     errno = ENOMEM;

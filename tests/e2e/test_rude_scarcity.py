@@ -66,9 +66,10 @@ def test_without_descriptors_clients_wait_and_live_streams_go_on(lab, box):
 class FailingMalloc:
     """Steers failing_malloc.c."""
 
-    def __init__(self, box):
+    def __init__(self, box, in_ldns=False):
         self.env, rule = preload(box, "failing_malloc")
         self._rule = rule.cast("I")
+        self._rule[4] = in_ldns
 
     @contextlib.contextmanager
     def failing(self, pid, seed, one_in):
@@ -142,10 +143,10 @@ def test_failing_allocations_let_nothing_out_and_corrupt_nothing(lab, box):
 
 
 def test_failing_allocations_in_ldns_may_end_the_worker_and_let_nothing_out(lab, box):
-    malloc = FailingMalloc(box)
+    malloc = FailingMalloc(box, in_ldns=True)
     # Where ldns does not crash, it may leak.
     asan = malloc.env["ASAN_OPTIONS"] + ":handle_segv=0:detect_leaks=0"
-    scene = Scene(lab, box, env=malloc.env | {"LD_FAILING_LDNS": "1", "ASAN_OPTIONS": asan})
+    scene = Scene(lab, box, env=malloc.env | {"ASAN_OPTIONS": asan})
     scene.daemon.expect_exit()
     worker = scene.daemon.worker_pid()
 

@@ -166,13 +166,13 @@ static int start(struct conn *conn, const char *resolved, const char *sni,
     conn->session = client->session = session;
     session->conn = conn;
     session->client = client;
-    memcpy(session->resolved, resolved, strlen(resolved));
+    memcpy(session->resolved, resolved, strlen(resolved) + 1);
     list_init(&session->origins);
     list_init(&session->exchanges);
 
     watch_move(&client->stream.watch, &conn->client, peer_on_ready);
     if (conn->protocol == PROTOCOL_TLS) {
-        memcpy(session->name, sni, strlen(sni));
+        memcpy(session->name, sni, strlen(sni) + 1);
         session->by_address = !sni[0];
         if (session->by_address)
             addr_format(&conn->destination.addr, session->name);

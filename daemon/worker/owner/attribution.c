@@ -13,6 +13,7 @@
 enum {
     WAITING_MAX = 128,
     ANSWER_TIMEOUT_MS = 250,
+    START_TIMEOUT_MS = 1000, /* the first question starts the finder */
     /* Walks over the UDP sockets may take a fiftieth of the worker's time. */
     WALK_US_PER_MS = 20,
     WALK_SAVED_MAX_US = 20000,
@@ -38,6 +39,7 @@ static struct {
     struct list waiters; /* oldest first */
     size_t waiter_count;
     uint64_t last_asked_ns;
+    bool started;
     bool overdue; /* nothing more waits for it until it has caught up */
 } finder = {.waiters = {&finder.waiters, &finder.waiters}};
 
@@ -105,6 +107,7 @@ static void stop_asking(void)
 static void take_answer(const struct finder_answer *answer)
 {
     struct waiter *waiter = oldest_waiter();
+    finder.started = true;
     if (answer->asked_ns == finder.last_asked_ns)
         finder.overdue = false;
     if (waiter && waiter->asked_ns == answer->asked_ns)
@@ -149,7 +152,8 @@ bool attribution_ask(const struct flow *flow, attribution_callback *on_found, co
     *waiter = (struct waiter){.asked_ns = question.asked_ns, .on_found = on_found};
     memcpy(waiter->context, context, size);
     list_append(&finder.waiters, &waiter->link);
-    timeout_start(&waiter->timeout, ANSWER_TIMEOUT_MS, on_timeout);
+    timeout_start(&waiter->timeout, finder.started ? ANSWER_TIMEOUT_MS : START_TIMEOUT_MS,
+                  on_timeout);
     finder.waiter_count++;
     finder.last_asked_ns = question.asked_ns;
     return true;
