@@ -76,7 +76,7 @@ static const struct rule *restriction_at(const struct policy *policy,
     const struct rule *rule = policy_restriction(policy, target->host, "");
     if (!rule || !policy_judge_lookup(policy, target->host).allow)
         return NULL;
-    bool known = rule->host[0] != '*' ||
+    bool known = rule_names_one_host(rule) ||
                  policy_permits_answer(policy, target->host, &target->destination.addr,
                                        (struct own_network){0});
     return known ? rule : NULL;
@@ -174,6 +174,13 @@ static struct verdict judge_lookup(const struct policy *policy, const struct pol
     return verdict;
 }
 
+static struct verdict judge_datagram(struct policy *policy, const struct policy_target *target)
+{
+    struct connection_facts facts = {
+        .policy = policy, .destination = target->destination, .resolved = target->host, .name = ""};
+    return connection_judge_datagram(&facts).verdict;
+}
+
 static json_t *find_bypasses(const struct policy *policy, const struct policy_target *target,
                              const struct rule *rule)
 {
@@ -198,8 +205,7 @@ static void find_answer(struct answer *answer, struct policy *policy,
     if (target.protocol == PROTOCOL_DNS)
         answer->verdict = judge_lookup(policy, &target);
     else if (target.protocol == PROTOCOL_UDP)
-        answer->verdict = policy_judge_address(policy, PROTOCOL_UDP, &target.destination,
-                                               (struct own_network){0});
+        answer->verdict = judge_datagram(policy, &target);
     else
         judge_stream(answer, policy, &target, question);
     suggest(&answer->suggestion, policy, &target, answer->verdict);

@@ -7,11 +7,6 @@
 
 #include "policy/policy.h"
 
-/* A name resolves only if some connection to it is allowed. Nothing serves TLS on this port. */
-enum {
-    LOOKUP_PORT = 1
-};
-
 struct draft {
     const struct traffic *traffic;
     json_t *rules, *left_out;
@@ -166,6 +161,8 @@ static void add_path_rules(struct draft *draft, const struct traffic_target *tar
 static const char *note_of(const struct traffic_target *target, const struct usage *usage,
                            const char *otherwise)
 {
+    if (target->guarded)
+        return "the address guard stopped it: check that the address is the one you mean";
     if (target->non_public && target->upstreams_cut)
         return "it had more addresses than are listed";
     return usage->credential ? "it had a credential, which is not learned" : otherwise;
@@ -176,7 +173,7 @@ static void add_unrestricted(struct draft *draft, const struct traffic_target *t
 {
     const char *note = note_of(
         target, usage, usage->requests ? "any request, since `methods` would refuse one" : NULL);
-    if (target->non_public && protocol != PROTOCOL_UDP)
+    if (target->non_public)
         add_rule(draft, mapping_rule(draft, target, protocol), usage, 0, note);
     else
         add_rule(draft, string_rule(target, protocol, target->key.port), usage, 0, note);
@@ -260,14 +257,13 @@ static void add_lookup(struct draft *draft, const struct traffic_target *target)
 {
     if (target->reached || target->denied || target->is_address)
         return;
-    json_t *rule = string_rule(target, PROTOCOL_TLS, LOOKUP_PORT);
+    json_t *rule = json_sprintf("dns://%s", target->key.name);
     if (has_search_domain(draft->traffic, target))
         leave_out(draft, rule, "only looked up, and it looks like a name with a search domain");
     else if (!draft->whole)
         leave_out(draft, rule, "only looked up, and the log's gaps may hide its denial");
     else
-        add_rule(draft, rule, &(struct usage){0}, target->lookups,
-                 "only looked up; port 1 lets it resolve");
+        add_rule(draft, rule, &(struct usage){0}, target->lookups, "only looked up");
 }
 
 static int compare_targets(const void *left, const void *right)

@@ -41,6 +41,7 @@ struct traffic_target {
     struct usage usage[PROTOCOL_UDP + 1];
     json_t *upstreams; /* its keys are the addresses that were dialled */
     bool non_public;   /* one of them is not a public address */
+    bool guarded;      /* the address guard denied what observe mode would have allowed */
     bool upstreams_cut;
     size_t path_count;
 

@@ -85,7 +85,7 @@ static bool read_subject(struct subject *subject, const json_t *record)
     bool udp = subject->protocol == PROTOCOL_UDP;
     if (subject->protocol && !udp && (!*host || field_flag(record, "nameless")))
         subject->protocol = PROTOCOL_TCP;
-    if (*host && !udp)
+    if (*host)
         return name_canonical(subject->name, host, strlen(host)) == 0;
     struct addr address;
     return (record_address(record, "upstream", &address) ||
@@ -178,11 +178,19 @@ static void add_request(struct traffic *traffic, struct traffic_target *target, 
         usage->omitted += record_count(record);
 }
 
+/* A datagram, or a connection that was denied before any dial, has only its destination. */
+static bool read_upstream(const json_t *record, struct addr *address)
+{
+    bool undialled = field_is(record, "event", "packet") || field_is(record, "verdict", "deny");
+    return record_address(record, "upstream", address) ||
+           (undialled && record_address(record, "destination", address));
+}
+
 static void add_upstream(struct traffic_target *target, const json_t *record)
 {
     struct addr address;
     char text[ADDR_TEXT_SIZE];
-    if (target->is_address || !record_address(record, "upstream", &address))
+    if (target->is_address || !read_upstream(record, &address))
         return;
     target->non_public |= guard_classify(&address, (struct own_network){0}) != ADDRESS_PUBLIC;
     if (fits(target->upstreams, addr_format(&address, text), UPSTREAMS_MAX))
@@ -238,12 +246,28 @@ static bool settle_unnamed(struct traffic *traffic, const struct subject *subjec
     return !tcp;
 }
 
+static bool goes_upstream(const char *type)
+{
+    static const char *const types[] = {"A", "AAAA", "SRV", "TXT", "MX"};
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (strcmp(type, types[i]) == 0)
+            return true;
+    return false;
+}
+
+/* A question for `_service._proto.NAME` is allowed by the rules for NAME. */
+static const char *skip_service(const char *name)
+{
+    const char *proto = name[0] == '_' ? strchr(name, '.') : NULL;
+    const char *host = proto && proto[1] == '_' ? strchr(proto + 1, '.') : NULL;
+    return host ? host + 1 : name;
+}
+
 static int add_allowed(struct traffic *traffic, const json_t *record)
 {
     bool closes = field_is(record, "event", "close"), dns = field_is(record, "event", "dns");
     const char *type = field_text(record, "type");
-    /* No other question goes upstream. */
-    if (dns && *type && strcmp(type, "A") != 0 && strcmp(type, "AAAA") != 0)
+    if (dns && *type && !goes_upstream(type))
         return 0;
     if (dns && field_is(record, "detail", SIBLING_LOOKUP))
         return 0;
@@ -254,7 +278,8 @@ static int add_allowed(struct traffic *traffic, const json_t *record)
     }
     if (dns) {
         struct traffic_target *whole;
-        int error = find_or_add(traffic, subject.name, 0, &whole);
+        const char *name = strcmp(type, "SRV") == 0 ? skip_service(subject.name) : subject.name;
+        int error = find_or_add(traffic, name, 0, &whole);
         if (!error)
             whole->lookups += record_count(record);
         return error;
@@ -283,11 +308,37 @@ static void list_denial(struct traffic *traffic, const json_t *record)
     buf_free(&text);
 }
 
-static int add_denied(struct traffic *traffic, const json_t *record)
+/*
+ * Whether the guard alone kept observe mode, which has no rule, from a named private service. This
+ * machine's loopback and the metadata services are never learned.
+ */
+static bool is_guarded_service(const struct subject *subject, const json_t *record)
 {
-    list_denial(traffic, record);
+    struct addr address;
+    return field_is(record, "reason", reason_name(REASON_ADDRESS_NOT_ALLOWED)) &&
+           *field_text(record, "host") && !*field_text(record, "rule") && subject->port &&
+           subject->protocol && read_upstream(record, &address) &&
+           guard_classify(&address, (struct own_network){0}) <= ADDRESS_PRIVATE;
+}
+
+static int add_guarded(struct traffic *traffic, const struct subject *subject, const json_t *record)
+{
+    int error = add_flow(traffic, subject, record);
+    if (error)
+        return error;
+    struct traffic_target *target = traffic_find(traffic, subject->name, subject->port);
+    target->guarded = target->non_public = true;
+    return 0;
+}
+
+static int add_denied(struct traffic *traffic, const json_t *record, bool altered)
+{
     struct subject subject;
-    if (!read_subject(&subject, record))
+    bool readable = read_subject(&subject, record);
+    if (readable && !altered && is_guarded_service(&subject, record))
+        return add_guarded(traffic, &subject, record);
+    list_denial(traffic, record);
+    if (!readable)
         return 0;
     struct traffic_target *target = traffic_find(traffic, subject.name, 0);
     if (target)
@@ -331,7 +382,7 @@ static int add_record(struct traffic *traffic, const json_t *record, bool altere
         return 0;
     }
     if (denied)
-        return add_denied(traffic, record);
+        return add_denied(traffic, record, altered);
     traffic->altered += altered;
     if (altered)
         return 0;

@@ -64,23 +64,30 @@ static int read_suffixes(struct buf *list)
     return list->failed ? -ENOMEM : result;
 }
 
-/* Finds a public suffix that is `domain` or lies beneath it. `list` may be empty. */
-static bool find_suffix(char found[NAME_SIZE], const struct buf *list, const char *domain)
+/* Finds a public suffix under which the pattern has names. `list` may be empty. */
+static bool find_suffix(char found[NAME_SIZE], const struct buf *list, const char *pattern)
 {
+    const char *domain = wildcard_domain(pattern);
     /* Nobody can register a name under a top-level domain that is not listed, such as internal. */
-    if (psl_is_public_suffix2(psl_builtin(), domain, PSL_TYPE_ANY | PSL_TYPE_NO_STAR_RULE)) {
-        snprintf(found, NAME_SIZE, "%s", domain);
+    if (!domain[0] ||
+        psl_is_public_suffix2(psl_builtin(), domain, PSL_TYPE_ANY | PSL_TYPE_NO_STAR_RULE)) {
+        snprintf(found, NAME_SIZE, "%s", domain[0] ? domain : "*");
         return true;
     }
-    char ending[NAME_SIZE + 2];
+    char ending[NAME_SIZE + 2], beneath[PATTERN_SIZE];
     size_t size = (size_t)snprintf(ending, sizeof ending, ".%s\n", domain);
-    const char *text = (const char *)buf_data(list);
-    const char *match = memmem(text, buf_size(list), ending, size);
-    if (!match)
-        return false;
-    const char *line = (const char *)memrchr(text, '\n', (size_t)(match - text)) + 1;
-    snprintf(found, NAME_SIZE, "%.*s", (int)(match + size - 1 - line), line);
-    return true;
+    const char *text = (const char *)buf_data(list), *end = text + buf_size(list);
+    for (const char *match = text; (match = memmem(match, (size_t)(end - match), ending, size));
+         match += size) {
+        const char *line = (const char *)memrchr(text, '\n', (size_t)(match - text)) + 1;
+        int length = (int)(match + size - 1 - line);
+        snprintf(beneath, sizeof beneath, "*.%.*s", length, line);
+        if (wildcard_overlap(pattern, beneath)) {
+            snprintf(found, NAME_SIZE, "%.*s", length, line);
+            return true;
+        }
+    }
+    return false;
 }
 
 static void add(struct builder *builder, json_t *array, json_t *item)
@@ -182,9 +189,9 @@ static unsigned kinds_of_target(const struct builder *builder, const struct rule
 {
     if (rule_is_wide(rule))
         return rule->host ? KINDS_ANY_NAME : KIND_BIT(SURFACE_WIDE);
-    if (!rule->host || rule->host[0] != '*')
+    if (!rule->host || rule_names_one_host(rule))
         return 0;
-    bool is_public = find_suffix(suffix, &builder->suffixes, rule->host + strlen("*."));
+    bool is_public = find_suffix(suffix, &builder->suffixes, rule->host);
     return KIND_BIT(SURFACE_DNS) | (is_public ? KIND_BIT(SURFACE_PUBLIC_SUFFIX) : 0);
 }
 

@@ -6,6 +6,11 @@
 #include "policy/localhost.h"
 #include "policy/sibling.h"
 
+/* A workload can give one address thousands of names, and every datagram is judged. */
+enum {
+    DATAGRAM_HOSTS_MAX = 64
+};
+
 /* A decision while it is being made. `host` is borrowed from the facts. */
 struct ruling {
     struct verdict verdict;
@@ -101,6 +106,11 @@ static struct ruling judge_destination(const struct connection_facts *facts)
         find_tcp_host(facts, REASON_OBSERVED, &ruling);
     else if (ruling.verdict.reason == REASON_NOT_ALLOWED)
         ruling.verdict.reason = REASON_NO_NAME;
+    /* The guard holds in observe mode, and `learn` needs the name to write the rule. */
+    struct ruling observed;
+    if (ruling.verdict.reason == REASON_ADDRESS_NOT_ALLOWED &&
+        find_tcp_host(facts, REASON_OBSERVED, &observed))
+        ruling.host = observed.host;
     return ruling;
 }
 
@@ -145,6 +155,15 @@ static struct ruling judge_request(const struct connection_facts *facts, struct 
     return ruling;
 }
 
+static struct decision decide(const struct connection_facts *facts, struct ruling ruling)
+{
+    struct decision decision = {facts->policy, ruling.verdict, ruling.detail, !facts->name[0], ""};
+    size_t size = strlen(ruling.host);
+    assert(size < sizeof decision.host);
+    memcpy(decision.host, ruling.host, size);
+    return decision;
+}
+
 struct decision connection_judge(const struct connection_facts *facts)
 {
     struct ruling by_destination = judge_destination(facts);
@@ -152,11 +171,58 @@ struct decision connection_judge(const struct connection_facts *facts)
     if (ruling.verdict.allow && facts->request)
         ruling = judge_request(facts, ruling, by_destination.verdict);
 
-    struct decision decision = {facts->policy, ruling.verdict, ruling.detail, !facts->name[0], ""};
-    size_t size = strlen(ruling.host);
-    assert(size < sizeof decision.host);
-    memcpy(decision.host, ruling.host, size);
-    return decision;
+    return decide(facts, ruling);
+}
+
+static struct verdict judge_datagram_to(const struct connection_facts *facts, const char *host)
+{
+    const struct endpoint *destination = &facts->destination;
+    struct verdict verdict =
+        policy_judge_name(facts->policy, host, destination->port, PROTOCOL_UDP, false);
+    if (!verdict.allow || !destination->addr.family)
+        return verdict;
+    struct verdict upstream =
+        policy_judge_upstream(facts->policy, verdict.rule, PROTOCOL_UDP, destination, facts->own);
+    return upstream.allow ? verdict : upstream;
+}
+
+/* Of several names, one that a rule allows decides; or else one that is denied; or else the first.
+ */
+static void weigh_datagram_host(const struct connection_facts *facts, const char *host,
+                                struct ruling *ruling)
+{
+    struct verdict verdict = judge_datagram_to(facts, host);
+    if (!ruling->host[0] || verdict_allows_by_rule(verdict) || verdict_forbids(verdict))
+        *ruling = (struct ruling){.verdict = verdict, .host = host};
+}
+
+struct decision connection_judge_datagram(const struct connection_facts *facts)
+{
+    const struct addr *address = &facts->destination.addr;
+    struct ruling by_address = {.verdict.reason = REASON_NOT_ALLOWED, .host = ""};
+    if (address->family)
+        by_address.verdict =
+            policy_judge_address(facts->policy, PROTOCOL_UDP, &facts->destination, facts->own);
+    if (verdict_allows_by_rule(by_address.verdict) || verdict_forbids(by_address.verdict))
+        return decide(facts, by_address);
+
+    /* Clients know the addresses of `localhost` without asking. */
+    if (addr_list_has(localhost_addresses, address)) {
+        struct verdict verdict = judge_datagram_to(facts, LOCALHOST);
+        if (verdict_allows_by_rule(verdict))
+            return decide(facts, (struct ruling){.verdict = verdict, .host = LOCALHOST});
+    }
+    struct ruling ruling = by_address;
+    if (facts->resolved[0])
+        weigh_datagram_host(facts, facts->resolved, &ruling);
+    const void *cursor = NULL;
+    for (int i = 0; i < DATAGRAM_HOSTS_MAX && !verdict_allows_by_rule(ruling.verdict); i++) {
+        const char *host = next_host(facts, address, &cursor);
+        if (!host)
+            break;
+        weigh_datagram_host(facts, host, &ruling);
+    }
+    return decide(facts, ruling);
 }
 
 bool connection_skips_name(const struct decision *nameless, uint16_t port)
@@ -171,7 +237,8 @@ struct verdict connection_judge_upstream(const struct decision *decision,
     assert(decision->verdict.allow);
     if (!decision->host[0])
         return policy_judge_address(decision->policy, PROTOCOL_TCP, upstream, own);
-    return policy_judge_upstream(decision->policy, decision->verdict.rule, upstream, own);
+    return policy_judge_upstream(decision->policy, decision->verdict.rule, PROTOCOL_TCP, upstream,
+                                 own);
 }
 
 /* A connection that was dialled for another host may not be at an address of this one. */

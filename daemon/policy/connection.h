@@ -56,6 +56,12 @@ bool verdict_forbids(struct verdict verdict);
 
 struct decision connection_judge(const struct connection_facts *facts);
 
+/*
+ * The verdict on UDP to `facts->destination`, by the rules for its address and then for the names
+ * that the sandbox was last given that address for. The decision has such a name even if it denies.
+ */
+struct decision connection_judge_datagram(const struct connection_facts *facts);
+
 /* Whether no name could change `nameless`, the decision for a connection that gave none. */
 bool connection_skips_name(const struct decision *nameless, uint16_t port);
 

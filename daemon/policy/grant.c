@@ -60,16 +60,39 @@ static int check_target(const struct rule *grant, const struct target *target, s
     return result;
 }
 
+/*
+ * The grant takes names from the most specific pattern that covers all of it, and from each pattern
+ * between the two that has some of its names. Only one with an inner `*` can have just some.
+ */
+static int check_name(const struct policy *policy, const struct rule *grant, struct buf *cause)
+{
+    const struct target *cover = index_allowed_name(&policy->indexes, grant->host);
+    int result = check_target(grant, cover, cause);
+    if (rule_names_one_host(grant))
+        return result;
+    size_t shortest = cover ? strlen(wildcard_tail(cover->rule->host)) : 0;
+    size_t longest = strlen(wildcard_tail(grant->host));
+    /* With equal tails, an inner `*` is the more specific. */
+    size_t limit = longest + (wildcard_inner(grant->host) != NULL);
+    struct rule_walk walk = {.only_special = true};
+    for (const struct rule *rule; result == 0 && (rule = policy_next_rule(policy, &walk));) {
+        if (rule->deny || !rule->host || !wildcard_inner(rule->host))
+            continue;
+        size_t tail = strlen(wildcard_tail(rule->host));
+        if (tail >= shortest && tail < limit && wildcard_overlap(rule->host, grant->host))
+            result = check_target(grant, index_target(&policy->indexes, rule), cause);
+    }
+    return result;
+}
+
 static int check(const struct policy *policy, const struct rule *grant, struct buf *cause)
 {
     if (rule_opts_out(grant) && policy->inspects)
         return refuse(cause, "%s could open a way round an inspected host; edit the policy instead",
                       grant->source);
+    if (grant->host)
+        return check_name(policy, grant, cause);
     size_t cursor = 0;
-    if (grant->host) {
-        const char *key = grant->host + (grant->host[0] == '*');
-        return check_target(grant, index_allowed_name(&policy->indexes, key), cause);
-    }
     int result = 0;
     const struct target *target;
     while (result == 0 &&

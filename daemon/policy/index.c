@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "policy/sibling.h"
+#include "policy/wildcard.h"
 
 /* How a target is looked up. */
 struct key {
@@ -18,7 +19,7 @@ static struct key key_of(const struct rule *rule)
 {
     if (!rule->host)
         return (struct key){rule->deny, true, &rule->cidr, sizeof rule->cidr};
-    const char *name = rule->host + (rule->host[0] == '*');
+    const char *name = wildcard_key(rule->host);
     return (struct key){rule->deny, false, name, strlen(name)};
 }
 
@@ -66,7 +67,8 @@ int index_claim(struct index *index, const struct rule *rule)
     target->rule = rule;
     sorted[index->count++] = target;
     struct map *maps = key.is_range ? index->ranges : index->names;
-    return map_insert(&maps[key.side], &target->node, key.bytes, key.size);
+    int result = map_insert(&maps[key.side], &target->node, key.bytes, key.size);
+    return result < 0 ? result : index_add_stems(index, target);
 }
 
 int index_add(struct index *index, const struct rule *rule, struct policy_place place)
@@ -340,11 +342,13 @@ void index_free(struct index *index)
         free(target->spans);
         free(target->entries);
         free(target->line);
+        free(target->stems);
         free(target);
     }
     free(index->sorted);
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         map_free(&index->names[side]);
+        map_free(&index->stems[side]);
         map_free(&index->ranges[side]);
     }
 }
@@ -399,24 +403,10 @@ bool index_holds_equal(const struct index_stack *stack, const struct rule *rule)
     return target_holds(index_target(stack, rule), rule, true);
 }
 
-const struct target *index_next_name(const struct index_stack *stack, enum side side,
-                                     const char *host, size_t *cursor)
+const struct target *index_named(const struct index_stack *stack, enum side side, const char *key,
+                                 size_t size)
 {
-    for (size_t size = strlen(host); *cursor <= size;) {
-        size_t at = (*cursor)++;
-        if (at > 0 && at < size && host[at] != '.')
-            continue;
-        const struct target *target =
-            find_topmost(stack, (struct key){side, false, host + at, size - at});
-        if (target)
-            return target;
-    }
-    return NULL;
-}
-
-const struct target *index_allowed_name(const struct index_stack *stack, const char *host)
-{
-    return index_next_name(stack, SIDE_ALLOW, host, &(size_t){0});
+    return find_topmost(stack, (struct key){side, false, key, size});
 }
 
 const struct target *index_next_range(const struct index_stack *stack, enum side side,

@@ -39,6 +39,7 @@ struct target_entry {
 
 struct target {
     struct map_node node;
+    struct map_node *stems;       /* two, if its pattern has an inner `*` */
     const struct rule *rule;      /* any one of its rules, for its pattern or range and its side */
     struct target_entry *entries; /* all its rules, in order of precedence, even replaced ones */
     struct span *spans;           /* sorted, with no port missing between the first and the last */
@@ -54,7 +55,8 @@ struct target {
 
 /* A zeroed index is empty. It owns its targets, and not their rules. */
 struct index {
-    struct map names[SIDE_COUNT];  /* by "example.com", ".example.com" (a wildcard) or "" ("*") */
+    struct map names[SIDE_COUNT];  /* by wildcard_key() */
+    struct map stems[SIDE_COUNT];  /* see index_names.c */
     struct map ranges[SIDE_COUNT]; /* by struct cidr */
     struct target **sorted;        /* by their lines */
     size_t count;
@@ -70,6 +72,9 @@ struct index_stack {
 
 /* Gives the index the rule's target, to which at least one rule must then be added. */
 int index_claim(struct index *index, const struct rule *rule);
+
+/* For index_claim(). */
+int index_add_stems(struct index *index, struct target *target);
 
 /* Adds the rule if the index has its target. Rules must come in order of precedence. */
 int index_add(struct index *index, const struct rule *rule, struct policy_place place);
@@ -99,6 +104,10 @@ bool index_stack_has_other(const struct index_stack *stack, const struct index *
  */
 const struct target *index_target(const struct index_stack *stack, const struct rule *rule);
 
+/* The same for a pattern's wildcard_key(). */
+const struct target *index_named(const struct index_stack *stack, enum side side, const char *key,
+                                 size_t size);
+
 /* Whether the rule is in force: in some span, so neither replaced nor a repeat. */
 bool index_holds(const struct index_stack *stack, const struct rule *rule);
 
@@ -110,7 +119,7 @@ const struct target *index_allowed_name(const struct index_stack *stack, const c
 
 /* Each gives one target for each call, and then NULL. The cursor starts zeroed. */
 
-/* Those that cover a host or an address, most specific first. */
+/* Those that cover a host, all of a pattern, or an address, most specific first. */
 const struct target *index_next_name(const struct index_stack *stack, enum side side,
                                      const char *host, size_t *cursor);
 const struct target *index_next_range(const struct index_stack *stack, enum side side,

@@ -222,7 +222,15 @@ bool policy_permits_answer(const struct policy *policy, const char *host,
     struct place place = place_of(address, own);
     if (judge_any_port(policy, host, &place).allow)
         return true;
-    return policy->mode == POLICY_OBSERVE && judge_lookup_rule(policy, NULL, host, &place).allow;
+    if (policy->mode != POLICY_OBSERVE)
+        return false;
+    /*
+     * Only a client that has the address shows which port it wants, which `learn` must know. The
+     * guard still denies its connection.
+     */
+    if (place.class == ADDRESS_PRIVATE && !index_allowed_name(&policy->indexes, host))
+        place.class = ADDRESS_PUBLIC;
+    return judge_lookup_rule(policy, NULL, host, &place).allow;
 }
 
 struct verdict policy_judge_address(const struct policy *policy, enum protocol protocol,
@@ -267,13 +275,12 @@ struct verdict policy_judge_name(const struct policy *policy, const char *host, 
 }
 
 struct verdict policy_judge_upstream(const struct policy *policy, const struct rule *rule,
-                                     const struct endpoint *upstream, struct own_network own)
+                                     enum protocol protocol, const struct endpoint *upstream,
+                                     struct own_network own)
 {
     if (policy->mode == POLICY_CLOSED)
         return denied(REASON_KILLED, NULL);
-    bool is_udp = rule && rule->protocols == PROTOCOL_BIT(PROTOCOL_UDP);
-    struct verdict by_address =
-        policy_judge_address(policy, is_udp ? PROTOCOL_UDP : PROTOCOL_TCP, upstream, own);
+    struct verdict by_address = policy_judge_address(policy, protocol, upstream, own);
     if (by_address.reason == REASON_DENIED)
         return by_address;
     struct place place = place_of(&upstream->addr, own);

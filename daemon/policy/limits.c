@@ -173,7 +173,7 @@ bool policy_limits_udp(const struct policy *policy)
 
 bool rule_names_one_host(const struct rule *rule)
 {
-    return rule && rule->host && rule->host[0] != '*';
+    return rule && rule->host && !strchr(rule->host, '*');
 }
 
 const struct rule *policy_next_host_rule(const struct policy *policy, const char *host,

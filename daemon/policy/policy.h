@@ -105,17 +105,19 @@ struct verdict policy_judge_address(const struct policy *policy, enum protocol p
 /*
  * May a connection to `host` and `port` be made? A `protocol: tcp` rule allows PROTOCOL_TLS and
  * PROTOCOL_HTTP too, but only such a rule (or observe mode) allows PROTOCOL_TCP.
+ * PROTOCOL_UDP needs a udp:// rule.
  */
 struct verdict policy_judge_name(const struct policy *policy, const char *host, uint16_t port,
                                  enum protocol protocol, bool ech);
 
 /*
- * May `upstream` be dialled for a name that `rule` allowed (NULL if observe mode did)? This applies
- * the rule's `addresses`, the address guard, and the deny rules for addresses. Without `addresses`,
- * an address rule for that port satisfies the guard.
+ * May `upstream` get TCP or UDP for a name that `rule` allowed (NULL if observe mode did)? This
+ * applies the rule's `addresses`, the address guard, and the deny rules for addresses. Without
+ * `addresses`, an address rule for that port satisfies the guard.
  */
 struct verdict policy_judge_upstream(const struct policy *policy, const struct rule *rule,
-                                     const struct endpoint *upstream, struct own_network own);
+                                     enum protocol protocol, const struct endpoint *upstream,
+                                     struct own_network own);
 
 /*
  * Whether a rule about requests, or a credential, applies to that connection. An address rule must
@@ -227,10 +229,14 @@ struct address_range {
 
 /*
  * What policy_judge_address() would say for `protocol`, as a list in which the first match decides
- * and no match denies. The caller frees `*ranges`.
+ * and no match denies. The caller frees `*ranges`. For UDP it also allows all that a udp://NAME
+ * rule might, so see policy_relays_udp().
  */
 int policy_address_ranges(const struct policy *policy, enum protocol protocol,
                           struct own_network own, struct address_range **ranges, size_t *count);
+
+/* Whether the worker must judge the UDP that this list allows, since the kernel cannot. */
+bool policy_relays_udp(const struct policy *policy, struct own_network own);
 
 /*
  * Appends an --allow argument that permits this host or address. `host` may be NULL, and then the

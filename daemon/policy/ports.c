@@ -73,7 +73,7 @@ static void collect_span(struct policy *policy, const struct span *span)
         return;
     port_set_add(&policy->tcp_ports, span->first, span->last);
     struct tcp_host entry = {{span->first, span->last}, rule->host};
-    if (rule->host[0] != '*')
+    if (rule_names_one_host(rule))
         buf_append(&policy->tcp_hosts, &entry, sizeof entry);
 }
 

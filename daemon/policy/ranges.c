@@ -41,6 +41,11 @@ static void add_denial(struct listing *listing, const struct cidr *cidr, struct 
         add(listing, &embedded, ports, false);
 }
 
+static enum selection selection_of(const struct cidr *allowed)
+{
+    return guard_accepts(allowed, ADDRESS_LOOPBACK) ? SELECT_NARROW : SELECT_WIDE;
+}
+
 static bool is_selected(const struct listing *listing, const struct rule *rule,
                         enum selection selection)
 {
@@ -49,8 +54,7 @@ static bool is_selected(const struct listing *listing, const struct rule *rule,
         return false;
     if (rule->deny)
         return selection == SELECT_DENY;
-    return selection ==
-           (guard_accepts(&rule->cidr, ADDRESS_LOOPBACK) ? SELECT_NARROW : SELECT_WIDE);
+    return selection == selection_of(&rule->cidr);
 }
 
 static void add_localhost_denial(struct listing *listing, struct port_range ports)
@@ -62,10 +66,37 @@ static void add_localhost_denial(struct listing *listing, struct port_range port
     }
 }
 
+static bool rule_names_udp(const struct rule *rule)
+{
+    return rule->host && (rule->protocols & PROTOCOL_BIT(PROTOCOL_UDP));
+}
+
+static bool allows_name(const struct listing *listing, const struct rule *rule)
+{
+    return listing->protocol == PROTOCOL_UDP && rule_names_udp(rule) && !rule->deny;
+}
+
+/* The kernel knows no names, so it is given every address that the rule's name might have. */
+static void add_name(struct listing *listing, const struct rule *rule, enum selection selection)
+{
+    static const struct cidr anywhere[] = {{{AF_INET, {0}}, 0}, {{AF_INET6, {0}}, 0}};
+    static const struct cidr loopback[] = {{{AF_INET, {127, 0, 0, 1}}, 32},
+                                           {{AF_INET6, {[15] = 1}}, 128}};
+    struct cidr_list ranges = {rule->addresses, rule->address_count};
+    if (ranges.count == 0)
+        ranges = (struct cidr_list){localhost_covers(rule->host) ? loopback : anywhere, 2};
+    for (const struct cidr *range = ranges.items; range < ranges.items + ranges.count; range++) {
+        for (size_t i = 0; i < rule->port_count && selection_of(range) == selection; i++)
+            add(listing, range, rule->ports[i], true);
+    }
+}
+
 static void add_rules(struct listing *listing, enum selection selection)
 {
     struct rule_walk walk = {.only_special = true};
     for (const struct rule *rule; (rule = policy_next_rule(listing->policy, &walk));) {
+        if (allows_name(listing, rule))
+            add_name(listing, rule, selection);
         for (size_t i = 0; i < rule->port_count && is_selected(listing, rule, selection); i++) {
             if (rule->host)
                 add_localhost_denial(listing, rule->ports[i]);
@@ -83,6 +114,8 @@ static void choose_families(struct listing *listing, bool narrow_too)
     listing->families[0] = listing->families[1] = listing->policy->mode == POLICY_OBSERVE;
     struct rule_walk walk = {.only_special = true};
     for (const struct rule *rule; (rule = policy_next_rule(listing->policy, &walk));) {
+        if (allows_name(listing, rule))
+            listing->families[0] = listing->families[1] = true;
         if (is_selected(listing, rule, SELECT_WIDE) ||
             (narrow_too && is_selected(listing, rule, SELECT_NARROW)))
             listing->families[rule->cidr.addr.family == AF_INET6] = true;
@@ -139,4 +172,14 @@ int policy_address_ranges(const struct policy *policy, enum protocol protocol,
     *ranges = (struct address_range *)(void *)listing.ranges.memory;
     *count = buf_size(&listing.ranges) / sizeof **ranges;
     return result;
+}
+
+bool policy_relays_udp(const struct policy *policy, struct own_network own)
+{
+    struct rule_walk walk = {.only_special = true};
+    for (const struct rule *rule; (rule = policy_next_rule(policy, &walk));) {
+        if (rule_names_udp(rule))
+            return true;
+    }
+    return policy_limits_udp(policy) || !guard_embeds_exactly(own);
 }

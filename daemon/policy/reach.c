@@ -43,6 +43,9 @@ static unsigned denied_protocols(const struct survey *survey, struct port_range 
         for (unsigned i = 0; span && i < span->rule_count; i++)
             denied |= span->rules[i]->protocols;
     }
+    /* As in judge.c, a name that is denied for TCP is denied for UDP. */
+    if (rule->host && (denied & PROTOCOL_BIT(PROTOCOL_TCP)))
+        denied |= PROTOCOL_BIT(PROTOCOL_UDP);
     return denied;
 }
 
@@ -134,7 +137,7 @@ static void add_credentials(struct survey *survey)
     const char *host = survey->reach.rule->host;
     const struct credential *credential;
     for (size_t at = 0;
-         (credential = policy_next_credential(policy, host[0] == '*' ? NULL : host, &at));) {
+         (credential = policy_next_credential(policy, strchr(host, '*') ? NULL : host, &at));) {
         if (index_allowed_name(&policy->indexes, credential->host) == survey->target &&
             policy_judge_lookup(policy, credential->host).allow)
             buf_append(&survey->reach.credentials, (const void *)&credential, sizeof(void *));

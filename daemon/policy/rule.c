@@ -6,6 +6,7 @@
 
 #include "policy/localhost.h"
 #include "policy/sibling.h"
+#include "policy/wildcard.h"
 
 enum {
     PORT_DNS = 53,
@@ -93,11 +94,8 @@ int rule_set_host(struct rule *rule, char *text, struct buf *cause)
     if (has_target(rule) || spelling_is_address(text))
         return rule_set_cidr(rule, text, cause);
 
-    char host[2 + NAME_SIZE] = "*.";
-    size_t prefix = strncmp(text, "*.", 2) == 0 ? 2 : 0;
-    if (strcmp(text, "*") == 0)
-        host[1] = '\0';
-    else if (spelling_name(host + prefix, text + prefix, cause) < 0)
+    char host[PATTERN_SIZE];
+    if (spelling_pattern(host, text, cause) < 0)
         return -EINVAL;
     rule->host = strdup(host);
     return rule->host ? 0 : -ENOMEM;
@@ -207,8 +205,6 @@ static int finish_lookup(struct rule *rule, struct buf *cause)
 static int finish_protocols(struct rule *rule, struct buf *cause)
 {
     bool web_only = rule->protocols && !(rule->protocols & ~PROTOCOLS_WEB);
-    if (rule->host && rule->protocols == PROTOCOL_BIT(PROTOCOL_UDP))
-        return refuse(cause, "UDP carries no name: give an address, as in udp://192.0.2.123:123");
     if (!rule->host && web_only && !rule->deny)
         return refuse(cause, "a rule for an address allows any TCP, not only TLS or HTTP: write "
                              "ADDRESS:PORT, with no scheme or `protocol`");
@@ -307,6 +303,7 @@ int rule_finish(struct rule *rule, struct buf *cause)
 bool rule_is_special(const struct rule *rule)
 {
     return !rule->host || strcmp(rule->host, "*") == 0 || localhost_covers(rule->host) ||
+           wildcard_inner(rule->host) || (rule->protocols & PROTOCOL_BIT(PROTOCOL_UDP)) ||
            rule->addresses || rule->limits || rule->requests.digest;
 }
 

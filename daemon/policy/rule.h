@@ -34,7 +34,7 @@ struct rule {
     struct rule *widened;
 
     /* What it matches. */
-    char *host; /* "example.com", "*.example.com" or "*"; NULL in a rule for `cidr` */
+    char *host; /* a pattern (policy/wildcard.h); NULL in a rule for `cidr` */
     struct cidr cidr;
     struct port_range *ports;
     size_t port_count;
@@ -69,7 +69,8 @@ int rule_finish(struct rule *rule, struct buf *cause);
 
 /*
  * False for the ordinary entry of a long list: a rule for a name that is neither "*" nor loopback,
- * with no `addresses`, `limits` or request terms. Most questions about a whole policy skip those.
+ * with no inner `*`, UDP, `addresses`, `limits` or request terms. Most questions about a whole
+ * policy skip those.
  */
 bool rule_is_special(const struct rule *rule);
 

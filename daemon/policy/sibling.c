@@ -30,7 +30,7 @@ bool rule_opts_out(const struct rule *rule)
 /* The list is the one compiled into libpsl, so no file is read. */
 const char *sibling_domain(const char *pattern)
 {
-    const char *name = pattern + strspn(pattern, "*.");
+    const char *name = wildcard_domain(pattern);
     const char *domain = name[0] ? psl_registrable_domain(psl_builtin(), name) : NULL;
     return domain ? domain : name;
 }

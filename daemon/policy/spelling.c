@@ -1,5 +1,6 @@
 #include "policy/spelling.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <idn2.h>
 #include <stdarg.h>
@@ -60,7 +61,7 @@ static const char *name_fault(const char *text)
     if (strpbrk(text, " \t\n,;"))
         return "give each host a rule of its own";
     if (strchr(text, '*'))
-        return "a wildcard is \"*\" alone, or \"*.\" before a name";
+        return "a wildcard cannot stand here";
     if (text[0] == '.')
         return "for subdomains, start it with \"*.\"";
     if (strpbrk(text, ":/"))
@@ -81,6 +82,38 @@ int spelling_name(char name[NAME_SIZE], const char *text, struct buf *cause)
     idn2_free(encoded);
     if (result < 0)
         return refuse(cause, "\"%.80s\" is not a host name: %s", text, name_fault(text));
+    return 0;
+}
+
+/* `text` follows any leading "*.", and has a `*`. */
+static const char *inner_fault(const char *text)
+{
+    char name[NAME_SIZE];
+    if (text[strspn(text, "0123456789.*")] == '\0' && strpbrk(text, "0123456789"))
+        return "write addresses as a range, like 10.0.5.0/24";
+    if (strchr(text, '*') != strrchr(text, '*'))
+        return "a wildcard has one '*', besides a leading \"*.\"";
+    if (!is_ascii(text))
+        return "write an international name in its xn-- form where it has a '*'";
+    if (wildcard_fill(name, text, "x") < 0)
+        return "it takes labels of 1 to 63 letters, digits, '-' and '_', and 253 bytes at most";
+    return strchr(name, '.') ? NULL : "a wildcard needs one label with no '*'";
+}
+
+int spelling_pattern(char pattern[PATTERN_SIZE], const char *text, struct buf *cause)
+{
+    size_t lead = strncmp(text, "*.", 2) == 0 ? 2 : 0;
+    memcpy(pattern, text, lead);
+    if (!strchr(text + lead, '*'))
+        return spelling_name(pattern + lead, text + lead, cause);
+    const char *fault = strcmp(text, "*") == 0 ? NULL : inner_fault(text + lead);
+    if (fault)
+        return refuse(cause, "\"%.80s\" is not a host name: %s", text, fault);
+    size_t size = strlen(text);
+    size -= text[size - 1] == '.';
+    for (size_t i = 0; i < size; i++)
+        pattern[i] = (char)tolower((unsigned char)text[i]);
+    pattern[size] = '\0';
     return 0;
 }
 

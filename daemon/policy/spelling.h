@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "policy/wildcard.h"
 #include "wire/addr.h"
 #include "wire/name.h"
 
@@ -19,6 +20,9 @@ bool spelling_is_address(const char *text);
 
 /* International names become A-labels. */
 int spelling_name(char name[NAME_SIZE], const char *text, struct buf *cause);
+
+/* A name or a pattern. One with an inner `*` must be ASCII. */
+int spelling_pattern(char pattern[PATTERN_SIZE], const char *text, struct buf *cause);
 
 /* ADDR or ADDR/BITS, IPv6 with or without brackets. Refuses a range with host bits set. */
 int spelling_cidr(struct cidr *cidr, const char *text, struct buf *cause);

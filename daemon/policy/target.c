@@ -19,6 +19,8 @@ void policy_suggest(struct buf *out, const char *host, const struct endpoint *de
         buf_printf(out, "dns://%s", host);
     else if (host && (port == 0 || web))
         buf_append_text(out, host);
+    else if (host && protocol == PROTOCOL_UDP)
+        buf_printf(out, "udp://%s:%u", host, port);
     else if (protocol == PROTOCOL_UDP)
         buf_printf(out, "udp://%s", endpoint_format(destination, endpoint));
     else if (!host)
@@ -45,12 +47,11 @@ static enum protocol target_protocol(const struct rule *rule, uint16_t port)
 static int target_from_rule(struct policy_target *target, const struct rule *rule,
                             struct buf *cause)
 {
-    if (rule->host ? rule->host[0] == '*' : rule->cidr.bits != addr_size(&rule->cidr.addr) * 8)
+    if (rule->host ? !rule_names_one_host(rule)
+                   : rule->cidr.bits != addr_size(&rule->cidr.addr) * 8)
         return refuse(cause, "a target is one host or one address");
     if (rule->port_count ? rule->ports[0].first != rule->ports[0].last : rule->protocols != 0)
         return refuse(cause, "a target has one port");
-    if (rule->host && rule->protocols == PROTOCOL_BIT(PROTOCOL_UDP))
-        return refuse(cause, "UDP carries no name: give an address");
 
     uint16_t port = rule->port_count ? rule->ports[0].first : 443;
     *target = (struct policy_target){.destination = {rule->cidr.addr, port},

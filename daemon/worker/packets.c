@@ -21,16 +21,12 @@ static struct {
 } packets;
 
 /* The kernel has decided already. The policy only supplies the rule and the reason. */
-static struct verdict explain(const struct sandbox *sandbox, const struct packet_report *report)
+static struct verdict explain(const struct packet_report *report, struct verdict judged)
 {
     bool allowed = report->verdict == PACKET_ALLOWED;
-    struct verdict verdict = {.allow = allowed,
-                              .reason = allowed ? REASON_NONE : REASON_NOT_ALLOWED};
-    if (report->packet.protocol != IPPROTO_UDP)
-        return verdict;
-    struct verdict judged = policy_judge_address(sandbox->policy, PROTOCOL_UDP,
-                                                 &report->packet.destination, *sandbox->own);
-    return judged.allow == allowed ? judged : verdict;
+    if (report->packet.protocol == IPPROTO_UDP && judged.allow == allowed)
+        return judged;
+    return (struct verdict){.allow = allowed, .reason = allowed ? REASON_NONE : REASON_NOT_ALLOWED};
 }
 
 static void log_report(struct owner *owner, void *context)
@@ -40,7 +36,12 @@ static void log_report(struct owner *owner, void *context)
     if (!sandbox)
         return;
     char protocol[PACKET_PROTOCOL_SIZE];
-    struct audit_record record = sandbox_record(sandbox, AUDIT_PACKET, explain(sandbox, report));
+    struct decision judged = {0};
+    if (report->packet.protocol == IPPROTO_UDP)
+        judged = udp_judge(sandbox, &report->packet.destination, "");
+    struct audit_record record =
+        sandbox_record(sandbox, AUDIT_PACKET, explain(report, judged.verdict));
+    record.host = judged.host[0] ? judged.host : NULL;
     record.protocol = packet_protocol_name(report->packet.protocol, protocol);
     record.destination = report->packet.destination;
     record.port = report->packet.destination.port;

@@ -10,6 +10,7 @@
 #include "sys/egress.h"
 #include "sys/fdpass.h"
 #include "sys/loop.h"
+#include "worker/dns/service.h"
 #include "worker/owner/attribution.h"
 #include "worker/quota/quota.h"
 #include "worker/tcp/listen.h"
@@ -34,7 +35,8 @@ struct udp_flow {
     struct list link;
     struct sandbox *sandbox;
     struct endpoint client, destination;
-    uint32_t number;             /* of a redirected flow */
+    char host[NAME_SIZE]; /* that allowed it, which the answer history may forget; or empty */
+    uint32_t number;      /* of a redirected flow */
     struct endpoint peer, local; /* the ends that the listener sees, which NAT may have changed */
     struct audit_wait logged;
     struct buf queued;   /* until the record is written: datagrams, each after its size_t */
@@ -94,49 +96,70 @@ static void flow_touch(struct udp_flow *flow)
     timeout_start(&flow->idle, IDLE_MS, on_idle);
 }
 
-/* Applies the policy, and then one of the two quota_*_packet() functions to `size` bytes. */
-static struct verdict judge(struct sandbox *sandbox, const struct endpoint *destination,
-                            __typeof__(quota_spend_packet) *check_quota, uint64_t size,
-                            struct quota_denial *denial)
+static const char *next_host(const void *sandbox, const struct addr *address, const void **cursor)
 {
-    struct verdict verdict =
-        policy_judge_address(sandbox->policy, PROTOCOL_UDP, destination, *sandbox->own);
-    *denial = (struct quota_denial){0};
-    if (!verdict.allow ||
-        check_quota(&(struct quota_subject){sandbox, verdict.rule, NULL}, size, denial))
-        return verdict;
-    return quota_verdict(denial, verdict.rule);
+    return dns_service_next_host(sandbox, address, cursor);
+}
+
+struct decision udp_judge(const struct sandbox *sandbox, const struct endpoint *destination,
+                          const char *host)
+{
+    return connection_judge_datagram(&(struct connection_facts){.policy = sandbox->policy,
+                                                                .own = *sandbox->own,
+                                                                .destination = *destination,
+                                                                .resolved = host,
+                                                                .name = "",
+                                                                .next_host = next_host,
+                                                                .context = sandbox});
+}
+
+/* Applies the policy, and then one of the two quota_*_packet() functions to `size` bytes. */
+static struct decision judge(struct sandbox *sandbox, const struct endpoint *destination,
+                             const char *host, __typeof__(quota_spend_packet) *check_quota,
+                             uint64_t size)
+{
+    struct decision decision = udp_judge(sandbox, destination, host);
+    const struct rule *rule = decision.verdict.rule;
+    struct quota_denial denial;
+    if (!decision.verdict.allow ||
+        check_quota(&(struct quota_subject){sandbox, rule, NULL}, size, &denial))
+        return decision;
+    return decision_denied(&decision, quota_verdict(&denial, rule), denial.detail);
 }
 
 /* What was paid for may still be sent, and answered, when the upload budget is spent. */
 static bool may_go_on(const struct udp_flow *flow)
 {
-    struct quota_denial denial;
-    return judge(flow->sandbox, &flow->destination, quota_covers_packet, 0, &denial).allow;
+    return judge(flow->sandbox, &flow->destination, flow->host, quota_covers_packet, 0)
+        .verdict.allow;
 }
 
+/* The record points into `decision`. */
 static struct audit_record record_of(const struct sandbox *sandbox,
-                                     const struct endpoint *destination, struct verdict verdict)
+                                     const struct endpoint *destination,
+                                     const struct decision *decision)
 {
-    struct audit_record record = sandbox_record(sandbox, AUDIT_PACKET, verdict);
+    struct audit_record record = sandbox_record(sandbox, AUDIT_PACKET, decision->verdict);
     record.protocol = protocol_name(PROTOCOL_UDP);
+    record.host = decision->host[0] ? decision->host : NULL;
     record.destination = *destination;
     record.port = destination->port;
+    record.detail = decision->detail;
     return record;
 }
 
-static void log_denial(struct sandbox *sandbox, const struct endpoint *destination,
-                       struct verdict verdict, const char *detail)
+static void log_failure_to(struct sandbox *sandbox, const struct endpoint *destination,
+                           enum reason reason, const char *detail)
 {
-    struct audit_record record = record_of(sandbox, destination, verdict);
-    record.detail = detail;
+    struct decision allowed = udp_judge(sandbox, destination, "");
+    struct decision denial = decision_denied(&allowed, (struct verdict){.reason = reason}, detail);
+    struct audit_record record = record_of(sandbox, destination, &denial);
     sandbox_log_denial(sandbox, &record);
 }
 
 static void flow_fail(struct udp_flow *flow, enum reason reason, int error)
 {
-    log_denial(flow->sandbox, &flow->destination, (struct verdict){.reason = reason},
-               strerror(-error));
+    log_failure_to(flow->sandbox, &flow->destination, reason, strerror(-error));
     flow_close(flow);
 }
 
@@ -245,7 +268,8 @@ static void on_logged(struct audit_wait *wait, int log_error)
     buf_free(&flow->queued);
 }
 
-static struct udp_flow *flow_open(struct sandbox *sandbox, const struct flow *ends)
+static struct udp_flow *flow_open(struct sandbox *sandbox, const struct flow *ends,
+                                  const char host[NAME_SIZE])
 {
     struct udp *udp = sandbox->udp;
     if (udp->flow_count == FLOWS_MAX)
@@ -253,12 +277,13 @@ static struct udp_flow *flow_open(struct sandbox *sandbox, const struct flow *en
     struct udp_flow *flow = malloc(sizeof *flow);
     if (!flow || !tcp_borrow(sandbox)) {
         free(flow);
-        log_denial(sandbox, &ends->destination, (struct verdict){.reason = REASON_LIMIT},
-                   "the sandbox holds its share of all connections");
+        log_failure_to(sandbox, &ends->destination, REASON_LIMIT,
+                       "the sandbox holds its share of all connections");
         return NULL;
     }
     *flow = (struct udp_flow){
         .sandbox = sandbox, .client = ends->source, .destination = ends->destination};
+    memcpy(flow->host, host, sizeof flow->host);
     udp->flow_count++;
     flow_touch(flow);
     return flow;
@@ -283,11 +308,10 @@ static void on_owner(struct owner *owner, void *context)
     const struct endpoint *destination = &arrival->flow.destination;
     /* During the wait the flow may have ended, and another may have taken its place. */
     struct udp_flow *flow = flow_find(sandbox->udp, &arrival->flow.source, destination);
-    struct quota_denial denial;
-    struct verdict verdict =
-        judge(sandbox, destination, quota_covers_packet, flow ? 0 : EMPTY_COST, &denial);
-    struct audit_record record = record_of(sandbox, destination, verdict);
-    record.detail = denial.detail;
+    struct decision decision = judge(sandbox, destination, flow ? flow->host : "",
+                                     quota_covers_packet, flow ? 0 : EMPTY_COST);
+    struct verdict verdict = decision.verdict;
+    struct audit_record record = record_of(sandbox, destination, &decision);
     owner_describe(owner, &record);
     if (!verdict.allow)
         sandbox_log_denial(sandbox, &record);
@@ -314,11 +338,11 @@ static void flow_send(struct udp_flow *flow, const struct datagram *datagram)
     size_t size = datagram->size;
     if (!flow->origin.on_ready && buf_size(&flow->queued) >= QUEUED_MAX_BYTES)
         return;
-    struct quota_denial denial;
-    struct verdict verdict =
-        judge(flow->sandbox, &flow->destination, quota_spend_packet, EMPTY_COST + size, &denial);
-    if (!verdict.allow) {
-        log_denial(flow->sandbox, &flow->destination, verdict, denial.detail);
+    struct decision decision =
+        judge(flow->sandbox, &flow->destination, flow->host, quota_spend_packet, EMPTY_COST + size);
+    if (!decision.verdict.allow) {
+        struct audit_record record = record_of(flow->sandbox, &flow->destination, &decision);
+        sandbox_log_denial(flow->sandbox, &record);
         return;
     }
     flow->peer = datagram->ends.source;
@@ -336,12 +360,13 @@ static void flow_send(struct udp_flow *flow, const struct datagram *datagram)
 static void take(struct sandbox *sandbox, const struct flow *ends, const struct datagram *datagram,
                  uint32_t number)
 {
-    struct quota_denial denial;
     struct udp_flow *known = flow_find(sandbox->udp, &ends->source, &ends->destination);
     struct udp_flow *flow = known;
-    if (!known &&
-        judge(sandbox, &ends->destination, quota_covers_packet, EMPTY_COST, &denial).allow)
-        flow = flow_open(sandbox, ends);
+    if (!known) {
+        struct decision decision =
+            judge(sandbox, &ends->destination, "", quota_covers_packet, EMPTY_COST);
+        flow = decision.verdict.allow ? flow_open(sandbox, ends, decision.host) : NULL;
+    }
     if (flow && datagram)
         flow_send(flow, datagram);
     else if (flow)

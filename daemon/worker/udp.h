@@ -1,6 +1,6 @@
 /*
- * Allowed UDP under `run`, whose network has no route out, and under `daemon` where limits apply to
- * it. A flow is one client port and one far port, and has a connected socket outside.
+ * Allowed UDP under `run`, whose network has no route out, and under `daemon` where names or limits
+ * apply to it. A flow is one client port and one far port, and has a connected socket outside.
  *
  * Under `run`, TPROXY hands each datagram, still addressed to the far end, to a listener. A reply
  * must come from the far address and port, which no socket of the sandbox is bound to, so it goes
@@ -16,6 +16,7 @@
 
 #include <stddef.h>
 
+#include "policy/connection.h"
 #include "worker/owner/diag.h"
 #include "worker/sandbox/sandbox.h"
 
@@ -24,6 +25,10 @@
  * always. `read_reports` is NULL under `run`, and else has waiting reports passed to the next call.
  */
 int udp_open(struct sandbox *sandbox, const int *fds, size_t families, void (*read_reports)(void));
+
+/* The policy's verdict on a datagram. `host` is a name known to have that address, or empty. */
+struct decision udp_judge(const struct sandbox *sandbox, const struct endpoint *destination,
+                          const char *host);
 
 /* Takes the report of a redirected flow. `sandbox` may be NULL. */
 void udp_expect(struct sandbox *sandbox, const struct flow *ends, uint32_t number);

@@ -70,7 +70,7 @@ ssl.create_default_context().wrap_socket(plain, server_hostname='example.com')"
 @pytest.mark.parametrize(
     ("work", "rule"),
     [
-        ("getent ahostsv4 v4.example.com", "https://v4.example.com:1"),
+        ("getent ahostsv4 v4.example.com", "dns://v4.example.com"),
         (f"curl -fk https://{WEB4}:8443/", f"{WEB4}:8443"),
         (f"bash -c 'echo a >/dev/udp/{SPARE4[0]}/123; sleep 0.2'", f"udp://{SPARE4[0]}:123"),
         ("curl -f -HConnection:upgrade -HUpgrade:websocket example.com", "http://example.com"),

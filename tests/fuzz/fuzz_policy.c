@@ -42,8 +42,10 @@ static void check_address(const struct policy *policy, enum protocol protocol,
                            destination->port >= ranges[at].first_port &&
                            destination->port <= ranges[at].last_port))
         at++;
-    assert((at < count && ranges[at].allow) ==
-           policy_judge_address(policy, protocol, destination, own).allow);
+    bool listed = at < count && ranges[at].allow;
+    /* What a udp://NAME rule adds to the list is judged again by the worker. */
+    assert(listed == policy_judge_address(policy, protocol, destination, own).allow ||
+           (listed && protocol == PROTOCOL_UDP && policy_relays_udp(policy, own)));
     free(ranges);
 }
 
@@ -51,6 +53,8 @@ static void check_address(const struct policy *policy, enum protocol protocol,
 static void check_name(const struct policy *policy, const struct policy_target *target,
                        const struct http_head *request)
 {
+    if (target->protocol == PROTOCOL_DNS)
+        return;
     const char *host = target->host, *detail;
     uint16_t port = target->destination.port;
     struct verdict name = policy_judge_name(policy, host, port, target->protocol, false);
@@ -58,7 +62,7 @@ static void check_name(const struct policy *policy, const struct policy_target *
     assert(name.allow || !policy_judge_name(policy, host, port, target->protocol, true).allow);
     assert(!name.allow || policy_judge_lookup(policy, host).allow);
     assert(!name.allow || policy_mode(policy) != POLICY_CLOSED);
-    if (target->protocol == PROTOCOL_TCP)
+    if (target->protocol == PROTOCOL_TCP || target->protocol == PROTOCOL_UDP)
         return;
 
     struct verdict verdict =
@@ -74,6 +78,8 @@ static void check_name(const struct policy *policy, const struct policy_target *
 
 static bool allows(const struct policy *policy, const struct policy_target *target)
 {
+    if (target->protocol == PROTOCOL_DNS)
+        return policy_judge_lookup(policy, target->host).allow;
     if (!target->host[0])
         return policy_judge_address(policy, target->protocol, &target->destination, own).allow;
     return policy_judge_name(policy, target->host, target->destination.port, target->protocol,

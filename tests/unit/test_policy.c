@@ -15,7 +15,7 @@ static bool reaches(const struct policy *policy, const char *host, const char *t
 {
     struct endpoint upstream = {address(text), 443};
     const struct rule *rule = policy_judge_name(policy, host, 443, PROTOCOL_TLS, false).rule;
-    bool dialled = policy_judge_upstream(policy, rule, &upstream, nobody).allow;
+    bool dialled = policy_judge_upstream(policy, rule, PROTOCOL_TCP, &upstream, nobody).allow;
     assert_int_equal(policy_permits_answer(policy, host, &upstream.addr, nobody), dialled);
     return dialled;
 }
@@ -111,7 +111,11 @@ static void observe_keeps_denials_and_the_guard_and_closed_allows_nothing(void *
     assert_true(policy_judge_lookup(policy, "any.test").allow);
     assert_false(policy_judge_lookup(policy, "bad.test").allow);
     assert_true(reaches(policy, "any.test", "192.0.2.1"));
-    assert_false(reaches(policy, "any.test", "10.0.0.1"));
+    struct endpoint inside = {address("10.0.0.1"), 443};
+    assert_true(policy_permits_answer(policy, "any.test", &inside.addr, nobody));
+    assert_false(policy_judge_upstream(policy, NULL, PROTOCOL_TCP, &inside, nobody).allow);
+    assert_false(reaches(policy, "any.test", "127.0.0.1"));
+    assert_false(reaches(policy, "any.test", "169.254.169.254"));
     policy_unref(policy);
 
     policy = PARSE("mode: closed\nallow: [a.test]");
@@ -168,6 +172,10 @@ static void the_hash_follows_meaning_and_not_spelling(void **state)
         "allow: [a.test]\non_mismatch: reroute",
         "allow: ['192.0.2.1:123']",
         "allow: ['udp://192.0.2.1:123']",
+        "allow: ['udp://a.test:443']",
+        "allow: ['dns://a.test']",
+        "allow: ['*a.test']",
+        "allow: ['*.*.a.test']",
     };
     for (size_t i = 0; i < COUNT_OF(distinct); i++) {
         for (size_t j = 0; j <= i; j++)

@@ -1,4 +1,7 @@
 /* Random policies, from a fixed seed, against references that scan every rule. */
+#include <regex.h>
+
+#include "policy/connection.h"
 #include "policy/guard.h"
 #include "policy/spelling.h"
 #include "tests/unit/policy_fixture.h"
@@ -44,13 +47,64 @@ static struct policy *make_policy(struct sample rules[RULES], const char *const 
     return policy;
 }
 
-/* Zero if the pattern does not match. */
+static const char *const patterns[] = {"*",     "*.t",      "*.a.t", "*.b.a.t", "a.t",    "b.a.t",
+                                       "ba.t",  "t",        "*a.t",  "b*.t",    "*b.a.t", "c.*.a.t",
+                                       "*.*.t", "*.b*.a.t", "a.*",   "c*b.a.t"};
+static const char *const hosts[] = {"t",    "a.t",    "b.a.t", "c.b.a.t", "d.c.b.a.t",
+                                    "ba.t", "cb.a.t", "a.t.u", "a.u",     "c.c.a.t"};
+
+static bool has_leading_star(const char *pattern)
+{
+    return strcmp(pattern, "*") == 0 || strncmp(pattern, "*.", 2) == 0;
+}
+
+static bool matches(const char *pattern, const char *host)
+{
+    bool leading = has_leading_star(pattern);
+    struct buf text = {0};
+    buf_append_text(&text, leading ? "^.+" : "^");
+    for (const char *c = pattern + leading; *c; c++)
+        buf_printf(&text, *c == '*' ? "[^.]%c" : "[%c]", *c);
+    buf_append_text(&text, "$");
+    regex_t regex;
+    assert_int_equal(regcomp(&regex, buf_text(&text), REG_EXTENDED | REG_NOSUB), 0);
+    bool match = regexec(&regex, host, 0, NULL, 0) == 0;
+    regfree(&regex);
+    buf_free(&text);
+    return match;
+}
+
+/* The order that policy/wildcard.h defines, as one number. Zero if the pattern does not match. */
+static size_t rank(const char *pattern, const char *host)
+{
+    const char *star = strrchr(pattern, '*'), *label = star;
+    if (!matches(pattern, host))
+        return 0;
+    if (!star)
+        return SIZE_MAX;
+    while (label > pattern && label[-1] != '.')
+        label--;
+    size_t inner = star > pattern || !has_leading_star(pattern);
+    size_t labels = (size_t)(label - pattern) * 2 + !has_leading_star(pattern);
+    return 1 + strlen(star + 1) * 10000 + (inner + (size_t)(star - label)) * 100 + labels;
+}
+
+/* rank(), remembered: a regular expression is slow to compile. */
 static size_t specificity(const char *pattern, const char *host)
 {
-    if (pattern[0] != '*')
-        return strcmp(pattern, host) == 0 ? 1000 : 0;
-    size_t tail = strlen(pattern + 1), size = strlen(host);
-    return size > tail && strcmp(host + size - tail, pattern + 1) == 0 ? 1 + tail : 0;
+    static struct {
+        bool known;
+        size_t rank;
+    } ranks[COUNT_OF(patterns)][COUNT_OF(hosts)];
+    size_t p = 0, h = 0;
+    while (strcmp(patterns[p], pattern) != 0)
+        p++;
+    while (strcmp(hosts[h], host) != 0)
+        h++;
+    if (!ranks[p][h].known)
+        ranks[p][h].rank = rank(pattern, host);
+    ranks[p][h].known = true;
+    return ranks[p][h].rank;
 }
 
 static bool naive_name(const struct sample *rules, const char *host, unsigned port, bool tcp)
@@ -88,8 +142,6 @@ static void check_host(const struct policy *policy, const struct sample *rules, 
 static void names_and_lookups_agree_with_the_reference(void **state)
 {
     (void)state;
-    const char *patterns[] = {"*", "*.t", "*.a.t", "*.b.a.t", "a.t", "b.a.t", "ba.t", "t"};
-    const char *hosts[] = {"t", "a.t", "b.a.t", "c.b.a.t", "d.c.b.a.t", "ba.t", "cb.a.t", "a.t.u"};
     for (int round = 0; round < ROUNDS; round++) {
         struct sample rules[RULES];
         struct policy *policy =
@@ -97,6 +149,20 @@ static void names_and_lookups_agree_with_the_reference(void **state)
         for (size_t i = 0; i < COUNT_OF(hosts); i++)
             check_host(policy, rules, hosts[i]);
         policy_unref(policy);
+    }
+}
+
+static void patterns_that_share_a_name_overlap(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(patterns); i++) {
+        for (size_t h = 0; h < COUNT_OF(hosts); h++) {
+            bool match = specificity(patterns[i], hosts[h]) > 0;
+            assert_int_equal(wildcard_overlap(patterns[i], hosts[h]), match);
+            for (size_t j = 0; match && j < COUNT_OF(patterns); j++)
+                assert_true(!specificity(patterns[j], hosts[h]) ||
+                            wildcard_overlap(patterns[i], patterns[j]));
+        }
     }
 }
 
@@ -128,6 +194,33 @@ static bool first_match(const struct address_range *ranges, size_t count, const 
             return ranges[i].allow;
     }
     return false;
+}
+
+/* Whatever a name's rule allows, the kernel must give to the worker. */
+static void the_kernels_list_holds_the_udp_of_names(void **state)
+{
+    (void)state;
+    for (int round = 0; round < ROUNDS; round++) {
+        struct sample rules[RULES];
+        struct policy *policy =
+            make_policy(rules, patterns, COUNT_OF(patterns), "udp://", "enforce");
+        struct connection_facts facts = {.policy = policy, .name = ""};
+        struct address_range *ranges;
+        size_t count;
+        assert_int_equal(policy_address_ranges(policy, PROTOCOL_UDP, facts.own, &ranges, &count),
+                         0);
+        assert_true(count == 0 || policy_relays_udp(policy, facts.own));
+        for (size_t i = 0; i < COUNT_OF(hosts); i++) {
+            facts.resolved = hosts[i];
+            facts.destination =
+                (struct endpoint){address(pick(2) ? "192.0.2.1" : "2001:db8::1"), 1 + pick(PORTS)};
+            bool allow = naive_name(rules, hosts[i], facts.destination.port, true);
+            assert_int_equal(connection_judge_datagram(&facts).verdict.allow, allow);
+            assert_true(!allow || first_match(ranges, count, &facts.destination));
+        }
+        free(ranges);
+        policy_unref(policy);
+    }
 }
 
 static void check_addresses(const struct policy *policy, const struct sample *rules)
@@ -200,6 +293,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_and_lookups_agree_with_the_reference),
+        cmocka_unit_test(patterns_that_share_a_name_overlap),
+        cmocka_unit_test(the_kernels_list_holds_the_udp_of_names),
         cmocka_unit_test(addresses_and_the_kernels_list_agree_with_the_reference),
         cmocka_unit_test(a_damaged_policy_parses_or_is_refused_with_its_place),
     };

@@ -23,16 +23,16 @@ static struct {
     struct timeout retry;
 } rules;
 
-/* The kernel cannot keep a budget. Once a sandbox has needed that, the worker relays all its UDP.
- */
-static int open_relay(struct sandbox_entry *sandbox, const struct policy *policy, struct buf *cause)
+/* Once a sandbox has needed the worker to judge its UDP, the worker relays all of it. */
+static int open_relay(struct sandbox_entry *sandbox, struct buf *cause)
 {
     struct listeners *listeners = &sandbox->listeners;
-    if (!listeners->count || listeners->relay_port || !policy_limits_udp(policy))
+    if (!listeners->count || listeners->relay_port)
         return 0;
     int error = listeners_open_redirect(listeners, sandbox->ifindex);
     if (error)
-        buf_printf(cause, "cannot hold UDP to `upload` and `duration`: %s",
+        buf_printf(cause,
+                   "cannot relay UDP, as names, `upload`, `duration` and some NAT64 need: %s",
                    error == -ENOPROTOOPT ? "that needs Linux 5.19 or later" : strerror(-error));
     return error;
 }
@@ -43,12 +43,16 @@ static int describe(struct sandbox_entry *sandbox, struct nft_sandbox *out, stru
     const struct policy *policy = sandbox_policy(sandbox);
     struct address_range *udp = NULL;
     size_t count = 0;
+    struct own_network own = supervisor_own_addresses(rules.supervisor);
     int error = 0;
     if (policy && !sandbox->dropped)
-        error = policy_address_ranges(policy, PROTOCOL_UDP,
-                                      supervisor_own_addresses(rules.supervisor), &udp, &count);
-    if (count)
-        error = open_relay(sandbox, policy, cause);
+        error = policy_address_ranges(policy, PROTOCOL_UDP, own, &udp, &count);
+    if (count && policy_relays_udp(policy, own)) {
+        error = open_relay(sandbox, cause);
+        /* These ranges are wider than the policy, so without a relay the kernel gets none. */
+        if (!sandbox->listeners.relay_port)
+            count = 0;
+    }
     *out = (struct nft_sandbox){.id = sandbox->id,
                                 .tcp_port = sandbox->listeners.tcp_port,
                                 .dns_port = sandbox->listeners.udp_port,

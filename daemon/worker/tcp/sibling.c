@@ -1,6 +1,5 @@
 #include "worker/tcp/sibling.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -116,11 +115,9 @@ static void drop_questions(struct sibling_addresses *known)
 static void add_questions(struct sibling_addresses *known, const struct rule *rule)
 {
     struct question question = {.lookup.purpose = SIBLING_LOOKUP, .owner = known, .rule = rule};
-    bool is_wildcard = rule->host[0] == '*';
-    int size = snprintf(question.host, sizeof question.host, "%s%s",
-                        is_wildcard ? WILDCARD_LABEL : "", rule->host + is_wildcard);
+    int error = wildcard_fill(question.host, rule->host, WILDCARD_LABEL);
     /* A denied name is never looked up. */
-    if (size >= NAME_SIZE || !policy_judge_lookup(known->policy, question.host).allow)
+    if (error < 0 || !policy_judge_lookup(known->policy, question.host).allow)
         return;
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         question.family = families[i];

@@ -27,6 +27,11 @@ allow:
 credentials: [{host: example.com, header: Authorization, prefix: "Bearer ", env: TOKEN}]
 limits: {connections: 2/s, concurrent: 20, upload: 1GB, duration: 1h30m}
 """
+FORMS = b"""version: 1
+allow: [s3.*.example.com, "*.*-cdn.example.com", dns://db.example.com, udp://t*.example.com:123]
+deny: [s3.us-*.example.com, udp://test.example.com]
+"""
+MAPPING = b"{host: s3.eu.example.com, ports: [5432], protocol: tcp, addresses: [10.0.5.7]}"
 PLAN = b"""version: 1
 approved: [https://example.com/ping]
 public:
@@ -101,6 +106,7 @@ SEEDS = {
         "addresses": parts(b"10.0.0.9:5432", b"", b"0.0.0.0/0:80", RULES, TEAM),
         "requests": parts(b"https://example.com/a/%62;x/c?d", b"/a/**/c", b"", REQUESTS),
         "terms": parts(b"udp://[::ffff:10.0.0.1]:53", b"/*.%20", b"", TERMS),
+        "forms": parts(b"udp://time.example.com:123", b"", MAPPING, FORMS),
         "fragment": parts(b"tcp://example.com:22", b"", b"*", b"version: 1\ninclude: [openai]\n"),
     },
     "plan": {"inside": PLAN, "outside": OUTSIDE},
@@ -130,6 +136,7 @@ WORDS = {
         *keys("allow deny include mode host cidr ports protocol addresses ech methods paths ask"),
         *keys("inspect upgrade limits upload credentials file username"),
         *b"closed tls http tcp udp http:// https:// tcp:// udp:// *. /** /0 64:ff9b:: ::1".split(),
+        *b"dns dns:// .*. *- -* .* {host: }".split(),
     ],
     "plan": [
         *YAML_WORDS,
