@@ -222,7 +222,12 @@ def test_lookups_and_udp_are_learned_by_name(lab, box):
 @pytest.mark.parametrize(
     ("work", "host", "port", "protocol"),
     [
-        (["bash", "-c", f"exec 3<>/dev/tcp/{DB}/5432; echo hi >&3; grep hello <&3"], DB, 5432, "tcp"),
+        (
+            ["bash", "-c", f"exec 3<>/dev/tcp/{DB}/5432; echo hi >&3; grep hello <&3"],
+            DB,
+            5432,
+            "tcp",
+        ),
         (GREETED, DB, 5432, "tcp"),
         ("curl -4fs https://internal.example.com/", "internal.example.com", 443, "tls"),
         ("curl -4fs http://internal.example.com/", "internal.example.com", 80, "http"),
@@ -273,5 +278,9 @@ def test_surface_knows_the_forms(box):
     found = {target: e["public_suffix"] for target, e in entries.items() if "public_suffix" in e}
     assert found == public
     assert "dns" in entries["s3.*.example.com"]["flags"]
-    assert (entries[DB]["protocols"], entries[DB]["ports"], entries[DB]["flags"]) == (["dns"], [], [])
+    assert (entries[DB]["protocols"], entries[DB]["ports"], entries[DB]["flags"]) == (
+        ["dns"],
+        [],
+        [],
+    )
     assert entries[TIME]["protocols"] == ["udp"] and "uninspected" in entries[TIME]["flags"]
