@@ -190,10 +190,23 @@ def test_a_cut_upload_does_not_look_whole(lab, box, version):
 
 
 @each_client
+def test_chunks_override_a_length_which_the_client_never_sees(lab, box, version):
+    origin = ScriptedOrigin(lab, box)
+    client = inspected(box.daemon, SCRIPTED)
+    asking = client.spawn(curl, client, version, f"https://{SCRIPTED}/", "-i")
+    connection = origin.accept()
+    read_until(connection, b"\r\n\r\n")
+    framing = b"Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n"
+    connection.sendall(b"HTTP/1.1 200 OK\r\n" + framing)
+    seen = asking.result().body.lower()
+    assert seen.endswith("\n\nhi") and "content-length" not in seen
+
+
+@each_client
 def test_an_ambiguous_response_is_not_passed_on(lab, box, version):
     origin = ScriptedOrigin(lab, box)
     inside = inspected(box.daemon, SCRIPTED)
-    for second in b"Transfer-Encoding: chunked", b"Content-Length: 6":
+    for second in b"Transfer-Encoding: gzip, chunked", b"Content-Length: 6":
         asking = inside.spawn(curl, inside, version, f"https://{SCRIPTED}/")
         connection = origin.accept()
         read_until(connection, b"\r\n\r\n")

@@ -158,8 +158,9 @@ def test_an_address_rule_does_not_lead_round_it(lab, box, port):
         assert curl(inside, "2", f"https://{address}:{port}/").verdict == ALLOWED
     assert forge(inside, f"http://{WEB4}:8080/").verdict == (403, "not-allowed")
     assert check(box, inside, f"http://{API}:8080/", "--address", WEB4)["verdict"] == "deny"
+    assert forge(inside, f"http://{WEB4}:8080/", "-X", "P_ST").verdict == (403, "not-allowed")
     odd = inside.connect(WEB4, 8080)
-    odd.sendall(f"P_ST / HTTP/1.1\r\nHost: {API}\r\n\r\n".encode())
+    odd.sendall(f"P(ST / HTTP/1.1\r\nHost: {API}\r\n\r\n".encode())
     inside.audit.wait(verdict="deny", reason="no-name", destination=f"{WEB4}:8080")
 
     assert forge(inside, *named, host=OTHER).verdict == ALLOWED
