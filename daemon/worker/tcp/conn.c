@@ -77,8 +77,8 @@ bool conn_may_be_pooled(const struct conn *conn)
     const void *cursor = NULL;
     const char *host;
     while ((host = dns_service_next_host(conn->sandbox, &conn->destination.addr, &cursor))) {
-        if (policy_judge_name(policy, host, port, PROTOCOL_HTTP, false).allow ||
-            policy_judge_name(policy, host, port, PROTOCOL_TLS, false).allow)
+        if (verdict_allows_by_rule(policy_judge_name(policy, host, port, PROTOCOL_HTTP, false)) ||
+            verdict_allows_by_rule(policy_judge_name(policy, host, port, PROTOCOL_TLS, false)))
             return true;
     }
     return port == 80 || port == 8080;
