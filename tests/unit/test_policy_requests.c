@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <stdio.h>
 
 #include "policy/path.h"
@@ -8,9 +9,12 @@ static struct verdict judge_head(const struct policy *policy, struct http_head *
                                  const char *line, const char **detail)
 {
     size_t size = strcspn(line, " ");
-    memcpy(head->method, line, size);
+    /* wire/ refuses a known method in the wrong case, and the policy must not rely on that. */
+    for (size_t i = 0; i < size; i++)
+        head->method[i] = (char)toupper((unsigned char)line[i]);
     buf_append_text(&head->target, line + size + 1);
     assert_null(http_finish_request(head));
+    memcpy(head->method, line, size);
     struct verdict verdict =
         policy_judge_request(policy, "a.test", 443, PROTOCOL_TLS, head, detail);
     assert_int_equal(verdict.allow,
