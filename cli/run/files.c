@@ -122,10 +122,12 @@ int run_files_plan(struct run_files *files, const struct options *options,
     if (layout_begin(layout, !supervisor) || (supervisor && add_own_files(layout, supervisor)) ||
         add_credentials(layout, policy) || add_flags(files, options) || add_keys(files, policy))
         return -EINVAL;
-    /* It names the servers that a later run's postern will believe. */
-    if (supervisor && access("/etc/resolv.conf", W_OK) == 0 &&
-        layout_add_own(layout, "/etc/resolv.conf", OWN_POLICY))
-        return -EINVAL;
+    /* A later run's postern will believe what these say of names. */
+    static const char *const name_files[] = {RESOLV_CONF_PATH, HOSTS_PATH};
+    for (size_t i = 0; supervisor && i < COUNT_OF(name_files); i++) {
+        if (access(name_files[i], W_OK) == 0 && layout_add_own(layout, name_files[i], OWN_POLICY))
+            return -EINVAL;
+    }
     if (policy_inspects_any(policy))
         trust_add_places(layout);
     return layout_finish(layout, policy);

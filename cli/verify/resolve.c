@@ -103,7 +103,7 @@ static struct resolution ask(struct site *site, const struct endpoint *server, i
 struct resolution resolve_ask(struct site *site, const struct endpoint *server, int type,
                               const char *host, int family)
 {
-    struct dns_question question = {.id = (uint16_t)random_u32(), .family = family};
+    struct dns_question question = {.id = (uint16_t)random_u32(), .type = dns_family_type(family)};
     snprintf(question.host, sizeof question.host, "%s", host);
     bool truncated = false;
     struct resolution result = ask(site, server, type, &question, &truncated);

@@ -223,12 +223,16 @@ int site_open(struct site *site, char *const *enter, uint32_t timeout_ms)
     /* A file that is missing is as good as an empty one, here as for any other client. */
     site_read(site, "/etc/hosts", PROBE_BYTES_MAX, &site->hosts);
     site_read(site, "/etc/resolv.conf", PROBE_BYTES_MAX, &site->resolv_conf);
-    int count =
-        resolv_conf_parse((const char *)buf_data(&site->resolv_conf), buf_size(&site->resolv_conf),
-                          site->resolvers, SITE_RESOLVERS_MAX);
-    if (count == 0 && endpoint_parse(&site->resolvers[0], "127.0.0.1:53", 0) == 0)
-        count = 1;
-    site->resolver_count = (size_t)count;
+    struct resolv_conf conf;
+    resolv_conf_parse(&conf, (const char *)buf_data(&site->resolv_conf),
+                      buf_size(&site->resolv_conf));
+    /* A probe cannot name a link. */
+    for (size_t i = 0; i < conf.server_count && site->resolver_count < SITE_RESOLVERS_MAX; i++) {
+        if (!conf.servers[i].zone[0])
+            site->resolvers[site->resolver_count++] = conf.servers[i].endpoint;
+    }
+    if (site->resolver_count == 0 && endpoint_parse(&site->resolvers[0], "127.0.0.1:53", 0) == 0)
+        site->resolver_count = 1;
     return call_for_strings(site, (struct probe_request){.op = PROBE_ENVIRONMENT}, "",
                             &site->environment);
 }

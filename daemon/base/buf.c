@@ -1,5 +1,6 @@
 #include "base/buf.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -103,4 +104,18 @@ void buf_free(struct buf *buf)
         explicit_bzero(buf->memory, buf->capacity);
     free(buf->memory);
     *buf = (struct buf){.secret = buf->secret};
+}
+
+int buf_replace(struct buf *buf, struct buf *fresh)
+{
+    bool same = buf_size(fresh) == buf_size(buf) &&
+                memcmp(buf_data(fresh), buf_data(buf), buf_size(fresh)) == 0;
+    int result = fresh->failed ? -ENOMEM : !same;
+    if (result == 1) {
+        buf_free(buf);
+        *buf = *fresh;
+    } else {
+        buf_free(fresh);
+    }
+    return result;
 }

@@ -76,3 +76,6 @@ void buf_consume(struct buf *buf, size_t size);
 /* Empties the buf and keeps its memory. */
 void buf_clear(struct buf *buf);
 void buf_free(struct buf *buf);
+
+/* Takes `fresh`. Returns 1 if it differs from `buf`, 0 if not, or -ENOMEM with `buf` as it was. */
+int buf_replace(struct buf *buf, struct buf *fresh);

@@ -5,6 +5,7 @@ const struct worker_op_type worker_ops[WORKER_OP_COUNT] = {
     [WORKER_LEDGER] = {.message = {"ledger", {{"path", JSON_STRING}, {"boot_id", JSON_STRING}}}},
     [WORKER_ADDRESSES] = {.message.op = "addresses", .overtakes = true},
     [WORKER_UPSTREAMS] = {.message.op = "upstreams", .overtakes = true},
+    [WORKER_HOSTS] = {.message.op = "hosts", .overtakes = true},
     [WORKER_CA] = {.message.op = "ca"},
     [WORKER_ROOTS] = {.message.op = "roots"},
     [WORKER_CREDENTIALS] = {.message.op = "credentials"},

@@ -64,7 +64,7 @@ int supervisor_open_files(struct supervisor *supervisor, const char *state_dir,
     /* Without a usable /tmp, as in a read-only container, there is no run to hide from. */
     if (config->state_dir || config->audit)
         (void)instances_join(&supervisor->instance, dir->path, supervisor->log.path);
-    return machine_keep_upstreams(&supervisor->machine, config, dir);
+    return name_files_keep(&supervisor->machine.names, dir);
 }
 
 struct own_network supervisor_own_addresses(const struct supervisor *supervisor)
@@ -81,10 +81,9 @@ static void on_addresses(struct machine *machine)
     sandbox_table_apply_or_halt(supervisor, NULL);
 }
 
-static void on_upstreams(struct machine *machine)
+static void on_names(struct machine *machine)
 {
-    worker_sync_payload(CONTAINER_OF(machine, struct supervisor, machine), WORKER_UPSTREAMS,
-                        &machine->upstreams);
+    worker_sync_names(CONTAINER_OF(machine, struct supervisor, machine));
 }
 
 int supervisor_start(struct supervisor *supervisor, struct identity identity, bool with_marker)
@@ -98,12 +97,9 @@ int supervisor_start(struct supervisor *supervisor, struct identity identity, bo
         kill_switch_restore(supervisor, sandbox);
 
     supervisor->machine.on_addresses = on_addresses;
-    supervisor->machine.on_upstreams = on_upstreams;
+    supervisor->machine.on_names = on_names;
     if ((errno = -machine_follow(&supervisor->machine)))
         return cannot("follow this machine's addresses");
-    if (!buf_size(&supervisor->machine.upstreams))
-        log_msg(
-            "warning: /etc/resolv.conf names no DNS server, so no name resolves; see --resolver");
     secrets_follow(&supervisor->secrets);
 
     const char *mode = policy_mode_name(policy_mode(supervisor->policy));

@@ -33,6 +33,16 @@ void worker_sync_descriptor(struct supervisor *supervisor, enum worker_op op, in
     send_descriptor(supervisor, op);
 }
 
+void worker_sync_names(struct supervisor *supervisor)
+{
+    const struct name_files *names = &supervisor->machine.names;
+    struct buf conf = {0};
+    buf_append(&conf, &names->conf, sizeof names->conf);
+    worker_sync_payload(supervisor, WORKER_UPSTREAMS, &conf);
+    worker_sync_payload(supervisor, WORKER_HOSTS, &names->hosts);
+    buf_free(&conf);
+}
+
 void worker_sync_credentials(struct supervisor *supervisor)
 {
     struct credential_store *store = &supervisor->secrets.credentials;
@@ -211,7 +221,7 @@ void worker_sync_all(struct supervisor *supervisor)
     policy_source_free(&supervisor->sent_files);
     send_ledger(supervisor);
     worker_sync_payload(supervisor, WORKER_ADDRESSES, &supervisor->machine.addresses);
-    worker_sync_payload(supervisor, WORKER_UPSTREAMS, &supervisor->machine.upstreams);
+    worker_sync_names(supervisor);
     worker_sync_kills(supervisor, false);
     send_descriptor(supervisor, WORKER_DIAG);
     send_descriptor(supervisor, WORKER_FINDER);

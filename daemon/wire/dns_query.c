@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/macros.h"
 #include "wire/reader.h"
 
 enum {
@@ -14,6 +15,7 @@ enum {
     OPT_FIXED_SIZE = 11,                         /* the same with the root as owner */
     EDE_FIXED_SIZE = 6,                          /* option code, length, info code */
     EDE_TEXT_MAX = 200,                          /* with the longest question, within DNS_UDP_MIN */
+    SERVICE_NAME_MAX = 15,                       /* RFC 6335, section 5.1 */
     QUESTION_POINTER = 0xc000 | DNS_HEADER_SIZE, /* RFC 1035, section 4.1.4 */
 };
 
@@ -37,9 +39,41 @@ int dns_name_to_host(char host[NAME_SIZE], const uint8_t *name, size_t size)
     return reader_finished(&labels) ? name_canonical(host, text, length) : -EINVAL;
 }
 
-const char *dns_family_type(int family)
+enum dns_type dns_family_type(int family)
 {
-    return family == AF_INET6 ? "AAAA" : "A";
+    return family == AF_INET6 ? DNS_TYPE_AAAA : DNS_TYPE_A;
+}
+
+int dns_type_family(uint16_t type)
+{
+    if (type == DNS_TYPE_A)
+        return AF_INET;
+    return type == DNS_TYPE_AAAA ? AF_INET6 : 0;
+}
+
+const char *dns_type_name(uint16_t type)
+{
+    static const char *const names[] = {[DNS_TYPE_A] = "A",
+                                        [DNS_TYPE_MX] = "MX",
+                                        [DNS_TYPE_TXT] = "TXT",
+                                        [DNS_TYPE_AAAA] = "AAAA",
+                                        [DNS_TYPE_SRV] = "SRV"};
+    return type < COUNT_OF(names) ? names[type] : NULL;
+}
+
+/* The workload chooses these two labels even under an exact rule, so their form is kept narrow. */
+const char *dns_question_subject(const char *host, uint16_t type)
+{
+    static const char *const protocols[] = {"._tcp.", "._udp.", "._tls."};
+    size_t service_size = strcspn(host, ".");
+    if (type != DNS_TYPE_SRV || host[0] != '_' || service_size > 1 + SERVICE_NAME_MAX)
+        return host;
+    for (size_t i = 0; i < COUNT_OF(protocols); i++) {
+        size_t size = strlen(protocols[i]);
+        if (strncmp(host + service_size, protocols[i], size) == 0)
+            return host + service_size + size;
+    }
+    return host;
 }
 
 static void refuse(struct dns_query *query, enum dns_rcode rcode, const char *fault)
@@ -74,10 +108,7 @@ static void read_question(struct dns_query *query, const struct record_head *que
     memcpy(query->name, question->name.data, query->name_size);
     query->type = question->type;
     query->class = question->class;
-    if (query->type == LDNS_RR_TYPE_A)
-        query->family = AF_INET;
-    else if (query->type == LDNS_RR_TYPE_AAAA)
-        query->family = AF_INET6;
+    query->family = dns_type_family(query->type);
 
     if (dns_name_to_host(query->host, query->name, query->name_size) < 0)
         refuse(query, DNS_NXDOMAIN, "the name is not a host name");
@@ -146,36 +177,58 @@ const char *dns_query_name(const struct dns_query *query, char text[DNS_NAME_TEX
 
 const char *dns_query_type(const struct dns_query *query, char text[DNS_TYPE_TEXT_SIZE])
 {
-    if (query->family)
-        return dns_family_type(query->family);
+    if (dns_type_name(query->type))
+        return dns_type_name(query->type);
     char *presented = ldns_rr_type2str(query->type);
     snprintf(text, DNS_TYPE_TEXT_SIZE, "%s", presented ? presented : "");
     free(presented);
     return text;
 }
 
-static void write_header(ldns_buffer *out, const struct dns_query *query, enum dns_rcode rcode,
-                         size_t answer_count, bool truncated)
+static void write_header(ldns_buffer *out, const struct dns_query *query, enum dns_rcode rcode)
 {
     ldns_buffer_write_u16(out, query->id);
     ldns_buffer_write_u8(out, LDNS_QR_MASK | (unsigned)query->opcode << LDNS_OPCODE_SHIFT |
-                                  (truncated ? LDNS_TC_MASK : 0) |
                                   (query->recursion_desired ? LDNS_RD_MASK : 0));
     ldns_buffer_write_u8(out, LDNS_RA_MASK | (rcode & LDNS_RCODE_MASK));
     ldns_buffer_write_u16(out, query->name_size > 0);
-    ldns_buffer_write_u16(out, (uint16_t)answer_count);
+    ldns_buffer_write_u16(out, 0);
     ldns_buffer_write_u16(out, 0);
     ldns_buffer_write_u16(out, query->edns);
 }
 
-static void write_address(ldns_buffer *out, uint16_t type, const struct addr *addr, uint32_t ttl_s)
+/* Writes nothing, and returns false, unless the record leaves `spare` bytes free. */
+static bool write_record(ldns_buffer *out, size_t spare, uint16_t type, uint32_t ttl_s,
+                         struct reader data)
 {
+    if (!ldns_buffer_available(out, RECORD_FIXED_SIZE + data.size + spare))
+        return false;
     ldns_buffer_write_u16(out, QUESTION_POINTER);
     ldns_buffer_write_u16(out, type);
     ldns_buffer_write_u16(out, LDNS_RR_CLASS_IN);
     ldns_buffer_write_u32(out, ttl_s);
-    ldns_buffer_write_u16(out, (uint16_t)addr_size(addr));
-    ldns_buffer_write(out, addr->bytes, addr_size(addr));
+    ldns_buffer_write_u16(out, (uint16_t)data.size);
+    ldns_buffer_write(out, data.data, data.size);
+    ldns_buffer_write_u16_at(out, LDNS_ANCOUNT_OFF, LDNS_ANCOUNT(ldns_buffer_begin(out)) + 1);
+    return true;
+}
+
+/* Returns whether all of them fit. */
+static bool write_answers(ldns_buffer *out, size_t spare, uint16_t type,
+                          const struct dns_response *response)
+{
+    for (size_t i = 0; i < response->addresses.count; i++) {
+        const struct addr *address = &response->addresses.items[i];
+        if (!write_record(out, spare, type, response->ttl_s,
+                          reader_make(address->bytes, addr_size(address))))
+            return false;
+    }
+    struct reader records = reader_make(response->records.data, response->records.size);
+    while (records.size > 0) {
+        if (!write_record(out, spare, type, response->ttl_s, reader_vector(&records, 2)))
+            return false;
+    }
+    return true;
 }
 
 static size_t ede_size(const struct dns_response *response)
@@ -207,21 +260,17 @@ static void write_opt(ldns_buffer *out, const struct dns_response *response)
 size_t dns_response_build(uint8_t *message, size_t capacity, const struct dns_query *query,
                           const struct dns_response *response)
 {
-    size_t fixed_size = DNS_HEADER_SIZE + query->name_size + 4 +
-                        (query->edns ? OPT_FIXED_SIZE + ede_size(response) : 0);
-    size_t record_size = RECORD_FIXED_SIZE + (query->family == AF_INET ? 4 : 16);
-    size_t count = MIN(response->addresses.count, (capacity - fixed_size) / record_size);
-
     ldns_buffer out = {._limit = capacity, ._capacity = capacity, ._fixed = 1};
     out._data = message;
-    write_header(&out, query, response->rcode, count, count < response->addresses.count);
+    write_header(&out, query, response->rcode);
     if (query->name_size > 0) {
         ldns_buffer_write(&out, query->name, query->name_size);
         ldns_buffer_write_u16(&out, query->type);
         ldns_buffer_write_u16(&out, query->class);
     }
-    for (size_t i = 0; i < count; i++)
-        write_address(&out, query->type, &response->addresses.items[i], response->ttl_s);
+    size_t opt_size = query->edns ? OPT_FIXED_SIZE + ede_size(response) : 0;
+    if (!write_answers(&out, opt_size, query->type, response))
+        LDNS_TC_SET(message);
     if (query->edns)
         write_opt(&out, response);
     return ldns_buffer_position(&out);

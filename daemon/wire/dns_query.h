@@ -12,12 +12,23 @@ enum {
     DNS_HEADER_SIZE = 12,
     DNS_WIRE_NAME_MAX = 255,
     DNS_ADDRESSES_MAX = 1024, /* in one answer */
+    DNS_RECORDS_MAX = 256,    /* of another type, in one answer */
+    DNS_RECORDS_MAX_BYTES = 16384,
     DNS_QUERY_MAX = 4096,
     DNS_UDP_MIN = 512,
     DNS_UDP_MAX = 1232, /* fits the smallest IPv6 MTU */
     DNS_RESPONSE_MAX = DNS_UDP_MIN + 28 * DNS_ADDRESSES_MAX,
     DNS_NAME_TEXT_SIZE = 4 * DNS_WIRE_NAME_MAX + 1,
     DNS_TYPE_TEXT_SIZE = 16,
+};
+
+/* The types that are asked for upstream. HTTPS and SVCB are withheld, since they carry ECH keys. */
+enum dns_type {
+    DNS_TYPE_A = 1,
+    DNS_TYPE_MX = 15,
+    DNS_TYPE_TXT = 16,
+    DNS_TYPE_AAAA = 28,
+    DNS_TYPE_SRV = 33,
 };
 
 enum dns_rcode {
@@ -53,9 +64,16 @@ struct dns_query {
     char host[NAME_SIZE];            /* canonical; empty if the name is not a host name */
 };
 
+/* A view of MX, TXT or SRV records: for each, a two-byte length and its uncompressed RDATA. */
+struct dns_records {
+    const uint8_t *data;
+    size_t size;
+};
+
 struct dns_response {
     enum dns_rcode rcode;
     struct addr_list addresses; /* of the query's family */
+    struct dns_records records; /* of its type, if that has no family */
     uint32_t ttl_s;
     enum dns_ede ede;
     const char *ede_text; /* NULL for no extended error */
@@ -64,8 +82,19 @@ struct dns_response {
 /* The canonical form of an uncompressed wire name, or -EINVAL if that is not a host name. */
 int dns_name_to_host(char host[NAME_SIZE], const uint8_t *name, size_t size);
 
-/* "A" for AF_INET, and "AAAA" for AF_INET6. */
-const char *dns_family_type(int family);
+enum dns_type dns_family_type(int family);
+
+/* Zero unless the type is A or AAAA. */
+int dns_type_family(uint16_t type);
+
+/* Such as "AAAA". NULL unless `type` is an enum dns_type. */
+const char *dns_type_name(uint16_t type);
+
+/*
+ * For an SRV question about _SERVICE._PROTO.NAME (RFC 2782), the NAME within `host`. For any other
+ * question, `host` itself.
+ */
+const char *dns_question_subject(const char *host, uint16_t type);
 
 /* Fails only for a message that must get no response at all; `fault` is then set too. */
 int dns_query_parse(struct dns_query *query, const uint8_t *message, size_t size);
@@ -76,7 +105,7 @@ const char *dns_query_type(const struct dns_query *query, char text[DNS_TYPE_TEX
 
 /*
  * Writes at most `capacity` bytes, which is at least DNS_UDP_MIN, and returns their number. If some
- * addresses do not fit, the rest are still sent, for clients that never retry over TCP.
+ * records do not fit, the rest are still sent, for clients that never retry over TCP.
  */
 size_t dns_response_build(uint8_t *message, size_t capacity, const struct dns_query *query,
                           const struct dns_response *response);

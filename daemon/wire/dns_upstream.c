@@ -16,18 +16,15 @@ enum {
     SOA_MINIMUM_FIELD = 6,
 };
 
-static ldns_rr_type type_of(int family)
-{
-    return family == AF_INET6 ? LDNS_RR_TYPE_AAAA : LDNS_RR_TYPE_A;
-}
-
 int dns_question_build(struct buf *out, const struct dns_question *question)
 {
     ldns_pkt *packet = NULL;
-    if (ldns_pkt_query_new_frm_str(&packet, question->host, type_of(question->family),
+    if (ldns_pkt_query_new_frm_str(&packet, question->host, (ldns_rr_type)question->type,
                                    LDNS_RR_CLASS_IN, LDNS_RD) != LDNS_STATUS_OK)
         return -ENOMEM;
     ldns_pkt_set_id(packet, question->id);
+    if (question->edns)
+        ldns_pkt_set_edns_udp_size(packet, DNS_UDP_MAX);
     uint8_t *message = NULL;
     size_t size = 0;
     bool built = ldns_pkt2wire(&message, packet, &size) == LDNS_STATUS_OK;
@@ -50,6 +47,19 @@ static bool record_is(const ldns_rr *record, ldns_rr_type type, const char *host
            host_of(owner, ldns_rr_owner(record)) == 0 && strcmp(owner, host) == 0;
 }
 
+static bool match_header(const struct dns_question *question, const uint8_t *message, size_t size)
+{
+    return size >= DNS_HEADER_SIZE && LDNS_ID_WIRE(message) == question->id &&
+           LDNS_QR_WIRE(message) && LDNS_OPCODE_WIRE(message) == LDNS_PACKET_QUERY;
+}
+
+/* A server that lacks EDNS may say so without repeating the question (RFC 6891, section 7). */
+static bool rejects_edns(const struct dns_question *question, const uint8_t *message, size_t size)
+{
+    return question->edns && match_header(question, message, size) &&
+           LDNS_RCODE_WIRE(message) == LDNS_RCODE_FORMERR;
+}
+
 /*
  * Returns where the question ends, or zero if this is no reply to it. It reads no further, since a
  * truncated reply may stop in mid-record.
@@ -57,19 +67,18 @@ static bool record_is(const ldns_rr *record, ldns_rr_type type, const char *host
 static size_t match_question(const struct dns_question *question, const uint8_t *message,
                              size_t size)
 {
-    if (size < DNS_HEADER_SIZE || LDNS_ID_WIRE(message) != question->id || !LDNS_QR_WIRE(message) ||
-        LDNS_OPCODE_WIRE(message) != LDNS_PACKET_QUERY || LDNS_QDCOUNT(message) != 1)
+    if (!match_header(question, message, size) || LDNS_QDCOUNT(message) != 1)
         return 0;
     ldns_rr *echo = NULL;
     size_t at = DNS_HEADER_SIZE;
     bool same = ldns_wire2rr(&echo, message, size, &at, LDNS_SECTION_QUESTION) == LDNS_STATUS_OK &&
-                record_is(echo, type_of(question->family), question->host);
+                record_is(echo, (ldns_rr_type)question->type, question->host);
     ldns_rr_free(echo);
     return same ? at : 0;
 }
 
 /* Steps over the record at `*at`, and returns its type, or -EBADMSG. */
-static int skip_record(const uint8_t *message, size_t size, size_t *at)
+static int skip_record(const uint8_t *message, size_t size, size_t *at, struct reader *data)
 {
     ldns_rr *head = NULL; /* a record begins as a question does */
     if (ldns_wire2rr(&head, message, size, at, LDNS_SECTION_QUESTION) != LDNS_STATUS_OK)
@@ -78,34 +87,46 @@ static int skip_record(const uint8_t *message, size_t size, size_t *at)
     ldns_rr_free(head);
     struct reader rest = reader_make(message + *at, size - *at);
     reader_take(&rest, sizeof(uint32_t)); /* the TTL */
-    reader_vector(&rest, 2);
+    *data = reader_vector(&rest, 2);
     *at = size - rest.size;
     return rest.failed ? -EBADMSG : type;
 }
 
+static bool has_few_strings(struct reader text)
+{
+    for (int i = 0; i < DNS_TXT_STRINGS_MAX && text.size > 0; i++)
+        reader_vector(&text, 1);
+    return reader_finished(&text);
+}
+
 /*
- * Keeps the answer's addresses and CNAMEs, and the authority's SOAs. ldns_wire2pkt() would parse
- * the rest too, and it allocates a record's whole length for each of its fields: one TXT record of
- * empty strings, which the owner of any allowed zone can make, takes hundreds of megabytes.
+ * Keeps the answer's CNAMEs and wanted records, and the authority's SOAs. ldns_wire2pkt() would
+ * parse the rest too, and it allocates a record's whole length for each of its fields: one TXT
+ * record of empty strings, which the owner of any allowed zone can make, takes hundreds of
+ * megabytes. TXT is the only type here with no fixed number of fields, so its strings are counted
+ * first.
  */
 static int parse_records(ldns_rr_list *kept, const uint8_t *message, size_t size, size_t at,
-                         int family)
+                         enum dns_type wanted)
 {
     size_t answers_end = LDNS_ANCOUNT(message), authority_end = answers_end + LDNS_NSCOUNT(message);
     for (size_t i = 0; i < authority_end + LDNS_ARCOUNT(message); i++) {
         size_t parsed = at;
-        int type = skip_record(message, size, &at);
+        struct reader data;
+        int type = skip_record(message, size, &at, &data);
         if (type < 0)
             return type;
-        bool is_used = i < answers_end ? type == (int)type_of(family) || type == LDNS_RR_TYPE_CNAME
+        bool is_used = i < answers_end ? type == (int)wanted || type == LDNS_RR_TYPE_CNAME
                                        : type == LDNS_RR_TYPE_SOA && i < authority_end;
         if (!is_used)
             continue;
+        if (type == LDNS_RR_TYPE_TXT && !has_few_strings(data))
+            return -EMSGSIZE;
         ldns_rr *record = NULL;
         /* Without memory, ldns may leave a field out and still report success. */
         if (ldns_wire2rr(&record, message, size, &parsed, LDNS_SECTION_ANSWER) != LDNS_STATUS_OK ||
             parsed != at ||
-            ldns_rr_rd_count(record) != ldns_rr_descriptor_minimum(ldns_rr_descript(type)) ||
+            ldns_rr_rd_count(record) < ldns_rr_descriptor_minimum(ldns_rr_descript(type)) ||
             !ldns_rr_list_push_rr(kept, record)) {
             ldns_rr_free(record);
             return -EBADMSG;
@@ -141,17 +162,54 @@ static int follow_aliases(struct dns_reply *reply, const ldns_rr_list *records)
     return 0;
 }
 
-static void collect_addresses(struct dns_reply *reply, const ldns_rr_list *records, int family)
+static void collect_addresses(struct dns_reply *reply, const ldns_rr_list *records,
+                              enum dns_type type)
 {
+    int family = dns_type_family(type);
     size_t count = 0;
     for (size_t i = 0; i < ldns_rr_list_rr_count(records) && count < DNS_ADDRESSES_MAX; i++) {
         const ldns_rr *record = ldns_rr_list_rr(records, i);
-        if (!record_is(record, type_of(family), reply->target))
+        if (!record_is(record, (ldns_rr_type)type, reply->target))
             continue;
         reply->addresses[count++] = addr_make(family, ldns_rdf_data(ldns_rr_rdf(record, 0)));
         limit_ttl(reply, ldns_rr_ttl(record));
     }
     reply->address_count = count;
+}
+
+/* ldns has expanded the names within the record, so it no longer points into its message. */
+static int append_record(struct dns_reply *reply, const ldns_rr *record)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < ldns_rr_rd_count(record); i++)
+        size += ldns_rdf_size(ldns_rr_rdf(record, i));
+    if (sizeof(uint16_t) + size > sizeof reply->records - reply->records_size)
+        return -EMSGSIZE;
+    ldns_write_uint16(reply->records + reply->records_size, (uint16_t)size);
+    reply->records_size += sizeof(uint16_t);
+    for (size_t i = 0; i < ldns_rr_rd_count(record); i++) {
+        const ldns_rdf *field = ldns_rr_rdf(record, i);
+        memcpy(reply->records + reply->records_size, ldns_rdf_data(field), ldns_rdf_size(field));
+        reply->records_size += ldns_rdf_size(field);
+    }
+    return 0;
+}
+
+/* Any one address will do, but a part of these records would be a wrong answer. */
+static int collect_records(struct dns_reply *reply, const ldns_rr_list *records, enum dns_type type)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < ldns_rr_list_rr_count(records); i++) {
+        const ldns_rr *record = ldns_rr_list_rr(records, i);
+        if (!record_is(record, (ldns_rr_type)type, reply->target))
+            continue;
+        if (++count > DNS_RECORDS_MAX || append_record(reply, record) < 0) {
+            reply->records_size = 0;
+            return -EMSGSIZE;
+        }
+        limit_ttl(reply, ldns_rr_ttl(record));
+    }
+    return 0;
 }
 
 static bool zone_holds(const ldns_rdf *zone, const char *host)
@@ -178,7 +236,7 @@ static bool apply_soa(struct dns_reply *reply, const ldns_rr_list *records)
 }
 
 static enum dns_reply_kind interpret(struct dns_reply *reply, const uint8_t *header,
-                                     const ldns_rr_list *records, int family)
+                                     const ldns_rr_list *records, enum dns_type type)
 {
     unsigned rcode = LDNS_RCODE_WIRE(header);
     if ((rcode != LDNS_RCODE_NOERROR && rcode != LDNS_RCODE_NXDOMAIN) ||
@@ -190,8 +248,11 @@ static enum dns_reply_kind interpret(struct dns_reply *reply, const uint8_t *hea
         return DNS_REPLY_NO_NAME;
     }
 
-    collect_addresses(reply, records, family);
-    if (reply->address_count > 0 || apply_soa(reply, records))
+    if (dns_type_family(type))
+        collect_addresses(reply, records, type);
+    else if (collect_records(reply, records, type) < 0)
+        return DNS_REPLY_UNUSABLE;
+    if (reply->address_count > 0 || reply->records_size > 0 || apply_soa(reply, records))
         return DNS_REPLY_FOUND;
     if (reply->alias_count > 0)
         return DNS_REPLY_ALIAS;
@@ -207,17 +268,19 @@ void dns_reply_parse(struct dns_reply *reply, const struct dns_question *questio
     reply->ttl_s = DNS_TTL_MAX_S;
     reply->alias_count = 0;
     reply->address_count = 0;
+    reply->records_size = 0;
     memcpy(reply->target, question->host, NAME_SIZE);
 
     ldns_rr_list *records = ldns_rr_list_new();
     size_t at = match_question(question, message, size);
     if (at == 0)
-        reply->kind = DNS_REPLY_UNRELATED;
+        reply->kind =
+            rejects_edns(question, message, size) ? DNS_REPLY_UNUSABLE : DNS_REPLY_UNRELATED;
     else if (LDNS_TC_WIRE(message))
         reply->kind = DNS_REPLY_TRUNCATED;
-    else if (!records || parse_records(records, message, size, at, question->family) < 0)
+    else if (!records || parse_records(records, message, size, at, question->type) < 0)
         reply->kind = DNS_REPLY_UNUSABLE;
     else
-        reply->kind = interpret(reply, message, records, question->family);
+        reply->kind = interpret(reply, message, records, question->type);
     ldns_rr_list_deep_free(records);
 }

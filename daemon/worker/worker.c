@@ -11,6 +11,7 @@
 #include "sys/egress.h"
 #include "sys/log.h"
 #include "sys/privilege.h"
+#include "worker/dns/names.h"
 #include "worker/dns/resolver.h"
 #include "worker/http/approvals.h"
 #include "worker/http/certificates.h"
@@ -130,8 +131,11 @@ static int handle(enum worker_op op, struct message *message, struct message *re
         sandboxes_set_own(&message->payload);
         return 0;
     case WORKER_UPSTREAMS:
-        return resolver_set_upstreams((const void *)payload->memory,
-                                      buf_size(payload) / sizeof(struct endpoint));
+        assert(buf_size(payload) == sizeof(struct resolv_conf));
+        resolver_configure((const void *)payload->memory);
+        return 0;
+    case WORKER_HOSTS:
+        return names_set_hosts(payload);
     case WORKER_CA:
         return certificates_set_authority(payload);
     case WORKER_ROOTS:

@@ -66,7 +66,7 @@ def test_data_in_a_denied_name_is_logged_and_never_goes_upstream(guard, lab, tra
 def test_nothing_of_a_query_but_its_allowed_name_leaves(guard, box):
     upstream = ScriptedDns(box.internet, UPSTREAM, answer_web)
     inside = guard(*ALLOW, "--allow", "localhost", "--resolver", UPSTREAM)
-    assert "NOERROR" in dig(inside, "TXT", "example.com")
+    assert "NOERROR" in dig(inside, "HTTPS", "example.com")
     assert "REFUSED" in dig(inside, "-c", "CH", "-t", "A", "-q", "example.com")
     dig(inside, "localhost")
     output = dig(inside, "+noidnin", "+noall", "+answer", "+ednsopt=65001:abcd", "eXaMple.COM")

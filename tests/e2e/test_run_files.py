@@ -398,7 +398,8 @@ def test_home_can_be_spelled_as_people_do(project, spelling):
 
 def test_the_resolvers_stay_out_of_roots_reach(project):
     attempts = ["echo 'nameserver 203.0.113.66' >/etc/resolv.conf", "rm /etc/resolv.conf"]
-    control = "echo >>/etc/hosts"
+    attempts += ["echo 203.0.113.66 example.com >>/etc/hosts", "rm /etc/hosts"]
+    control = "touch /etc/passwd"
     options = {"user": "root", "cwd": project.box.dir}
     assert project.works([*attempts, control], "--write", "/etc", **options) == [control]
 

@@ -121,6 +121,14 @@ const char *dns_service_next_host(const struct sandbox *sandbox, const struct ad
     return NULL;
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the header declares it so.
+bool dns_service_expand(const struct sandbox *sandbox, char name[NAME_SIZE],
+                        const struct endpoint *destination, enum protocol protocol)
+{
+    (void)sandbox, (void)name, (void)destination, (void)protocol;
+    return false;
+}
+
 bool tcp_borrow(struct sandbox *sandbox)
 {
     (void)sandbox;

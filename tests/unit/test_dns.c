@@ -6,6 +6,7 @@
 #include "policy_fixture.h"
 #include "wire/dns_query.h"
 #include "wire/dns_upstream.h"
+#include "wire/hosts.h"
 #include "wire/resolv_conf.h"
 #include "worker/dns/answer_history.h"
 #include "worker/dns/cache.h"
@@ -18,7 +19,7 @@
 #define PARSE_QUERY(query, text) dns_query_parse(query, (const uint8_t *)(text), sizeof(text) - 1)
 #define REPLY(rcode, ...) make_reply(rcode, (const char *[]){__VA_ARGS__, NULL})
 
-static const struct dns_question question = {.id = 7, .family = AF_INET, .host = "example.com"};
+static const struct dns_question question = {.id = 7, .type = DNS_TYPE_A, .host = "example.com"};
 static struct dns_reply reply;
 static uint8_t wire[DNS_RESPONSE_MAX];
 static size_t wire_size;
@@ -223,13 +224,64 @@ static void resolv_conf_is_read_as_people_write_it(void **state)
 {
     (void)state;
     const char text[] = "\xef\xbb\xbfnameserver 192.0.2.1\r\n#nameserver 192.0.2.9\nsearch a\n"
+                        "search B.example. . c.example\nnameserver fe80::53%eth0\n"
                         "nameserver 192.0.2.1\nnameserver junk\n nameserver\t2001:db8::1;old";
-    struct endpoint found[3];
-    char shown[ENDPOINT_TEXT_SIZE];
-    assert_int_equal(resolv_conf_parse(text, sizeof text - 1, found, 1), 1);
-    assert_int_equal(resolv_conf_parse(text, sizeof text - 1, found, 3), 2);
-    assert_string_equal(endpoint_format(&found[0], shown), "192.0.2.1:53");
-    assert_string_equal(endpoint_format(&found[1], shown), "[2001:db8::1]:53");
+    struct resolv_conf conf, again;
+    char shown[DNS_SERVER_TEXT_SIZE];
+    resolv_conf_parse(&conf, text, sizeof text - 1);
+    assert_int_equal(conf.server_count, 3);
+    assert_string_equal(dns_server_format(&conf.servers[0], shown), "192.0.2.1:53");
+    assert_string_equal(dns_server_format(&conf.servers[1], shown), "[fe80::53%eth0]:53");
+    assert_string_equal(dns_server_format(&conf.servers[2], shown), "[2001:db8::1]:53");
+    assert_int_equal(conf.search_count, 2);
+    assert_string_equal(conf.search[1], "c.example");
+    struct buf written = {0};
+    resolv_conf_write(&written, &conf);
+    resolv_conf_parse(&again, (const char *)buf_data(&written), buf_size(&written));
+    assert_memory_equal(&conf, &again, sizeof conf);
+    buf_free(&written);
+}
+
+static void a_hosts_file_is_found_by_name_and_by_address(void **state)
+{
+    (void)state;
+    const char text[] = "127.0.0.1 localhost\n192.0.2.2\tDB.example. db # old\r\njunk x\n\n"
+                        "#192.0.2.9 db\n192.0.2.1 db.example a..b\n2001:db8::1 six";
+    struct hosts hosts = {0};
+    struct addr_list found;
+    struct addr first = address("192.0.2.2");
+    assert_false(hosts_find(&hosts, "db", AF_INET, &found));
+    assert_int_equal(hosts_parse(&hosts, text, sizeof text - 1), 0);
+    assert_int_equal(hosts.count, 4);
+    assert_true(hosts_find(&hosts, "db.example", AF_INET, &found) && found.count == 2);
+    assert_true(addr_equal(&found.items[0], &first));
+    assert_true(hosts_find(&hosts, "db", AF_INET6, &found) && found.count == 0);
+    assert_true(hosts_find(&hosts, "six", AF_INET, &found) && found.count == 0);
+    assert_false(hosts_find(&hosts, "old", AF_INET, &found));
+    const void *cursor = NULL;
+    assert_string_equal(hosts_next_name(&hosts, &first, &cursor), "db.example");
+    assert_string_equal(hosts_next_name(&hosts, &first, &cursor), "db");
+    assert_null(hosts_next_name(&hosts, &first, &cursor));
+    hosts_free(&hosts);
+}
+
+static void a_txt_record_is_bounded_before_it_is_parsed(void **state)
+{
+    (void)state;
+    static const struct dns_question txt = {.id = 7, .type = DNS_TYPE_TXT, .host = "a"};
+    static uint8_t message[UINT16_MAX] = "\0\7\x80\x80\0\1\0\1\0\0\0\0\1a\0\0\x10\0\1"
+                                         "\xc0\x0c\0\x10\0\1\0\0\0\1";
+    const size_t length_at = 29;
+    const uint16_t sizes[] = {0, 1, DNS_TXT_STRINGS_MAX, DNS_TXT_STRINGS_MAX + 1, 0xf000};
+    long before_kib = peak_kib();
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        ldns_write_uint16(message + length_at, sizes[i]);
+        dns_reply_parse(&reply, &txt, message, length_at + 2 + sizes[i]);
+        bool usable = sizes[i] > 0 && sizes[i] <= DNS_TXT_STRINGS_MAX;
+        assert_int_equal(reply.kind, usable ? DNS_REPLY_FOUND : DNS_REPLY_UNUSABLE);
+        assert_int_equal(reply.records_size, usable ? 2 + sizes[i] : 0);
+    }
+    assert_in_range(peak_kib() - before_kib, 0, 1024);
 }
 
 static void the_cache_keeps_to_ttls_and_to_its_size(void **state)
@@ -241,7 +293,7 @@ static void the_cache_keeps_to_ttls_and_to_its_size(void **state)
     for (int i = 0; i < 60000; i++) {
         char host[32];
         snprintf(host, sizeof host, "h%d.example", i);
-        cache_key_make(&key, host, AF_INET);
+        cache_key_make(&key, host, DNS_TYPE_A);
         cache_put(&cache, &key, 0, &(struct answer){.ttl_s = 10});
     }
     assert_in_range(cache.size_bytes, CACHE_MAX_BYTES - KIB, CACHE_MAX_BYTES);
@@ -312,6 +364,8 @@ int main(void)
         cmocka_unit_test(a_record_that_was_not_asked_for_takes_no_memory),
         cmocka_unit_test(an_address_of_the_wrong_size_is_not_used),
         cmocka_unit_test(resolv_conf_is_read_as_people_write_it),
+        cmocka_unit_test(a_hosts_file_is_found_by_name_and_by_address),
+        cmocka_unit_test(a_txt_record_is_bounded_before_it_is_parsed),
         cmocka_unit_test(the_cache_keeps_to_ttls_and_to_its_size),
         cmocka_unit_test(the_least_recently_given_address_is_forgotten_first),
         cmocka_unit_test(no_two_names_of_a_sandbox_share_a_reserved_address),

@@ -32,13 +32,12 @@ static json_t *describe_sandboxes(struct supervisor *supervisor, const json_t *c
     return all;
 }
 
-static json_t *describe_resolvers(const struct buf *upstreams)
+static json_t *describe_resolvers(const struct resolv_conf *conf)
 {
     json_t *all = json_array();
-    const struct endpoint *servers = (const void *)buf_data(upstreams);
-    for (size_t i = 0; i < buf_size(upstreams) / sizeof *servers; i++) {
-        char text[ENDPOINT_TEXT_SIZE];
-        json_array_append_new(all, json_string(endpoint_format(&servers[i], text)));
+    for (size_t i = 0; i < conf->server_count; i++) {
+        char text[DNS_SERVER_TEXT_SIZE];
+        json_array_append_new(all, message_string(dns_server_format(&conf->servers[i], text)));
     }
     return all;
 }
@@ -68,7 +67,7 @@ static void on_worker_status(void *context, int error, struct message *worker)
                           "listeners", !error, "version", POSTERN_VERSION, "pid", getpid(),
                           "worker_pid", worker_process_pid(supervisor->worker), "policy",
                           policy_hash(policy), "connections", connections, "sandboxes", sandboxes,
-                          "resolvers", describe_resolvers(&supervisor->machine.upstreams), "log",
+                          "resolvers", describe_resolvers(&supervisor->machine.names.conf), "log",
                           describe_log(supervisor, worker), "killed", supervisor->killed, "wide",
                           describe_width(policy), "grants", grants_describe(supervisor),
                           "reload_error", *failure ? message_string(failure) : NULL, "state_dir",

@@ -9,13 +9,13 @@ struct entry {
     size_t size_bytes;
     uint64_t expires_ms;
     struct answer answer;
-    struct addr addresses[]; /* and then the key */
+    struct addr addresses[]; /* then the records, and then the key */
 };
 
-void cache_key_make(struct cache_key *key, const char *host, int family)
+void cache_key_make(struct cache_key *key, const char *host, enum dns_type type)
 {
     size_t length = strnlen(host, NAME_SIZE);
-    key->bytes[0] = (char)family;
+    key->bytes[0] = (char)type;
     memcpy(key->bytes + 1, host, length);
     key->size = 1 + length;
 }
@@ -61,8 +61,8 @@ void cache_put(struct cache *cache, const struct cache_key *key, uint64_t now_ms
     if (entry)
         drop(cache, entry);
 
-    size_t count = answer->addresses.count;
-    size_t size_bytes = sizeof *entry + count * sizeof(struct addr) + key->size;
+    size_t count = answer->addresses.count, records_size = answer->records.size;
+    size_t size_bytes = sizeof *entry + count * sizeof(struct addr) + records_size + key->size;
     entry = answer->ttl_s > 0 ? malloc(size_bytes) : NULL;
     if (!entry)
         return;
@@ -72,7 +72,10 @@ void cache_put(struct cache *cache, const struct cache_key *key, uint64_t now_ms
     entry->answer.addresses.items = entry->addresses;
     for (size_t i = 0; i < count; i++)
         entry->addresses[i] = answer->addresses.items[i];
-    const void *kept_key = memcpy(&entry->addresses[count], key->bytes, key->size);
+    uint8_t *records = (uint8_t *)&entry->addresses[count];
+    if (records_size > 0)
+        entry->answer.records.data = memcpy(records, answer->records.data, records_size);
+    const void *kept_key = memcpy(records + records_size, key->bytes, key->size);
     if (map_insert(&cache->entries, &entry->node, kept_key, key->size) < 0) {
         free(entry);
         return;

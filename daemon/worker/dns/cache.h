@@ -1,4 +1,4 @@
-/* Answers by name and family, kept for their TTL. The least recently used are evicted first. */
+/* Answers by name and type, kept for their TTL. The least recently used are evicted first. */
 #pragma once
 
 #include "base/map.h"
@@ -7,7 +7,7 @@
 
 #define CACHE_MAX_BYTES (4 * MIB)
 
-/* A name and family as one string of bytes. */
+/* A name and type as one string of bytes. */
 struct cache_key {
     size_t size;
     char bytes[1 + NAME_SIZE];
@@ -24,7 +24,7 @@ struct cache {
         .by_use = { &(cache).by_use, &(cache).by_use } \
     }
 
-void cache_key_make(struct cache_key *key, const char *host, int family);
+void cache_key_make(struct cache_key *key, const char *host, enum dns_type type);
 
 void cache_clear(struct cache *cache);
 
@@ -32,6 +32,7 @@ void cache_clear(struct cache *cache);
 bool cache_get(struct cache *cache, const struct cache_key *key, uint64_t now_ms,
                struct answer *answer);
 
-/* Copies the addresses; `detail` must be static. Without memory or a TTL, nothing is kept. */
+/* Copies the addresses and records; `detail` must be static. Without memory or a TTL, nothing is
+ * kept. */
 void cache_put(struct cache *cache, const struct cache_key *key, uint64_t now_ms,
                const struct answer *answer);

@@ -1,5 +1,5 @@
 /*
- * A flight is the resolution of one name and family, shared by every lookup that wants it. It logs
+ * A flight is the resolution of one name and type, shared by every lookup that wants it. It logs
  * a question, waits until the log is written, asks, and repeats that for each dangling CNAME. It
  * runs to its end even if its lookups are cancelled or its sandbox goes, so that the answer is
  * cached and cancelling is no way around the bound on a sandbox's flights. Only a change of policy
@@ -13,8 +13,11 @@
 #include <sys/param.h>
 
 #include "worker/dns/cache.h"
+#include "worker/dns/names.h"
 #include "worker/dns/reserved.h"
 #include "worker/dns/upstream.h"
+
+#define FROM_CACHE "answered from the cache"
 
 enum {
     FLIGHTS_PER_SANDBOX = 512,
@@ -36,6 +39,9 @@ struct flight {
     struct dns_question question; /* for the name to which the CNAMEs have led so far */
     unsigned alias_count;
     uint32_t ttl_s;
+    bool for_proxy;
+    bool searching;      /* the question is `host` with a search domain appended */
+    size_t search_index; /* of the next such domain */
     bool logged;
     bool revoked; /* its sandbox may no longer look the name up */
     struct audit_wait wait;
@@ -54,8 +60,8 @@ static bool answer_localhost(const char *host, int family, struct answer *answer
     const char *dot = strrchr(host, '.');
     if (strcmp(dot ? dot + 1 : host, "localhost") != 0)
         return false;
-    *answer =
-        (struct answer){.status = ANSWER_FOUND, .addresses = {&loopback[family == AF_INET6], 1}};
+    *answer = (struct answer){.status = ANSWER_FOUND,
+                              .addresses = {&loopback[family == AF_INET6], family != 0}};
     return true;
 }
 
@@ -111,6 +117,18 @@ static void on_deadline(struct timeout *timeout)
 
 static void log_and_ask(struct flight *flight);
 
+/* A workload applies the search list itself. postern does so for a proxy's name that has no dot. */
+static void choose_next_name(struct flight *flight)
+{
+    bool is_short = flight->for_proxy && !strchr(flight->host, '.');
+    const char *domain = is_short ? names_search_domain(flight->search_index++) : NULL;
+    flight->alias_count = 0;
+    flight->searching = domain && snprintf(flight->question.host, NAME_SIZE, "%s.%s", flight->host,
+                                           domain) < NAME_SIZE;
+    if (!flight->searching)
+        memcpy(flight->question.host, flight->host, sizeof flight->host);
+}
+
 static void on_reply(struct upstream_query *query, const struct dns_reply *reply)
 {
     struct flight *flight = CONTAINER_OF(query, struct flight, query);
@@ -125,10 +143,15 @@ static void on_reply(struct upstream_query *query, const struct dns_reply *reply
     } else if (reply->kind == DNS_REPLY_ALIAS) {
         memcpy(flight->question.host, reply->target, sizeof flight->question.host);
         log_and_ask(flight);
+    } else if (reply->kind == DNS_REPLY_NO_NAME && flight->searching) {
+        flight->ttl_s = DNS_TTL_MAX_S;
+        choose_next_name(flight);
+        log_and_ask(flight);
     } else {
         finish(flight, &(struct answer){.status = reply->kind == DNS_REPLY_FOUND ? ANSWER_FOUND
                                                                                  : ANSWER_NO_NAME,
                                         .addresses = {reply->addresses, reply->address_count},
+                                        .records = {reply->records, reply->records_size},
                                         .ttl_s = flight->ttl_s});
     }
 }
@@ -140,7 +163,8 @@ static void on_logged(struct audit_wait *wait, int error)
     flight->logged = error == 0;
     if (!flight->logged)
         fail(flight, NULL);
-    else if (answer_localhost(flight->question.host, flight->question.family, &answer))
+    else if (answer_localhost(flight->question.host, dns_type_family(flight->question.type),
+                              &answer))
         finish(flight, &answer);
     else
         upstream_start(&flight->query, &flight->question, on_reply);
@@ -153,6 +177,8 @@ static void log_and_ask(struct flight *flight)
     if (flight->alias_count > 0) {
         snprintf(detail, sizeof detail, "following its CNAME to %s", flight->question.host);
         record.detail = detail;
+    } else {
+        record.host = flight->question.host;
     }
     flight->logged = false;
     if (audit_append(&record) == 0)
@@ -163,26 +189,29 @@ static void log_and_ask(struct flight *flight)
 
 /*
  * A name that the policy spells out, or postern's own question, holds no byte of the workload's and
- * costs no upload. Where several rules cover a name, one that is spent must not take the name away
- * from the others.
+ * costs no upload. The labels of a service are the workload's, whatever the rule for its host.
+ * Where several rules cover a name, one that is spent must not take the name away from the others.
  */
-static bool spend_on_question(struct sandbox *sandbox, const char *host, bool own,
-                              struct quota_denial *denial)
+static bool spend_on_question(struct sandbox *sandbox, const struct rule *rule, const char *host,
+                              enum dns_type type, bool own, struct quota_denial *denial)
 {
-    struct quota_subject subject = {sandbox, policy_judge_lookup(sandbox->policy, host).rule, NULL};
-    uint64_t size = own || rule_names_one_host(subject.rule) ? 0 : QUESTION_OVERHEAD + strlen(host);
+    struct quota_subject subject = {sandbox, rule, NULL};
+    bool covers_host = policy_judge_lookup(sandbox->policy, host).rule == rule;
+    const char *ruled = covers_host ? host : dns_question_subject(host, type);
+    uint64_t size =
+        own || (covers_host && rule_names_one_host(rule)) ? 0 : QUESTION_OVERHEAD + strlen(host);
     struct rule_cursor cursor = {0};
     do {
         if (quota_spend_packet(&subject, size, denial))
             return true;
     } while (denial->scope == SCOPE_RULE &&
-             (subject.rule = policy_next_host_rule(sandbox->policy, host, &cursor)));
+             (subject.rule = policy_next_host_rule(sandbox->policy, ruled, &cursor)));
     return false;
 }
 
 static struct flight *start_flight(const struct cache_key *key, struct sandbox *sandbox,
-                                   const struct audit_record *record, int family,
-                                   struct owner *owner)
+                                   const struct audit_record *record, enum dns_type type,
+                                   const struct lookup *lookup)
 {
     struct flight *flight = calloc(1, sizeof *flight);
     if (!flight)
@@ -197,10 +226,11 @@ static struct flight *start_flight(const struct cache_key *key, struct sandbox *
     sandbox->dns_flight_count++;
     memcpy(flight->sandbox_name, sandbox->name, sizeof flight->sandbox_name);
     flight->policy = policy_ref(sandbox->policy);
-    flight->owner = owner_ref(owner);
+    flight->owner = owner_ref(lookup->owner);
     snprintf(flight->host, sizeof flight->host, "%s", record->host);
-    memcpy(flight->question.host, flight->host, sizeof flight->host);
-    flight->question.family = family;
+    flight->for_proxy = lookup->for_proxy;
+    choose_next_name(flight);
+    flight->question.type = type;
     flight->ttl_s = DNS_TTL_MAX_S;
     flight->record = *record;
     flight->record.host = flight->host;
@@ -210,20 +240,29 @@ static struct flight *start_flight(const struct cache_key *key, struct sandbox *
     return flight;
 }
 
-int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *host, int family,
-                    void (*on_answer)(struct lookup *lookup, const struct answer *answer))
+static struct verdict judge(const struct sandbox *sandbox, const char *host, enum dns_type type,
+                            bool for_proxy)
 {
-    struct verdict verdict = policy_judge_lookup(sandbox->policy, host);
+    if (for_proxy)
+        return (struct verdict){.allow = true};
+    return names_judge_question(sandbox->policy, host, type);
+}
+
+int resolver_ask(struct lookup *lookup, struct sandbox *sandbox, const char *host,
+                 enum dns_type type,
+                 void (*on_answer)(struct lookup *lookup, const struct answer *answer))
+{
+    struct verdict verdict = judge(sandbox, host, type, lookup->for_proxy);
     if (!verdict.allow)
         return -EACCES;
     struct audit_record record = sandbox_record(sandbox, AUDIT_DNS, verdict);
     record.host = host;
-    record.type = dns_family_type(family);
+    record.type = dns_type_name(type);
     record.detail = lookup->purpose;
     owner_describe(lookup->owner, &record);
 
     struct cache_key key;
-    cache_key_make(&key, host, family);
+    cache_key_make(&key, host, type);
     struct map_node *node = map_find(&flights, key.bytes, key.size);
     struct flight *flight = NULL;
     if (node) {
@@ -234,9 +273,10 @@ int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *
     } else {
         if (sandbox->dns_flight_count >= FLIGHTS_PER_SANDBOX)
             return -EBUSY;
-        if (!spend_on_question(sandbox, host, lookup->purpose != NULL, &lookup->denial))
+        if (!lookup->for_proxy && !spend_on_question(sandbox, verdict.rule, host, type,
+                                                     lookup->purpose != NULL, &lookup->denial))
             return -EDQUOT;
-        flight = start_flight(&key, sandbox, &record, family, lookup->owner);
+        flight = start_flight(&key, sandbox, &record, type, lookup);
         if (!flight)
             return -ENOMEM;
     }
@@ -246,11 +286,17 @@ int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *
     return 0;
 }
 
+int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *host, int family,
+                    void (*on_answer)(struct lookup *lookup, const struct answer *answer))
+{
+    return resolver_ask(lookup, sandbox, host, dns_family_type(family), on_answer);
+}
+
 static bool is_wanted(const struct flight *flight)
 {
     list_each (node, &flight->lookups) {
-        const struct sandbox *sandbox = CONTAINER_OF(node, struct lookup, link)->sandbox;
-        if (policy_judge_lookup(sandbox->policy, flight->host).allow)
+        const struct lookup *lookup = CONTAINER_OF(node, struct lookup, link);
+        if (judge(lookup->sandbox, flight->host, flight->question.type, lookup->for_proxy).allow)
             return true;
     }
     return false;
@@ -261,7 +307,8 @@ void resolver_recheck(const struct sandbox *sandbox)
     map_each (node, &flights) {
         struct flight *flight = CONTAINER_OF(node, struct flight, node);
         if (flight->sandbox == sandbox)
-            flight->revoked = !policy_judge_lookup(sandbox->policy, flight->host).allow;
+            flight->revoked =
+                !judge(sandbox, flight->host, flight->question.type, flight->for_proxy).allow;
         if (!flight->revoked || is_wanted(flight))
             continue;
         audit_cancel(&flight->wait);
@@ -284,12 +331,27 @@ void resolver_cancel(struct lookup *lookup)
     list_remove(&lookup->link);
 }
 
+const char *resolver_recall(const char *host, enum dns_type type, struct answer *answer)
+{
+    int family = dns_type_family(type);
+    struct addr_list listed;
+    if (answer_localhost(host, family, answer))
+        return FROM_CACHE;
+    /* As in the C library, a name in the file has no other address, of either family. */
+    if (family && hosts_find(names_hosts(), host, family, &listed)) {
+        *answer = (struct answer){.status = ANSWER_FOUND, .addresses = listed};
+        return "answered from the hosts file";
+    }
+    if (answer_reserved(host, family, answer))
+        return "answered from the reserved range";
+    struct cache_key key;
+    cache_key_make(&key, host, type);
+    return cache_get(&cache, &key, loop_now_ms(), answer) ? FROM_CACHE : NULL;
+}
+
 bool resolver_cached(const char *host, int family, struct answer *answer)
 {
-    struct cache_key key;
-    cache_key_make(&key, host, family);
-    return answer_localhost(host, family, answer) || answer_reserved(host, family, answer) ||
-           cache_get(&cache, &key, loop_now_ms(), answer);
+    return resolver_recall(host, dns_family_type(family), answer) != NULL;
 }
 
 void resolver_set_reserved(bool (*is_reserved)(const char *host))
@@ -297,12 +359,12 @@ void resolver_set_reserved(bool (*is_reserved)(const char *host))
     reserves = is_reserved;
 }
 
-int resolver_set_upstreams(const struct endpoint *upstreams, size_t count)
+void resolver_configure(const struct resolv_conf *conf)
 {
+    names_set_search(conf);
     /* Another network, such as a VPN's, may give the same names other addresses. */
-    if (upstream_set_servers(upstreams, count))
+    if (upstream_set_servers(conf))
         cache_clear(&cache);
-    return 0;
 }
 
 void resolver_close(void)
@@ -310,5 +372,6 @@ void resolver_close(void)
     map_each (node, &flights)
         finish(CONTAINER_OF(node, struct flight, node), &(struct answer){.status = ANSWER_FAILED});
     map_free(&flights);
+    names_close();
     cache_clear(&cache);
 }

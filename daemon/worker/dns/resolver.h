@@ -1,12 +1,14 @@
 /* postern's own resolver: a caching stub that never blocks. A process has one. */
 #pragma once
 
+#include "wire/dns_query.h"
+#include "wire/resolv_conf.h"
 #include "worker/owner/owner.h"
 #include "worker/quota/quota.h"
 #include "worker/sandbox/sandbox.h"
 
-/* May be called again, when resolv.conf changes. Copies the list, which may be empty. */
-int resolver_set_upstreams(const struct endpoint *upstreams, size_t count);
+/* May be called again, when resolv.conf changes. */
+void resolver_configure(const struct resolv_conf *conf);
 
 /*
  * From now on, a host for which `is_reserved` holds is never asked for upstream. Unless the hosts
@@ -20,7 +22,7 @@ void resolver_close(void);
 enum answer_status {
     ANSWER_FAILED, /* no upstream gave a usable reply */
     ANSWER_NO_NAME,
-    ANSWER_FOUND,    /* possibly with no address of this family */
+    ANSWER_FOUND,    /* possibly with no record of this type */
     ANSWER_UNLOGGED, /* not asked, because the question could not be logged */
 };
 
@@ -28,6 +30,7 @@ enum answer_status {
 struct answer {
     enum answer_status status;
     struct addr_list addresses;
+    struct dns_records records;
     uint32_t ttl_s;     /* what remains */
     const char *detail; /* for ANSWER_FAILED, a clause for a person */
     bool reserved;      /* the address only stands for the name, and must not be dialled */
@@ -38,19 +41,28 @@ struct lookup {
     struct list link;
     struct owner *owner; /* set by the caller, for the log; may be NULL */
     const char *purpose; /* likewise, a constant, if the question is postern's own */
+    bool for_proxy;      /* likewise: the name is the proxy's, to which no rule or budget applies */
     const struct sandbox *sandbox;
     struct quota_denial denial; /* after -EDQUOT */
     void (*on_answer)(struct lookup *lookup, const struct answer *answer);
 };
 
-/* Fills `answer` if the cache has a live one. */
+/*
+ * Fills `answer` if no server need be asked, and returns where it came from, as a clause for the
+ * log; or else NULL. resolver_cached() does the same for a family's addresses.
+ */
+const char *resolver_recall(const char *host, enum dns_type type, struct answer *answer);
 bool resolver_cached(const char *host, int family, struct answer *answer);
 
 /*
  * Asks upstream for a host that the sandbox's policy allows, after logging the question in the
  * sandbox's name. On success `on_answer` is called once, and never before this returns. Fails
  * with -EBUSY when the sandbox has too many questions upstream, and with -EDQUOT past a budget.
+ * resolver_lookup() does the same for a family's addresses.
  */
+int resolver_ask(struct lookup *lookup, struct sandbox *sandbox, const char *host,
+                 enum dns_type type,
+                 void (*on_answer)(struct lookup *lookup, const struct answer *answer));
 int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *host, int family,
                     void (*on_answer)(struct lookup *lookup, const struct answer *answer));
 

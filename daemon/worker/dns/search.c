@@ -3,10 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "worker/dns/names.h"
 #include "worker/sandbox/denials.h"
 
 enum {
-    NDOTS_MAX = 15 /* resolv.conf(5) */
+    NDOTS_MAX = 15,   /* resolv.conf(5) */
+    COUNT_MAX = 1000, /* each is noted in turn, which must not hold up the loop */
 };
 
 /* The length of the longest run of leading labels that is itself an allowed name, or zero. */
@@ -41,7 +43,8 @@ static void retire(struct search_guess *guess, struct sandbox *sandbox)
         struct audit_record record =
             sandbox_record(sandbox, AUDIT_DNS, (struct verdict){.reason = REASON_NOT_ALLOWED});
         record.host = guess->name;
-        denials_note(sandbox->denials, sandbox->policy, &record);
+        for (unsigned i = 0; i < guess->count; i++)
+            denials_note(sandbox->denials, sandbox->policy, &record);
     }
     *guess = (struct search_guess){0};
 }
@@ -50,13 +53,21 @@ static void add_guess(struct search *search, struct sandbox *sandbox, const char
                       size_t stem_size)
 {
     for (size_t i = 0; i < SEARCH_GUESSES_MAX; i++) {
-        if (strcmp(search->guesses[i].name, host) == 0)
+        if (strcmp(search->guesses[i].name, host) == 0) {
+            search->guesses[i].count += search->guesses[i].count < COUNT_MAX;
             return;
+        }
     }
     struct search_guess *guess = &search->guesses[search->next_slot++ % SEARCH_GUESSES_MAX];
     retire(guess, sandbox);
     snprintf(guess->name, sizeof guess->name, "%s", host);
     guess->stem_size = stem_size;
+    guess->count = 1;
+}
+
+static bool has_stem(const struct search_guess *guess, const char *host)
+{
+    return guess->stem_size > 0 && strncmp(guess->name, host, guess->stem_size) == 0;
 }
 
 void search_note_allowed(struct search *search, const char *host)
@@ -64,8 +75,17 @@ void search_note_allowed(struct search *search, const char *host)
     /* Slots fill in order. */
     for (size_t i = 0; i < SEARCH_GUESSES_MAX && search->guesses[i].stem_size > 0; i++) {
         struct search_guess *guess = &search->guesses[i];
-        if (!guess->confirmed && strncmp(guess->name, host, guess->stem_size) == 0 &&
-            host[guess->stem_size] == '\0')
+        if (!guess->confirmed && has_stem(guess, host) && host[guess->stem_size] == '\0')
+            guess->confirmed = true;
+    }
+}
+
+void search_note_resolved(struct search *search, const char *host)
+{
+    for (size_t i = 0; i < SEARCH_GUESSES_MAX && search->guesses[i].stem_size > 0; i++) {
+        struct search_guess *guess = &search->guesses[i];
+        if (!guess->confirmed && has_stem(guess, host) && host[guess->stem_size] == '.' &&
+            names_is_search_domain(host + guess->stem_size + 1))
             guess->confirmed = true;
     }
 }
@@ -77,10 +97,30 @@ static bool extends_last_denied(const struct search *search, const char *host)
     return size > 0 && strncmp(host, search->last_denied, size) == 0 && host[size] == '.';
 }
 
-void search_log_denial(struct search *search, struct sandbox *sandbox,
-                       const struct audit_record *record)
+/* A name without a dot is tried last as it stands, and a rule for that would not help. */
+static bool is_bare_stem(const struct search *search, const char *host)
 {
-    const char *host = record->host;
+    for (size_t i = 0; i < SEARCH_GUESSES_MAX && !strchr(host, '.'); i++) {
+        const struct search_guess *guess = &search->guesses[i];
+        if (has_stem(guess, host) && !host[guess->stem_size] && guess->name[guess->stem_size])
+            return true;
+    }
+    return false;
+}
+
+static void advise(struct search *search, struct sandbox *sandbox, struct audit_record record)
+{
+    if (record.reason == REASON_NOT_ALLOWED && names_search_domain(0)) {
+        size_t stem_size = names_stem_size(record.host);
+        add_guess(search, sandbox, record.host, stem_size ? stem_size : strlen(record.host));
+    } else if (sandbox->denials) {
+        denials_note(sandbox->denials, sandbox->policy, &record);
+    }
+}
+
+void search_log_denial(struct search *search, struct sandbox *sandbox,
+                       const struct audit_record *record, const char *host)
+{
     bool uncovered = record->reason == REASON_NOT_ALLOWED;
     size_t stem_size = uncovered ? allowed_stem_size(sandbox->policy, host) : 0;
 
@@ -92,11 +132,14 @@ void search_log_denial(struct search *search, struct sandbox *sandbox,
     } else if (stem_size > 0) {
         add_guess(search, sandbox, host, stem_size);
         audit_fold(record);
-    } else if (uncovered && extends_last_denied(search, host)) {
+    } else if (uncovered && (extends_last_denied(search, host) || is_bare_stem(search, host))) {
         audit_fold(record);
     } else {
         snprintf(search->last_denied, sizeof search->last_denied, "%s", host);
-        sandbox_log_denial(sandbox, record);
+        audit_fold(record);
+        struct audit_record advised = *record;
+        advised.host = host;
+        advise(search, sandbox, advised);
     }
 }
 

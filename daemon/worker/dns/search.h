@@ -7,6 +7,9 @@
  * that is an allowed name plus a suffix is a guess, confirmed when the allowed name itself is asked
  * for. Every guess is logged in full, so each new suffix leaves a trace, whatever is spelled into
  * it. Only an allowed name plus a confirmed suffix is merely counted.
+ *
+ * Where the machine has a search list, any denied name may be a step towards a short name's allowed
+ * expansion. It is a guess too, confirmed when that expansion resolves, so that it draws no advice.
  */
 #pragma once
 
@@ -19,7 +22,8 @@ enum {
 
 struct search_guess {
     char name[NAME_SIZE];
-    size_t stem_size; /* the allowed part; zero for an empty slot */
+    size_t stem_size; /* of what the client was asked to find; zero for an empty slot */
+    unsigned count;   /* of its denials */
     bool confirmed;
 };
 
@@ -31,8 +35,11 @@ struct search {
 };
 
 void search_note_allowed(struct search *search, const char *host);
+void search_note_resolved(struct search *search, const char *host);
+
+/* `host` is the name that a rule would have to allow: the record's, less a service's labels. */
 void search_log_denial(struct search *search, struct sandbox *sandbox,
-                       const struct audit_record *record);
+                       const struct audit_record *record, const char *host);
 
 /* Guesses that were never confirmed were real denials, and join the summary that `run` prints. */
 void search_close(struct search *search, struct sandbox *sandbox);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "policy/sibling.h"
+#include "worker/dns/names.h"
 #include "worker/dns/reserved.h"
 #include "worker/dns/resolver.h"
 #include "worker/dns/responder.h"
@@ -29,6 +30,12 @@ static char ede_text[256];
 static struct sandbox *sandbox_of(const struct dns_request *request)
 {
     return request->client->service->sandbox;
+}
+
+static struct verdict judge(const struct dns_request *request)
+{
+    return names_judge_question(sandbox_of(request)->policy, request->query.host,
+                                request->query.type);
 }
 
 static struct audit_record start_record(const struct dns_request *request, struct verdict verdict)
@@ -78,7 +85,8 @@ static struct dns_response refuse_fault(const struct dns_request *request)
 static struct dns_response deny(const struct dns_request *request, struct verdict verdict)
 {
     struct audit_record record = start_record(request, verdict);
-    search_log_denial(&request->client->service->search, sandbox_of(request), &record);
+    search_log_denial(&request->client->service->search, sandbox_of(request), &record,
+                      dns_question_subject(record.host, request->query.type));
     return refusal(DNS_NXDOMAIN, DNS_EDE_BLOCKED, &record);
 }
 
@@ -87,8 +95,12 @@ static struct dns_response fail(const struct dns_request *request, enum reason r
 {
     struct audit_record record = start_record(request, (struct verdict){.reason = reason});
     record.detail = detail;
-    sandbox_log_denial(sandbox_of(request), &record);
     bool outage = reason == REASON_RESOLVE_FAILED;
+    /* Clients such as apt try SRV first, and do without it. */
+    if (outage && request->query.type == DNS_TYPE_SRV)
+        audit_fold(&record);
+    else
+        sandbox_log_denial(sandbox_of(request), &record);
     return refusal(DNS_SERVFAIL, outage ? DNS_EDE_NO_REACHABLE_AUTHORITY : DNS_EDE_OTHER, &record);
 }
 
@@ -129,6 +141,8 @@ static struct dns_response give_addresses(const struct dns_request *request,
             sandbox->on_restricted_address(sandbox, address);
         kept_addresses[count++] = *address;
     }
+    if (answer->addresses.count > 0)
+        search_note_resolved(&request->client->service->search, host);
     if (count == 0 && answer->addresses.count > 0)
         return deny_addresses(request, &answer->addresses.items[0]);
     return (struct dns_response){.addresses = {kept_addresses, count}, .ttl_s = answer->ttl_s};
@@ -138,7 +152,9 @@ static struct dns_response respond(const struct dns_request *request, const stru
 {
     switch (answer->status) {
     case ANSWER_FOUND:
-        return give_addresses(request, answer);
+        if (request->query.family)
+            return give_addresses(request, answer);
+        return (struct dns_response){.records = answer->records, .ttl_s = answer->ttl_s};
     case ANSWER_NO_NAME:
         return (struct dns_response){.rcode = DNS_NXDOMAIN};
     case ANSWER_UNLOGGED:
@@ -164,7 +180,7 @@ static void on_answer(struct lookup *lookup, const struct answer *answer)
     struct waiting_request *waiting = CONTAINER_OF(lookup, struct waiting_request, lookup);
     struct dns_request *request = &waiting->request;
     /* The policy may have been replaced during the wait. */
-    struct verdict verdict = policy_judge_lookup(sandbox_of(request)->policy, request->query.host);
+    struct verdict verdict = judge(request);
     struct dns_response response =
         verdict.allow ? respond(request, answer) : deny(request, verdict);
     request->client->on_response(request, &response);
@@ -183,8 +199,8 @@ static int ask_resolver(const struct dns_request *request, struct dns_response *
     *waiting = (struct waiting_request){.lookup.owner = request->owner, .request = *request};
     int error = -EBUSY;
     if (client->service->waiting_count < WAITING_MAX)
-        error = resolver_lookup(&waiting->lookup, sandbox_of(request), request->query.host,
-                                request->query.family, on_answer);
+        error = resolver_ask(&waiting->lookup, sandbox_of(request), request->query.host,
+                             request->query.type, on_answer);
     if (error < 0) {
         const char *detail = error == -EBUSY ? "too many questions in flight" : "out of memory";
         *response =
@@ -204,18 +220,19 @@ static bool serve_allowed(const struct dns_request *request, struct verdict verd
                           struct dns_response *response)
 {
     const struct dns_query *query = &request->query;
-    search_note_allowed(&request->client->service->search, query->host);
+    search_note_allowed(&request->client->service->search,
+                        dns_question_subject(query->host, query->type));
     struct answer answer = {.status = ANSWER_FOUND};
-    if (query->family && !resolver_cached(query->host, query->family, &answer))
+    const char *source = "this type is not forwarded";
+    if (dns_type_name(query->type) &&
+        !(source = resolver_recall(query->host, query->type, &answer)))
         return ask_resolver(request, response) < 0;
 
     *response = respond(request, &answer);
     bool logged_as_refusal = response->ede_text != NULL;
     if (!logged_as_refusal) {
         struct audit_record record = start_record(request, verdict);
-        record.detail = query->family ? "answered from the cache" : "this type is not forwarded";
-        if (answer.reserved)
-            record.detail = "answered from the reserved range";
+        record.detail = source;
         audit_fold(&record);
     }
     return true;
@@ -238,7 +255,7 @@ bool responder_serve(struct dns_request *request, const uint8_t *message, size_t
         *response = (struct dns_response){.rcode = DNS_NXDOMAIN};
         return true;
     }
-    struct verdict verdict = policy_judge_lookup(sandbox_of(request)->policy, query->host);
+    struct verdict verdict = judge(request);
     if (verdict.allow)
         return serve_allowed(request, verdict, response);
     *response = deny(request, verdict);
@@ -297,11 +314,15 @@ void dns_service_close(struct sandbox *sandbox)
 
 bool dns_service_gave(const struct sandbox *sandbox, const char *host, const struct addr *address)
 {
-    return sandbox->dns && answer_history_has(&sandbox->dns->history, host, address);
+    return (sandbox->dns && answer_history_has(&sandbox->dns->history, host, address)) ||
+           hosts_has(names_hosts(), host, address);
 }
 
 const char *dns_service_next_host(const struct sandbox *sandbox, const struct addr *address,
                                   const void **cursor)
 {
-    return sandbox->dns ? answer_history_next_host(&sandbox->dns->history, address, cursor) : NULL;
+    const char *host = NULL;
+    if (sandbox->dns && !hosts_owns_cursor(names_hosts(), *cursor))
+        host = answer_history_next_host(&sandbox->dns->history, address, cursor);
+    return host ? host : hosts_next_name(names_hosts(), address, cursor);
 }

@@ -14,7 +14,10 @@ void dns_service_close(struct sandbox *sandbox);
 void dns_service_accept(struct sandbox *sandbox, int fd, const struct endpoint *server,
                         struct owner *owner);
 
-/* Whether this sandbox was ever given `address` for `host`, within the history's bound. */
+/*
+ * Whether this sandbox was ever given `address` for `host`, within the history's bound. Here and
+ * below, what the hosts file lists counts as given, since a client reads that without asking.
+ */
 bool dns_service_gave(const struct sandbox *sandbox, const char *host, const struct addr *address);
 
 /*
@@ -23,3 +26,10 @@ bool dns_service_gave(const struct sandbox *sandbox, const char *host, const str
  */
 const char *dns_service_next_host(const struct sandbox *sandbox, const struct addr *address,
                                   const void **cursor);
+
+/*
+ * If `name`, an SNI or a Host, is short for a name that this sandbox was given the destination's
+ * address for, replaces it with that full name and returns true (short_name.c).
+ */
+bool dns_service_expand(const struct sandbox *sandbox, char name[NAME_SIZE],
+                        const struct endpoint *destination, enum protocol protocol);

@@ -82,12 +82,16 @@ void dns_stream_close(struct dns_stream *stream)
     buf_free(&stream->out);
 }
 
+static bool is_usable(const struct dns_reply *reply)
+{
+    return reply->kind == DNS_REPLY_FOUND || reply->kind == DNS_REPLY_NO_NAME ||
+           reply->kind == DNS_REPLY_ALIAS;
+}
+
 static void finish(struct dns_transaction *transaction, const struct dns_reply *reply)
 {
-    bool usable = reply && (reply->kind == DNS_REPLY_FOUND || reply->kind == DNS_REPLY_NO_NAME ||
-                            reply->kind == DNS_REPLY_ALIAS);
     dns_transaction_stop(transaction);
-    transaction->on_reply(transaction, usable ? reply : NULL);
+    transaction->on_reply(transaction, reply && is_usable(reply) ? reply : NULL);
 }
 
 static void on_stream_ready(struct watch *watch)
@@ -126,13 +130,15 @@ static void on_datagram_ready(struct watch *watch)
     struct dns_transaction *transaction = CONTAINER_OF(watch, struct dns_transaction, stream.watch);
     if (!watch->readable && !watch->broken)
         return;
+    struct dns_question *question = &transaction->question;
     struct dns_reply reply;
     reply.kind = DNS_REPLY_UNUSABLE;
     if (receive_reply(transaction, &reply) == -EAGAIN) {
         watch->readable = false;
-    } else if (reply.kind == DNS_REPLY_TRUNCATED) {
+    } else if (reply.kind == DNS_REPLY_TRUNCATED || (question->edns && !is_usable(&reply))) {
         dns_transaction_stop(transaction);
-        if (dns_transaction_start(transaction, SOCK_STREAM) < 0)
+        question->edns = !question->edns && !transaction->skips_edns;
+        if (dns_transaction_start(transaction, question->edns ? SOCK_DGRAM : SOCK_STREAM) < 0)
             finish(transaction, NULL);
     } else {
         finish(transaction, &reply);
@@ -141,11 +147,13 @@ static void on_datagram_ready(struct watch *watch)
 
 static int send_question(struct dns_transaction *transaction, const struct buf *message, int type)
 {
-    int fd = egress_socket(transaction->upstream.addr.family, type);
+    int fd = egress_socket(transaction->upstream.endpoint.addr.family, type);
     if (fd < 0)
         return fd;
     union socket_address address;
-    socklen_t size = endpoint_to_socket(&transaction->upstream, &address);
+    socklen_t size = endpoint_to_socket(&transaction->upstream.endpoint, &address);
+    if (address.any.sa_family == AF_INET6)
+        address.v6.sin6_scope_id = transaction->upstream.ifindex;
     if ((connect(fd, &address.any, size) < 0 && errno != EINPROGRESS) ||
         (type == SOCK_DGRAM && send(fd, buf_data(message), buf_size(message), 0) < 0)) {
         int error = -errno;

@@ -4,6 +4,7 @@
 #include "sys/loop.h"
 #include "wire/dns_upstream.h"
 #include "wire/reader.h"
+#include "wire/resolv_conf.h"
 
 /*
  * Messages that each follow a two-byte length (RFC 1035, section 4.2.2). Zeroed at first; the owner
@@ -30,13 +31,15 @@ void dns_stream_consume(struct dns_stream *stream, const struct reader *message)
 void dns_stream_close(struct dns_stream *stream);
 
 /*
- * One question to one upstream: over TCP, or over UDP and then TCP if the reply is truncated. Each
- * has a random ID and a new socket, so a new port (RFC 5452). The socket is connected, so the
- * kernel checks the source of the reply. The owner fills in the first three members, zeroes the
- * rest, and keeps the deadline.
+ * One question to one upstream. Over UDP it is first asked without EDNS, which every server
+ * understands. If the reply is truncated it is asked with EDNS, since some servers have no TCP, and
+ * if that does not help, over TCP. Each message has a random ID and a new socket, so a new port
+ * (RFC 5452). The socket is connected, so the kernel checks the source of the reply. The owner
+ * fills in the first four members, zeroes the rest, and keeps the deadline.
  */
 struct dns_transaction {
-    struct endpoint upstream;
+    struct dns_server upstream;
+    bool skips_edns;
     struct dns_question question;
     /* The reply is DNS_REPLY_NO_NAME, _FOUND or _ALIAS, or NULL if the upstream failed. */
     void (*on_reply)(struct dns_transaction *transaction, const struct dns_reply *reply);

@@ -14,7 +14,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/param.h>
 
 #include "base/map.h"
 #include "base/random.h"
@@ -26,7 +25,6 @@
 #define LOOP_CHECK_ZONE "postern-loop.example"
 
 enum {
-    SERVERS_MAX = 32, /* the bits of `ruled_out` */
     NEXT_UPSTREAM_MS = 700,
     SAME_UPSTREAM_MS = 2000,
     PREFERENCE_MS = 30000, /* then the operator's order holds again */
@@ -57,7 +55,7 @@ struct attempt {
 };
 
 static struct {
-    struct endpoint items[SERVERS_MAX];
+    struct dns_server items[RESOLV_SERVERS_MAX];
     size_t count;
     size_t preferred; /* it answered when those before it did not */
     uint64_t preferred_until_ms;
@@ -71,15 +69,16 @@ static struct {
     struct endpoint behind_docker; /* the server to which Docker's resolver forwards, if known */
 } loops;
 
-bool upstream_set_servers(const struct endpoint *items, size_t count)
+bool upstream_set_servers(const struct resolv_conf *conf)
 {
-    count = MIN(count, SERVERS_MAX);
-    bool changed = count != servers.count;
-    for (size_t i = 0; i < count; i++) {
-        changed = changed || !endpoint_equal(&servers.items[i], &items[i]);
-        servers.items[i] = items[i];
+    bool changed = conf->server_count != servers.count;
+    for (size_t i = 0; i < conf->server_count; i++) {
+        const struct dns_server *server = &conf->servers[i];
+        changed = changed || !endpoint_equal(&servers.items[i].endpoint, &server->endpoint) ||
+                  servers.items[i].ifindex != server->ifindex;
+        servers.items[i] = *server;
     }
-    servers.count = count;
+    servers.count = conf->server_count;
     if (changed)
         servers.preferred_until_ms = 0;
     return changed;
@@ -147,15 +146,19 @@ static void on_attempt_reply(struct dns_transaction *transaction, const struct d
     finish(attempt->query, reply);
 }
 
-static int start_attempt(struct upstream_query *query, size_t index, const struct endpoint *server)
+static int start_attempt(struct upstream_query *query, size_t index,
+                         const struct dns_server *server)
 {
     struct attempt *attempt = calloc(1, sizeof *attempt);
     if (!attempt)
         return -ENOMEM;
     attempt->query = query;
     attempt->index = index;
-    attempt->transaction = (struct dns_transaction){
-        .upstream = *server, .question = *query->question, .on_reply = on_attempt_reply};
+    /* The first round may have gone unanswered because something drops questions with EDNS. */
+    attempt->transaction = (struct dns_transaction){.upstream = *server,
+                                                    .skips_edns = query->turn > servers.count,
+                                                    .question = *query->question,
+                                                    .on_reply = on_attempt_reply};
     int error = dns_transaction_start(&attempt->transaction, SOCK_DGRAM);
     if (error < 0)
         free(attempt);
@@ -202,13 +205,14 @@ static bool is_docker(const struct endpoint *upstream)
 static void on_bypass_due(struct timeout *timeout)
 {
     struct attempt *attempt = CONTAINER_OF(timeout, struct attempt, bypass);
-    start_attempt(attempt->query, attempt->index, &loops.behind_docker);
+    start_attempt(attempt->query, attempt->index,
+                  &(struct dns_server){.endpoint = loops.behind_docker});
 }
 
 /* Returns whether the server behind the attempt's upstream is known, and so will be asked. */
 static bool bypass(struct attempt *attempt, uint64_t delay_ms)
 {
-    if (!is_docker(&attempt->transaction.upstream) || !loops.behind_docker.port)
+    if (!is_docker(&attempt->transaction.upstream.endpoint) || !loops.behind_docker.port)
         return false;
     if (!attempt->bypassed)
         timeout_start(&attempt->bypass, delay_ms, on_bypass_due);
@@ -221,9 +225,9 @@ static void on_loop_found(struct timeout *timeout)
     struct attempt *attempt = CONTAINER_OF(timeout, struct attempt, check.delay);
     if (bypass(attempt, 0))
         return;
-    if (!endpoint_equal(&attempt->transaction.upstream, &loops.looping)) {
+    if (!endpoint_equal(&attempt->transaction.upstream.endpoint, &loops.looping)) {
         char text[ENDPOINT_TEXT_SIZE];
-        loops.looping = attempt->transaction.upstream;
+        loops.looping = attempt->transaction.upstream.endpoint;
         log_msg("DNS loop: the resolver at %s forwards questions back into postern; "
                 "name a server outside the sandbox with --resolver",
                 endpoint_format(&loops.looping, text));
@@ -238,7 +242,8 @@ bool upstream_take_loop_check(const char *host, const struct endpoint *server)
     if (!node)
         return false;
     struct loop_check *check = CONTAINER_OF(node, struct loop_check, node);
-    if (server && is_docker(&check->transaction.upstream) && !addr_is_loopback(&server->addr))
+    if (server && is_docker(&check->transaction.upstream.endpoint) &&
+        !addr_is_loopback(&server->addr))
         loops.behind_docker = *server;
     dns_transaction_stop(&check->transaction);
     timeout_start(&check->delay, 0, on_loop_found);
@@ -249,14 +254,14 @@ static void on_check_reply(struct dns_transaction *transaction, const struct dns
 {
     if (!reply)
         return;
-    loops.passed = transaction->upstream;
+    loops.passed = transaction->upstream.endpoint;
     loops.passed_until_ms = loop_now_ms() + CHECK_VALID_MS;
 }
 
 static void on_check_logged(struct audit_wait *wait, int error)
 {
     struct loop_check *check = CONTAINER_OF(wait, struct loop_check, wait);
-    int type = is_docker(&check->transaction.upstream) ? SOCK_STREAM : SOCK_DGRAM;
+    int type = is_docker(&check->transaction.upstream.endpoint) ? SOCK_STREAM : SOCK_DGRAM;
     if (error < 0 || dns_transaction_start(&check->transaction, type) < 0)
         stop_check(check);
 }
@@ -274,19 +279,20 @@ static void on_check_due(struct timeout *timeout)
         audit_await(&check->wait, on_check_logged);
 }
 
-static void start_check(struct loop_check *check, const struct endpoint *upstream,
+static void start_check(struct loop_check *check, const struct dns_server *server,
                         const struct audit_record *record)
 {
+    const struct endpoint *upstream = &server->endpoint;
     if (check->started ||
         (endpoint_equal(upstream, &loops.passed) && loop_now_ms() < loops.passed_until_ms))
         return;
     check->started = true;
     check->transaction = (struct dns_transaction){
-        .upstream = *upstream, .question.family = AF_INET, .on_reply = on_check_reply};
+        .upstream = *server, .question.type = DNS_TYPE_A, .on_reply = on_check_reply};
     check->record = *record;
     check->record.upstream = *upstream;
     check->record.host = LOOP_CHECK_ZONE; /* the random label is a secret, so it is not logged */
-    check->record.type = dns_family_type(AF_INET);
+    check->record.type = dns_type_name(DNS_TYPE_A);
     check->record.rule = NULL;
     check->record.reason = REASON_NONE;
     check->record.detail = "postern's own test for a forwarding loop";
@@ -301,12 +307,12 @@ void upstream_suspect_loop(struct upstream_query *query, struct addr_list own,
         return;
     list_each (link, &query->attempts) {
         struct attempt *attempt = CONTAINER_OF(link, struct attempt, link);
-        const struct endpoint *upstream = &attempt->transaction.upstream;
+        const struct endpoint *upstream = &attempt->transaction.upstream.endpoint;
         struct addr unspecified = {.family = upstream->addr.family};
         bool is_local = addr_is_loopback(&upstream->addr) ||
                         addr_equal(&upstream->addr, &unspecified) ||
                         addr_list_has(own, &upstream->addr);
         if (!bypass(attempt, BYPASS_MS) && is_local)
-            start_check(&attempt->check, upstream, record);
+            start_check(&attempt->check, &attempt->transaction.upstream, record);
     }
 }

@@ -8,9 +8,10 @@
 #include "audit/audit.h"
 #include "sys/loop.h"
 #include "wire/dns_upstream.h"
+#include "wire/resolv_conf.h"
 
-/* Copies the first 32, and returns whether the list changed. */
-bool upstream_set_servers(const struct endpoint *servers, size_t count);
+/* Copies the servers, and returns whether they changed. */
+bool upstream_set_servers(const struct resolv_conf *conf);
 
 /* Zeroed at first. The owner keeps the deadline. */
 struct upstream_query {

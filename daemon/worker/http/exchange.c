@@ -1,4 +1,5 @@
 #include "worker/http/exchange.h"
+#include "worker/dns/service.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -247,6 +248,8 @@ static void take_head(struct exchange *exchange)
     struct http_head *head = &exchange->request.head;
     exchange->session->moved = true;
     exchange->session->awaiting_head = false;
+    /* The authority goes on as the client wrote it. */
+    dns_service_expand(conn->sandbox, head->host, &conn->destination, conn->protocol);
     if (!judge(exchange, NULL))
         return;
     /* HTTP/1.0 may leave out the Host, which HTTP/1.1 needs. */

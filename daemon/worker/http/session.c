@@ -176,7 +176,8 @@ static int start(struct conn *conn, const char *resolved, const char *sni,
         session->by_address = !sni[0];
         if (session->by_address)
             addr_format(&conn->destination.addr, session->name);
-        int error = tls_accept(&client->stream.tls, session->name);
+        int error =
+            tls_accept(&client->stream.tls, conn->short_sni ? conn->short_sni : session->name);
         if (error < 0)
             return error;
     }

@@ -249,6 +249,7 @@ void conn_close(struct conn *conn, enum reason reason, const char *detail)
     list_remove(&conn->link);
     tcp_count(conn->sandbox, -1);
     free(conn->sni);
+    free(conn->short_sni);
     owner_unref(conn->owner);
     free(conn);
 }

@@ -54,6 +54,7 @@ struct conn {
     struct endpoint destination, upstream;
     struct decision decision; /* in HTTP, the latest request's; it is then only for the log */
     char *sni;                /* NULL unless it differs from the decision's host */
+    char *short_sni;          /* NULL unless the SNI was short for the name that is judged */
     bool ech;
     bool unread;      /* no name was looked for, and it may be TLS or HTTP */
     bool dial_logged; /* a `connect` record allowed it, so a `close` record is owed */

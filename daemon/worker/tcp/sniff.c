@@ -8,6 +8,7 @@
 #include "sys/sockets.h"
 #include "wire/hello.h"
 #include "wire/http1.h"
+#include "worker/dns/service.h"
 #include "worker/tcp/dial.h"
 #include "worker/tcp/memory_account.h"
 #include "worker/tcp/sibling.h"
@@ -144,10 +145,22 @@ static bool screen_sibling(struct conn *conn)
     return start_http(conn);
 }
 
+/* From here on a short SNI is its full name. The client still checks the certificate for its own.
+ */
+static bool expand_sni(struct conn *conn, struct hello *hello)
+{
+    char given[NAME_SIZE];
+    memcpy(given, hello->name, sizeof given);
+    if (!dns_service_expand(conn->sandbox, hello->name, &conn->destination, PROTOCOL_TLS) ||
+        conn->short_sni || (conn->short_sni = strdup(given)))
+        return true;
+    return refuse(conn, REASON_LIMIT, strerror(ENOMEM));
+}
+
 static bool screen_second_hello(struct conn *conn)
 {
     struct sniff *sniff = conn->sniff;
-    const struct hello *second = &sniff->retry.hello;
+    struct hello *second = &sniff->retry.hello;
     size_t passable = 0;
     enum wire_status status = hello_retry_scan_client(&sniff->retry, buf_data(&sniff->unjudged),
                                                       buf_size(&sniff->unjudged), &passable);
@@ -155,6 +168,8 @@ static bool screen_second_hello(struct conn *conn)
         return refuse(conn, REASON_MALFORMED, second->fault);
     if (status == WIRE_DONE) {
         conn->ech = second->ech;
+        if (!expand_sni(conn, second))
+            return false;
         decide(conn, second->name);
         if (strcmp(second->name, sniff->hello.name) != 0)
             return refuse(conn, REASON_HOST_MISMATCH, "the second ClientHello names another host");
@@ -179,6 +194,8 @@ static bool screen_hello(struct conn *conn)
     if (status == WIRE_INVALID)
         return refuse(conn, REASON_MALFORMED, hello->fault);
     conn->ech = hello->ech;
+    if (!expand_sni(conn, hello))
+        return false;
     decide(conn, hello->name);
     if (!enforce(conn, NULL))
         return false;

@@ -1,0 +1,28 @@
+/*
+ * What the machine's own files say that a name means: the hosts file, and the search list. A client
+ * applies the search list and `ndots` itself, so postern only has to recognise the result.
+ */
+#pragma once
+
+#include "policy/policy.h"
+#include "wire/hosts.h"
+#include "wire/resolv_conf.h"
+
+/* Both copy what they need, and may be called again. */
+int names_set_hosts(const struct buf *text);
+void names_set_search(const struct resolv_conf *conf);
+void names_close(void);
+
+/* Valid until control returns to the loop. */
+const struct hosts *names_hosts(void);
+
+/* The search domains in order; NULL past the last. */
+const char *names_search_domain(size_t index);
+bool names_is_search_domain(const char *domain);
+
+/* The length of `host` without the longest search domain that it ends in; zero if there is none. */
+size_t names_stem_size(const char *host);
+
+/* policy_judge_lookup() for a question, which a service's labels or a search domain may dress up.
+ */
+struct verdict names_judge_question(const struct policy *policy, const char *host, uint16_t type);
