@@ -77,6 +77,7 @@ class Box(Namespace):
 
     def __init__(self, lab: Lab, number: int, ipv6: bool) -> None:
         super().__init__()
+        self.lab = lab
         net4, net6 = f"10.{200 + number // 256}.{number % 256}.", f"fd00:{number:x}::"
         self.gateway4, self.address4 = net4 + "1", net4 + "2"
         self.gateway6, self.address6 = net6 + "1", net6 + "2"
