@@ -20,6 +20,11 @@ OPTION(audit, "audit", "FILE", VALUE_FILE, "append the audit log to FILE");
 OPTION(state_dir, "state-dir", "DIR", VALUE_DIRECTORY, "the instance's private directory");
 OPTION(name, "name", "NAME", VALUE_TEXT, "the sandbox's name, for --sandbox (default: run)");
 OPTION(resolver, "resolver", "ADDR[:PORT]", VALUE_TEXT, "ask this DNS server, not resolv.conf's");
+OPTION(proxy, "proxy", "URL", VALUE_TEXT, "go out through this proxy (default: $HTTPS_PROXY)");
+OPTION(no_proxy, "no-proxy", "LIST", VALUE_TEXT, "reach these directly (default: $NO_PROXY)");
+OPTION(proxy_auth_file, "proxy-auth-file", "FILE", VALUE_FILE,
+       "read the proxy's USER:PASSWORD from FILE");
+FLAG(proxy_resolves, "proxy-resolves", "let the proxy resolve names, and guard addresses");
 OPTION(write, "write", "PATH", VALUE_FILE, "let the command write PATH");
 OPTION(read, "read", "PATH", VALUE_FILE, "let the command read PATH, and not write it");
 OPTION(hide, "hide", "PATH", VALUE_FILE, "hide PATH from the command");
@@ -83,19 +88,21 @@ OPTION(zone, "zone", "NAME", VALUE_TEXT, "resolve this name and all under it");
 OPTION(addresses, "address", "IP", VALUE_TEXT, "an address by which others reach this host");
 FLAG(json, "json", "print JSON");
 
+#define PROXY_OPTIONS \
+    &option_proxy, &option_no_proxy, &option_proxy_auth_file, &option_proxy_resolves
 #define DAEMON_OPTIONS                                                                           \
     OPTIONS(&option_all, &option_except_user, &option_match_user, &option_match_cgroup,          \
             &option_interface, &option_policy, &option_policy_dir, &option_watch, &option_allow, \
-            &option_observe, &option_audit, &option_state_dir, &option_resolver, &option_run_as, \
-            &option_metrics, &option_trust_dir, &option_ca_cert, &option_ca_key,                 \
+            &option_observe, &option_audit, &option_state_dir, &option_resolver, PROXY_OPTIONS,  \
+            &option_run_as, &option_metrics, &option_trust_dir, &option_ca_cert, &option_ca_key, \
             &option_approval_timeout)
 
 const struct command commands[] = {
     {"run", command_run, "Run a command that can reach only what the policy allows",
-     .options =
-         OPTIONS(&option_policy, &option_allow, &option_observe, &option_audit, &option_state_dir,
-                 &option_name, &option_resolver, &option_write, &option_read, &option_hide,
-                 &option_keep_env, &option_expose, &option_publish, &option_approval_timeout),
+     .options = OPTIONS(&option_policy, &option_allow, &option_observe, &option_audit,
+                        &option_state_dir, &option_name, &option_resolver, PROXY_OPTIONS,
+                        &option_write, &option_read, &option_hide, &option_keep_env, &option_expose,
+                        &option_publish, &option_approval_timeout),
      .operands = "-- COMMAND [ARGUMENT...]", .operand_kind = VALUE_COMMAND,
      .usage_status = EXIT_RUN_FAILURE},
     {"daemon", command_daemon, "Filter the traffic that leaves a pod, a machine, a user or a VM",
@@ -110,7 +117,7 @@ const struct command commands[] = {
      "List all that a policy leaves reachable, and what can carry data out",
      .options = OPTIONS(&option_policy, &option_allow, &option_observe, &option_write, &option_read,
                         &option_hide, &option_keep_env, &option_expose, &option_publish,
-                        &option_fail_on, &option_json)},
+                        PROXY_OPTIONS, &option_fail_on, &option_json)},
     {"status", command_status, "Report whether postern is enforcing",
      .options = OPTIONS(&option_state_dir, &option_sandbox, &option_json)},
     {"reload", command_reload, "Read the policy again, and cut what it now forbids",

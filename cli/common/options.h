@@ -15,7 +15,8 @@ struct options {
     const char *policy, *audit, *state_dir, *run_as, *metrics, *method, *address, *policy_dir;
     const char *ca_cert, *ca_key, *approval_timeout;
     const char *trust_dir, *name, *sandbox, *duration;
-    bool watch;
+    const char *proxy, *no_proxy, *proxy_auth_file;
+    bool watch, proxy_resolves;
     struct text_list allow, resolver, expose, publish, fail_on;
     struct text_list write, read, hide, keep_env;
     struct text_list match_user, match_cgroup, interface, except_user;

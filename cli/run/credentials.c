@@ -71,17 +71,23 @@ static int freeze_around_link(void *context, const char *entry, const struct sta
                : freeze(freezing, directory);
 }
 
+static int freeze_around(struct layout *layout, const char *file)
+{
+    struct freezing freezing = {.layout = layout, .file = file};
+    char directory[PATH_MAX];
+    if (layout->offline || !file || !realpath(file, freezing.real))
+        return 0;
+    int error = freeze(&freezing, path_parent(directory, freezing.real));
+    return error ? error : path_walk(file, freeze_around_link, &freezing);
+}
+
 int credentials_add_places(struct layout *layout, const struct policy *policy)
 {
     size_t cursor = 0;
     for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
-        struct freezing freezing = {.layout = layout, .file = each->file};
-        char directory[PATH_MAX];
-        if (layout->offline || !each->file || !realpath(each->file, freezing.real))
-            continue;
-        int error = freeze(&freezing, path_parent(directory, freezing.real));
-        if (error || (error = path_walk(each->file, freeze_around_link, &freezing)))
+        int error = freeze_around(layout, each->file);
+        if (error)
             return error;
     }
-    return 0;
+    return freeze_around(layout, layout->proxy_auth_file);
 }

@@ -1,6 +1,7 @@
 #include "cli/run/environment.h"
 
 #include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -23,6 +24,16 @@ static bool is_listed(const struct buf *names, const char *entry)
     paths_each (name, names)
         if (is_named(entry, name))
             return true;
+    return false;
+}
+
+/* The command's traffic reaches the proxy through postern. A password stays out even if kept. */
+static bool is_proxy_setting(const struct buf *kept, const char *entry)
+{
+    static const char *const names[] = {"http_proxy=", "https_proxy=", "all_proxy=", "no_proxy="};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strncasecmp(entry, names[i], strlen(names[i])) == 0)
+            return !is_listed(kept, entry) || strchr(entry, '@');
     return false;
 }
 
@@ -63,7 +74,8 @@ void environment_make(const struct policy *policy, const struct buf *kept, struc
         }
     }
     for (char **entry = environ; *entry; entry++) {
-        if (is_listed(&brokered, *entry) || is_listed(removed, *entry))
+        if (is_listed(&brokered, *entry) || is_listed(removed, *entry) ||
+            is_proxy_setting(kept, *entry))
             continue;
         buf_clear(&copy);
         copy_without_credentials(&copy, &brokered, *entry);

@@ -120,6 +120,7 @@ int run_files_plan(struct run_files *files, const struct options *options,
 {
     struct layout *layout = &files->layout;
     if (layout_begin(layout, !supervisor) || (supervisor && add_own_files(layout, supervisor)) ||
+        layout_add_own(layout, options->proxy_auth_file, OWN_CREDENTIAL) ||
         add_credentials(layout, policy) || add_flags(files, options) || add_keys(files, policy))
         return -EINVAL;
     /* A later run's postern will believe what these say of names. */
@@ -128,6 +129,7 @@ int run_files_plan(struct run_files *files, const struct options *options,
         if (access(name_files[i], W_OK) == 0 && layout_add_own(layout, name_files[i], OWN_POLICY))
             return -EINVAL;
     }
+    layout->proxy_auth_file = options->proxy_auth_file;
     if (policy_inspects_any(policy))
         trust_add_places(layout);
     return layout_finish(layout, policy);

@@ -20,7 +20,8 @@ struct layout {
     int64_t began_ns;                            /* before the host's files were looked at */
     bool offline;                                /* for `surface`: a path need not exist */
 
-    struct buf kept_variables; /* names, listed as paths are */
+    const char *proxy_auth_file; /* kept hidden as a credential's is; may be NULL */
+    struct buf kept_variables;   /* names, listed as paths are */
 
     /* Lists of paths. */
     struct buf projects;     /* where tools' files are looked for */

@@ -8,6 +8,7 @@
 #include "cli/surface/surface.h"
 #include "policy/localhost.h"
 #include "policy/report.h"
+#include "supervisor/proxy_config.h"
 #include "sys/files.h"
 #include "sys/log.h"
 
@@ -290,6 +291,17 @@ static void add_builtin_channels(struct builder *builder)
                 "Unix sockets are not filtered; run closes the host's, unless exposed");
 }
 
+static void add_proxy_channel(struct builder *builder, const struct options *options)
+{
+    struct supervisor_config config = options_instance(options);
+    if (options->proxy_resolves)
+        add_channel(builder, "proxy", NULL, 0,
+                    "it resolves the names, so the address guard is the proxy's job");
+    else if (proxy_config_is_set(&config))
+        add_channel(builder, "proxy", NULL, 0,
+                    "tunnels go to checked addresses; for plain HTTP it resolves the name again");
+}
+
 static int add_run_channels(struct builder *builder, const struct options *options)
 {
     struct buf target = {0};
@@ -328,6 +340,7 @@ json_t *surface_report(const struct policy *policy, const struct options *option
     bypasses_free(&builder.bypasses);
     buf_free(&builder.suffixes);
     add_builtin_channels(&builder);
+    add_proxy_channel(&builder, options);
     int result = add_run_channels(&builder, options);
 
     json_t *report = json_pack(

@@ -6,6 +6,7 @@ const struct worker_op_type worker_ops[WORKER_OP_COUNT] = {
     [WORKER_ADDRESSES] = {.message.op = "addresses", .overtakes = true},
     [WORKER_UPSTREAMS] = {.message.op = "upstreams", .overtakes = true},
     [WORKER_HOSTS] = {.message.op = "hosts", .overtakes = true},
+    [WORKER_PROXY] = {.message.op = "proxy"},
     [WORKER_CA] = {.message.op = "ca"},
     [WORKER_ROOTS] = {.message.op = "roots"},
     [WORKER_CREDENTIALS] = {.message.op = "credentials"},

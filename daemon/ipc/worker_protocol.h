@@ -24,6 +24,7 @@ enum worker_op {
     WORKER_ADDRESSES,   /* payload: this machine's, as struct addr */
     WORKER_UPSTREAMS,   /* payload: the DNS servers and search list, as struct resolv_conf */
     WORKER_HOSTS,       /* payload: the hosts file */
+    WORKER_PROXY,       /* payload: a struct proxy_settings; sent once, if there is a proxy */
     WORKER_CA,          /* payload: the CA's key and certificates, as PEM */
     WORKER_ROOTS,       /* payload: the system's roots, as PEM */
     WORKER_CREDENTIALS, /* payload: names (ipc/credential.h) and values, as a list of fields */

@@ -12,6 +12,8 @@ struct supervisor_config {
     const char *const *resolvers;
     size_t resolver_count;
     const char *audit, *state_dir, *approval_timeout;
+    const char *proxy, *no_proxy, *proxy_auth_file;
+    bool proxy_resolves;
 
     /* `run` only. */
     const char *name;   /* of its sandbox */

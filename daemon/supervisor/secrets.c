@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 
 #include "pki/roots.h"
+#include "supervisor/proxy_config.h"
 #include "supervisor/worker_sync.h"
 #include "sys/log.h"
 
@@ -29,7 +30,11 @@ int secrets_configure(struct supervisor *supervisor)
     if (prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L))
         return cannot("forbid core dumps");
     struct buf cause = {0};
-    int error = secrets_load(secrets, supervisor->policy, &cause);
+    int error = proxy_config_read(&secrets->proxy, config, &cause);
+    if (!error && proxy_config_has_tls(&secrets->proxy))
+        error = roots_read(&secrets->roots, &cause);
+    if (!error)
+        error = secrets_load(secrets, supervisor->policy, &cause);
     sandbox_each (sandbox, supervisor)
         if (!error && sandbox->policy)
             error = secrets_load(secrets, sandbox->policy, &cause);
@@ -73,5 +78,6 @@ void secrets_free(struct secrets *secrets)
 {
     ca_store_free(&secrets->ca);
     buf_free(&secrets->roots);
+    buf_free(&secrets->proxy);
     credential_store_free(&secrets->credentials);
 }

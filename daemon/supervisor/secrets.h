@@ -1,4 +1,4 @@
-/* What inspection needs from files and the environment: a CA, roots and credentials. */
+/* What the worker needs from files and the environment: a CA, roots, credentials and a proxy. */
 #pragma once
 
 #include "pki/ca_store.h"
@@ -9,7 +9,8 @@ struct supervisor;
 
 struct secrets {
     struct ca_store ca; /* --ca-cert's; or else a run makes one, and a daemon keeps one */
-    struct buf roots;   /* PEM; read once a policy inspects, or for --trust-dir */
+    struct buf roots;   /* PEM; read once a policy inspects, or for --trust-dir or an https proxy */
+    struct buf proxy;   /* a struct proxy_settings, with its password; empty without a proxy */
     struct credential_store credentials;
     struct timeout refresh;
 };

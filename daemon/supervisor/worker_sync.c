@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "ipc/policy_source.h"
+#include "supervisor/proxy_config.h"
 #include "sys/files.h"
 #include "sys/log.h"
 
@@ -222,6 +223,10 @@ void worker_sync_all(struct supervisor *supervisor)
     send_ledger(supervisor);
     worker_sync_payload(supervisor, WORKER_ADDRESSES, &supervisor->machine.addresses);
     worker_sync_names(supervisor);
+    if (buf_size(&supervisor->secrets.proxy))
+        worker_sync_payload(supervisor, WORKER_PROXY, &supervisor->secrets.proxy);
+    if (proxy_config_has_tls(&supervisor->secrets.proxy))
+        worker_sync_payload(supervisor, WORKER_ROOTS, &supervisor->secrets.roots);
     worker_sync_kills(supervisor, false);
     send_descriptor(supervisor, WORKER_DIAG);
     send_descriptor(supervisor, WORKER_FINDER);

@@ -179,6 +179,8 @@ void watch_close(struct watch *watch)
     if (!watch->on_ready)
         return;
     loop.slots[watch->fd].watch = NULL;
+    if (watch->layer)
+        watch->layer->free(watch->layer);
     close(watch->fd);
     *watch = (struct watch){0};
 }

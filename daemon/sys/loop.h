@@ -29,11 +29,19 @@ uint64_t loop_now_ms(void);
  */
 struct watch {
     void (*on_ready)(struct watch *watch); /* NULL while stopped; may be replaced */
+    struct watch_layer *layer;             /* owned; NULL where the bytes are the socket's own */
     int fd;
     bool readable, writable;
     bool hung_up; /* the peer sends no more */
     bool broken;  /* an error is pending, such as a reset */
     bool urgent; /* TCP urgent data was seen, at which reads stop short and splice stops for good */
+};
+
+/* Stands between a socket and sys/sockets.h, whose results and duties to the flags it has. */
+struct watch_layer {
+    ssize_t (*read)(struct watch *watch, uint8_t *data, size_t capacity, bool peek);
+    ssize_t (*write)(struct watch *watch, const uint8_t *data, size_t size);
+    void (*free)(struct watch_layer *layer);
 };
 
 /* Takes `fd`, and closes it on failure. */

@@ -11,6 +11,8 @@ enum {
     KEEPALIVE_IDLE_S = 60
 };
 
+static uint8_t shared[SOCKET_READ_MAX];
+
 int socket_set(int fd, int level, int name, int value)
 {
     return setsockopt(fd, level, name, &value, sizeof value) < 0 ? -errno : 0;
@@ -69,10 +71,11 @@ void socket_delay_ack(int fd, bool delay)
 
 ssize_t socket_read(struct watch *watch, const uint8_t **data)
 {
-    static uint8_t shared[SOCKET_READ_MAX];
     *data = shared;
     if (!watch->readable)
         return -EAGAIN;
+    if (watch->layer)
+        return watch->layer->read(watch, shared, sizeof shared, false);
     ssize_t size = recv(watch->fd, shared, sizeof shared, 0);
     if (size < 0)
         size = -errno;
@@ -86,10 +89,34 @@ ssize_t socket_read(struct watch *watch, const uint8_t **data)
     return size;
 }
 
+static ssize_t receive(struct watch *watch, size_t capacity, bool peek)
+{
+    assert(capacity > 0 && capacity <= sizeof shared);
+    if (watch->layer)
+        return watch->layer->read(watch, shared, capacity, peek);
+    ssize_t size = recv(watch->fd, shared, capacity, peek ? MSG_PEEK : 0);
+    if (size < 0 && errno == EAGAIN)
+        watch->readable = false;
+    return size < 0 ? -errno : size;
+}
+
+ssize_t socket_peek(struct watch *watch, const uint8_t **data, size_t capacity)
+{
+    *data = shared;
+    return watch->readable ? receive(watch, capacity, true) : -EAGAIN;
+}
+
+int socket_skip(struct watch *watch, size_t size)
+{
+    return receive(watch, size, false) == (ssize_t)size ? 0 : -ECONNRESET;
+}
+
 ssize_t socket_write(struct watch *watch, const void *data, size_t size)
 {
     if (!watch->writable || size == 0)
         return 0;
+    if (watch->layer)
+        return watch->layer->write(watch, data, size);
     ssize_t sent = send(watch->fd, data, size, MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN) {
         watch->broken = watch->readable = true;

@@ -58,7 +58,14 @@ void socket_delay_ack(int fd, bool delay);
  */
 ssize_t socket_read(struct watch *watch, const uint8_t **data);
 
-/* Returns how much the socket took, which may be nothing, or the error. */
+/* As socket_read(), but the bytes stay until they are read, or dropped by socket_skip(). */
+ssize_t socket_peek(struct watch *watch, const uint8_t **data, size_t capacity);
+int socket_skip(struct watch *watch, size_t size);
+
+/*
+ * Returns how much the socket took, which may be nothing, or the error. The next write must start
+ * with the rest.
+ */
 ssize_t socket_write(struct watch *watch, const void *data, size_t size);
 
 /* As socket_write(), and consumes what was taken. A buffer that failed is an error. */

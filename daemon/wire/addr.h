@@ -63,6 +63,11 @@ const char *cidr_format(const struct cidr *cidr, char text[CIDR_TEXT_SIZE]);
 /* 1 to 65535, in decimal. */
 int port_parse(uint16_t *port, const char *text, size_t size);
 
+static inline bool port_is_web(uint16_t port)
+{
+    return port == 80 || port == 443 || port == 8080 || port == 8443;
+}
+
 /* OUTER:INNER, or one port for both. */
 int port_pair_parse(uint16_t *outer, uint16_t *inner, const char *text);
 

@@ -14,6 +14,7 @@ enum {
     RANDOM_SIZE = 32,
     SESSION_ID_MAX = 32,
     EXTENSION_SERVER_NAME = 0,
+    EXTENSION_ALPN = 16,
     EXTENSION_ECH = 0xfe0d,
     EXTENSION_ESNI = 0xffce, /* ECH's forerunner */
     HOST_NAME = 0,
@@ -45,6 +46,19 @@ static const char *read_server_name(struct hello *hello, struct reader extension
     return NULL;
 }
 
+/* RFC 7301, section 3.1. No verdict depends on it, so a faulty list is left to the origin. */
+static bool lists_http(struct reader extension)
+{
+    struct reader names = reader_vector(&extension, 2);
+    while (names.size > 0 && !names.failed) {
+        struct reader name = reader_vector(&names, 1);
+        if ((name.size == strlen("h2") && memcmp(name.data, "h2", name.size) == 0) ||
+            (name.size == strlen("http/1.1") && memcmp(name.data, "http/1.", name.size - 1) == 0))
+            return true;
+    }
+    return false;
+}
+
 static const char *read_extensions(struct hello *hello, struct reader extensions)
 {
     bool named = false;
@@ -54,6 +68,7 @@ static const char *read_extensions(struct hello *hello, struct reader extensions
         if (extensions.failed)
             return "an extension overruns the ClientHello";
         hello->ech |= type == EXTENSION_ECH || type == EXTENSION_ESNI;
+        hello->offers_http |= type == EXTENSION_ALPN && lists_http(extension);
         if (type != EXTENSION_SERVER_NAME)
             continue;
         const char *fault = named ? "the SNI is repeated" : read_server_name(hello, extension);

@@ -20,6 +20,7 @@ struct hello {
     /* With WIRE_DONE: */
     char name[NAME_SIZE]; /* canonical; empty if there is no SNI, or it holds an address */
     bool ech;             /* it offers Encrypted Client Hello */
+    bool offers_http;     /* by ALPN */
     size_t size; /* of the hello's records; with WIRE_MORE, of the whole records read so far */
 
     const char *fault; /* with WIRE_INVALID */

@@ -22,6 +22,8 @@
 #include "worker/policies.h"
 #include "worker/quota/ledger.h"
 #include "worker/sandboxes.h"
+#include "worker/tcp/proxy.h"
+#include "worker/tcp/proxy_tls.h"
 
 enum {
     LAST_REPLY_TIMEOUT_MS = 10000
@@ -136,6 +138,10 @@ static int handle(enum worker_op op, struct message *message, struct message *re
         return 0;
     case WORKER_HOSTS:
         return names_set_hosts(payload);
+    case WORKER_PROXY:
+        resolver_set_reserved(proxy_resolves);
+        proxy_tls_open(certificates_roots);
+        return proxy_configure(payload);
     case WORKER_CA:
         return certificates_set_authority(payload);
     case WORKER_ROOTS:
@@ -316,6 +322,8 @@ static void close_all(void)
     sandboxes_close(asked ? &last->reply.payload : NULL);
     credential_free_values();
     ledger_close();
+    proxy_close();
+    proxy_tls_close();
     tls_close();
     certificates_close();
     resolver_close();

@@ -1,12 +1,14 @@
 /*
  * The input is an HTTP/1 request or response. It reads the same however it is cut, and what is
- * written anew from it is the same message, and exactly one.
+ * written anew from it is the same message, and exactly one. It is also read as a proxy's reply
+ * to CONNECT, and as a request for a proxy.
  */
 #include <stdio.h>
 #include <sys/param.h>
 
 #include "tests/fuzz/fuzz.h"
 #include "wire/http1.h"
+#include "wire/proxy.h"
 
 enum kind {
     REQUEST,
@@ -124,9 +126,41 @@ static void check_message(enum kind kind, const uint8_t *data, size_t size)
     http_message_free(&split.message);
 }
 
+/* What follows a reply's head is the origin's, and must have no say in how the head is read. */
+static void check_proxy_reply(const uint8_t *data, size_t size)
+{
+    size_t head_size = proxy_head_size(data, size);
+    unsigned status = proxy_read_status(data, size);
+    assert(head_size <= size && status < 1000);
+    if (head_size == 0)
+        return;
+    assert(proxy_head_size(data, head_size) == head_size && !proxy_head_size(data, head_size - 1));
+    assert(!proxy_read_status(data, head_size) || proxy_read_status(data, head_size) == status);
+}
+
+/* The proxy is asked for the target that was read, in one request. */
+static void check_proxy_request(const uint8_t *data, size_t size)
+{
+    static const struct proxy_server server;
+    struct authority target, again;
+    size_t connect_size;
+    if (proxy_read_request(&target, &connect_size, data, size) != WIRE_DONE)
+        return;
+    assert(connect_size <= size && (!target.name[0] || is_canonical(target.name)));
+    struct buf out = {0};
+    proxy_write_connect(&out, &server, &target);
+    check_lines(&out);
+    assert(proxy_read_request(&again, &connect_size, buf_data(&out), buf_size(&out)) == WIRE_DONE);
+    assert(connect_size == buf_size(&out) && strcmp(again.name, target.name) == 0);
+    assert(addr_equal(&again.address, &target.address) && again.port == target.port);
+    buf_free(&out);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     for (enum kind kind = REQUEST; kind <= RESPONSE_TO_HEAD; kind++)
         check_message(kind, data, size);
+    check_proxy_reply(data, size);
+    check_proxy_request(data, size);
     return 0;
 }

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "wire/http1.h"
+#include "worker/http/forward.h"
 #include "worker/http/peer.h"
 #include "worker/http/request_quota.h"
 
@@ -104,7 +105,9 @@ static void send_message(struct peer *peer, struct http_message *message)
     if (!message->head_received || message->sent || !stream_has_room(&peer->stream))
         return;
     size_t size_before = buf_size(out);
-    if (!message->head_sent)
+    if (!message->head_sent && peer->forwarder)
+        forward_write_head(peer, &message->head, http1->chunked);
+    else if (!message->head_sent)
         http1_write_head(out, &message->head, http1->chunked, http1->closing);
     message->head_sent = true;
 
@@ -170,7 +173,8 @@ static void frame_response(struct peer *peer, struct exchange *exchange)
     /* Clients differ on whether such a body is whole without close_notify, so each judges it. */
     bool unframed = http1->parser.is_1_0 || (head->ends_at_close && peer->stream.tls);
     http1->tunnel = head->status == 101;
-    http1->closing = http1->tunnel || exchange->refused || unframed || !http1->parser.keeps_alive;
+    http1->closing = http1->tunnel || exchange->refused || unframed || !http1->parser.keeps_alive ||
+                     peer->session->conn->single_request;
     http1->chunked = head->has_body && !head->has_length && !unframed;
     peer->session->conn->status = head->status;
 }
@@ -302,6 +306,9 @@ static const char *receive_response(struct peer *peer, struct exchange *exchange
     if (exchange->interim.status)
         return NULL;
     enum wire_status status = receive(peer, response);
+    const char *refusal = forward_screen_response(peer, response);
+    if (refusal)
+        return refusal;
     if (status == WIRE_INVALID)
         return http1->parser.fault;
     if (response->truncated && peer->session->client->codec->multiplexes) {
@@ -355,6 +362,8 @@ static bool frame_request(struct peer *peer, struct exchange *exchange)
             !http_fields_get(&head->fields, "expect"))
             return false;
     }
+    if (peer->forwarder || peer->session->conn->single_request)
+        forward_drop_login(&request->head);
     http1->chunked = head->has_body && !head->has_length;
     return true;
 }

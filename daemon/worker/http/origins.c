@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "sys/sockets.h"
+#include "worker/http/forward.h"
 #include "worker/tcp/listen.h"
 
 enum {
@@ -96,7 +97,8 @@ static void on_dialled(struct dial *dial)
         return;
     }
     origin->upstream = dial->upstream;
-    watch_move(&origin->stream.watch, &dial->transport.watch, peer_on_ready);
+    origin->forwarder = dial->forwarder;
+    watch_move(&origin->stream.watch, &dial->watch, peer_on_ready);
     dial_free(dial);
     free(dial);
     origin->dial = NULL;
@@ -131,6 +133,7 @@ static void start_origin(struct exchange *exchange, bool borrowed)
     }
     exchange->dial_count++;
     dial->context = origin;
+    dial->may_forward = forward_suits(exchange);
     origin->dial = dial;
     origin->session = session;
     origin->offer = offer_for(exchange);
@@ -174,7 +177,8 @@ bool origins_assign(struct exchange *exchange)
     bool alone = !exchange->session->client->codec->multiplexes;
     list_each (node, &exchange->session->origins) {
         struct peer *origin = CONTAINER_OF(node, struct peer, link);
-        bool same_host = strcmp(origin->decision.host, exchange->decision.host) == 0;
+        bool same_host = strcmp(origin->decision.host, exchange->decision.host) == 0 &&
+                         (!origin->forwarder || forward_suits(exchange));
         const struct codec *codec = origin->codec;
         bool open = codec && !origin->finished;
         if (same_host && open && codec->has_room(origin, exchange))

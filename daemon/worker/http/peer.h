@@ -43,9 +43,10 @@ struct peer {
     enum tls_offer offer;
     struct decision decision; /* that allowed its dial */
     struct endpoint upstream;
-    bool borrowed; /* from the sandbox's share of connections */
-    bool used;     /* it has taken an exchange */
-    bool reused;   /* it has given a whole response */
+    const struct proxy_server *forwarder; /* if its socket leads to a proxy, and is no tunnel */
+    bool borrowed;                        /* from the sandbox's share of connections */
+    bool used;                            /* it has taken an exchange */
+    bool reused;                          /* it has given a whole response */
 };
 
 /* Each gives the peer a codec. After a failure the peer can only be freed. */

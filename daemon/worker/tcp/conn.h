@@ -1,7 +1,8 @@
 /*
  * One TCP connection from a sandbox. Its state says which file drives it, and what it may do:
  *
- *   ACCEPTED   sniff.c    Judged by its destination, which may take lookups. Nothing is read.
+ *   ACCEPTED   sniff.c    Judged by its destination, which may take lookups. Nothing is read,
+ *                         except at a company proxy's port (proxy_client.h).
  *   SNIFFING   sniff.c    The client's first bytes are read for a name. Nothing is dialled.
  *   DIALLING   dial.c     Allowed. Each address is logged and then dialled. Nothing is read.
  *   RELAYING   relay.c    Allowed and logged. The only state in which bytes pass unparsed.
@@ -56,9 +57,12 @@ struct conn {
     char *sni;                /* NULL unless it differs from the decision's host */
     char *short_sni;          /* NULL unless the SNI was short for the name that is judged */
     bool ech;
-    bool unread;      /* no name was looked for, and it may be TLS or HTTP */
-    bool dial_logged; /* a `connect` record allowed it, so a `close` record is owed */
-    unsigned status;  /* of the last HTTP response */
+    bool unread;          /* no name was looked for, and it may be TLS or HTTP */
+    bool dial_logged;     /* a `connect` record allowed it, so a `close` record is owed */
+    bool offers_http;     /* its ClientHello does, by ALPN */
+    bool addressed_proxy; /* the destination is a target that the client named to a proxy */
+    bool single_request;  /* that target was its first request's, so it may make no other */
+    unsigned status;      /* of the last HTTP response */
 
     struct list memory_link; /* memory_account.c's */
     size_t memory_bytes;
@@ -69,8 +73,9 @@ struct conn {
     struct half up, down;
     struct task task;
     struct timeout timeout;
-    struct sniff *sniff;     /* until no more of the client's bytes need judging */
-    struct session *session; /* in HTTP */
+    struct sniff *sniff;               /* until no more of the client's bytes need judging */
+    struct session *session;           /* in HTTP */
+    struct proxy_client *proxy_client; /* in ACCEPTED, at a proxy's port */
 };
 
 /* What `run` waits for when its command has exited. */

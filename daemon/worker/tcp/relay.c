@@ -231,7 +231,7 @@ static int advance(struct conn *conn, struct half *half, struct watch *source, s
         if (reads == READS_PER_TURN)
             return 0;
         bool screened = conn->sniff || quota_limits_upload(&conn->usage);
-        if (half->bulk && (!screened || half == &conn->down))
+        if (half->bulk && (!screened || half == &conn->down) && !conn->origin.layer)
             half->pipe = pipe_take();
         result = half->pipe ? fill_pipe(half, source) : copy(conn, half, source, sink);
         if (result < 0)

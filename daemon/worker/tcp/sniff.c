@@ -11,6 +11,8 @@
 #include "worker/dns/service.h"
 #include "worker/tcp/dial.h"
 #include "worker/tcp/memory_account.h"
+#include "worker/tcp/proxy.h"
+#include "worker/tcp/proxy_client.h"
 #include "worker/tcp/sibling.h"
 
 /* How long a connection that needs no name is given to offer one before it is acted on. */
@@ -46,6 +48,7 @@ void sniff_free(struct conn *conn)
     struct sniff *sniff = conn->sniff;
     if (!sniff)
         return;
+    proxy_client_free(conn);
     decision_clear(&sniff->by_destination);
     resolver_cancel(&sniff->lookup);
     list_remove(&sniff->siblings.link);
@@ -194,6 +197,7 @@ static bool screen_hello(struct conn *conn)
     if (status == WIRE_INVALID)
         return refuse(conn, REASON_MALFORMED, hello->fault);
     conn->ech = hello->ech;
+    conn->offers_http = hello->offers_http;
     if (!expand_sni(conn, hello))
         return false;
     decide(conn, hello->name);
@@ -320,7 +324,7 @@ static void on_dialled(struct dial *dial)
     /* The dial may have ended at an address that was not known before it. */
     if (conn->sniff->expecting != EXPECT_NAME && !screen_sibling(conn))
         return;
-    watch_move(&conn->origin, &dial->transport.watch, on_client_waiting);
+    watch_move(&conn->origin, &dial->watch, on_client_waiting);
     if (conn->sniff->expecting == EXPECT_NOTHING)
         sniff_free(conn);
     relay_start(conn);
@@ -388,7 +392,7 @@ static void start_sniffing(struct conn *conn)
     struct verdict verdict = conn->sniff->by_destination.verdict;
     uint16_t port = conn->destination.port;
     uint64_t grace_ms = verdict_allows_by_rule(verdict) ? ALLOWED_GRACE_MS : OBSERVED_GRACE_MS;
-    if (port == 80 || port == 443 || port == 8080 || port == 8443)
+    if (port_is_web(port))
         grace_ms = WEB_PORT_GRACE_MS;
     if (verdict.allow || verdict_forbids(verdict))
         timeout_start(&conn->timeout, grace_ms, on_grace_over);
@@ -414,6 +418,7 @@ static void on_siblings_known(struct sibling_wait *wait)
     if (decision->policy != conn->sandbox->policy)
         judge_destination(sniff, decision->host);
     if (!connection_skips_name(decision, conn->destination.port) ||
+        proxy_wants_requests(decision->host, &conn->destination) ||
         sibling_find(conn, decision, "", true)) {
         start_sniffing(conn);
         return;
@@ -476,6 +481,18 @@ static void on_tcp_host_resolved(struct lookup *lookup, const struct answer *ans
     await_siblings(sniff);
 }
 
+static void on_destination_known(struct conn *conn, const char *resolved)
+{
+    struct sniff *sniff = conn->sniff;
+    judge_destination(sniff, resolved);
+    proxy_client_free(conn);
+    struct verdict verdict = sniff->by_destination.verdict;
+    if (verdict_allows_by_rule(verdict) || verdict_forbids(verdict))
+        await_siblings(sniff);
+    else
+        find_tcp_host(sniff);
+}
+
 void sniff_start(struct conn *conn, int fd)
 {
     int error = watch_start(&conn->client, fd, on_client_waiting);
@@ -489,10 +506,8 @@ void sniff_start(struct conn *conn, int fd)
     sniff->conn = conn;
     sniff->lookup.owner = conn->owner;
     conn->client.writable = true;
-    judge_destination(sniff, "");
-    struct verdict verdict = sniff->by_destination.verdict;
-    if (verdict_allows_by_rule(verdict) || verdict_forbids(verdict))
-        await_siblings(sniff);
+    if (proxy_listens_on(conn->destination.port))
+        proxy_client_start(conn, on_destination_known);
     else
-        find_tcp_host(sniff);
+        on_destination_known(conn, "");
 }

@@ -1,6 +1,7 @@
 /*
- * The second step of a dial: a stream to one address that dial.c has chosen and logged. This is the
- * only place that connects TCP for a workload, and it knows nothing of policy.
+ * The second step of a dial: a stream to one address that dial.c has chosen and logged, or to the
+ * company proxy on the way to it (proxy_tunnel.h). This is the only place that connects TCP for a
+ * workload, and it knows nothing of policy.
  */
 #pragma once
 
@@ -10,6 +11,8 @@
 struct transport {
     struct watch watch; /* watch_close() stops the attempt */
     void (*on_done)(struct transport *transport, int error);
+    const char *fault; /* a constant clause, where it says more than the error */
+    bool final;        /* with `fault`: no other address of the host would fare better */
 };
 
 /*

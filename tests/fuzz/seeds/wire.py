@@ -70,6 +70,7 @@ SEEDS = {
         "absolute": b"PUT http://[2001:db8::1]:80?a HTTP/1.0\r\nContent-Length: 2\r\n\r\nab",
         "chunked": b"POST / HTTP/1.1\r\n" + HOST + CHUNKED,
         "upgrade": b"GET / HTTP/1.1\r\n" + HOST + UPGRADE,
+        "connect": b"CONNECT example.com:443 HTTP/1.1\r\n" + HOST + b"\r\n",
         "options": b"\r\nOPTIONS * HTTP/1.1\r\n" + HOST + b"\r\n",
         "extension": "LIST_2 /é?à HTTP/1.1\n".encode() + HOST + b"A: b\r\n\tc\r\n\n",
         "upgrade-body": b"POST / HTTP/1.1\r\nConnection: a\r\nContent-Length: 2\r\n"
