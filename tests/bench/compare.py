@@ -10,7 +10,7 @@ from lab import Lab, seal
 
 from .figures import FIGURES, RELAYS, Bench
 from .measure import find
-from .peers import ADDRESS, Contender, Peers
+from .peers import ADDRESS, PROXIED, Contender, Peers
 from .profile import keep_symbols, recording
 from .report import Report
 from .traffic import Traffic, raise_descriptor_limit
@@ -75,7 +75,7 @@ def main() -> int:
         if profile:
             keep_symbols()
         peers = Peers(lab, idle + SPARE_CONNECTIONS)
-        profiled = "postern-large" if settings.only == ["rules"] else "postern"
+        profiled = {"rules": "postern-large", "proxy": PROXIED}.get(settings.only[0], "postern")
 
         @contextlib.contextmanager
         def start(name: str) -> Iterator[Contender]:

@@ -14,7 +14,7 @@ from lab.topology import home
 
 from .guests import report_guests
 from .measure import KIB, MIB, Spread, in_turns, ratio
-from .peers import ADDRESS, FEW_RULES, HOST, MANY_RULES, Contender
+from .peers import ADDRESS, FEW_RULES, HOST, MANY_RULES, PROXIED, PROXY_CLIENT, Contender
 from .report import Report
 from .traffic import PARALLEL, Job, Traffic, client_hello, dns_query
 
@@ -53,11 +53,12 @@ class Bench:
     idle: int
 
     def chosen(self, *names: str) -> list[str]:
-        return [name for name in names if name in self.peers or name.startswith("postern")]
+        always = "postern", PROXY_CLIENT
+        return [name for name in names if name in self.peers or name.startswith(always)]
 
     def rate(self, one: Contender, mode: str, job: Job, parallel: int = PARALLEL) -> Rate:
         cpu_s = one.cpu_s()
-        done = self.traffic.run(one.box, mode, [job], self.seconds, parallel)
+        done = self.traffic.run(one.box, mode, [one.aim(job)], self.seconds, parallel)
         return Rate(done.finished / done.seconds, (one.cpu_s() - cpu_s) / done.finished * 1e6)
 
     def rates(
@@ -70,7 +71,7 @@ class Bench:
         with contextlib.ExitStack() as stack:
             running = {name: stack.enter_context(self.start(name)) for name in self.chosen(*names)}
             for one in running.values():
-                self.traffic.run(one.box, mode, [job], WARM_UP_S, parallel)
+                self.traffic.run(one.box, mode, [one.aim(job)], WARM_UP_S, parallel)
             turns = {name: functools.partial(turn, one) for name, one in running.items()}
             results = in_turns(turns, self.rounds)
         return results
@@ -156,6 +157,20 @@ def rules(bench: Bench) -> None:
     share = ratio(rates["postern-large"], rates["postern"])
     figure = f"connections a second with {MANY_RULES:,} rules, of those with {FEW_RULES}"
     bench.report.at_least(figure, share, 0.95)
+
+
+def proxy(bench: Bench) -> None:
+    blocks = f"blocks of {BULK_BYTES // MIB} MiB"
+    for caption, unit, mode, job, parallel in (
+        ("Upload", blocks, "exchange", tls(up_bytes=BULK_BYTES), 1),
+        ("Download", blocks, "exchange", tls(down_bytes=BULK_BYTES), 1),
+        ("Connection", "connections", "connect", tls(), PARALLEL),
+    ):
+        results = bench.rates([PROXY_CLIENT, PROXIED], mode, job, parallel)
+        rates = show_rates(bench, f"{caption}s through a company's Squid", unit, results)
+        share = ratio(rates[PROXIED], rates[PROXY_CLIENT])
+        figure = f"{caption.lower()} rate through Squid, of its own client's"
+        bench.report.at_least(figure, share, 0.9)
 
 
 def fill(directory: Path) -> None:
@@ -274,6 +289,7 @@ FIGURES: dict[str, Callable[[Bench], None]] = {
     "trips": lambda bench: against_relays(bench, "1-byte round trips", "round trips", "exchange"),
     "dns": dns,
     "rules": rules,
+    "proxy": proxy,
     "start": start,
     "rest": rest,
     "idle": idle,

@@ -1,6 +1,7 @@
 """postern and its peers, each in a box of its own and with the same allowlist."""
 
 import contextlib
+import functools
 import os
 import select
 import socket
@@ -9,17 +10,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import DNS4, SPARE4, Box, Daemon, Lab, wait_for
+from lab import DNS4, SPARE4, Box, Daemon, Lab, Squid, wait_for
 from lab.topology import UIDS
 
 from .measure import Processes
 from .nginx import STREAM_MODULE
-from .traffic import client_hello, dns_query, forget_closed_connections
+from .traffic import Job, client_hello, dns_query, forget_closed_connections
 
 HOST, ADDRESS = "bench.example.com", SPARE4[0]
 # These two share an address, so that only the name can tell them apart.
 CONTROL, DENIED, CONTROL_ADDRESS = "control.example.com", "denied.example.com", SPARE4[1]
 FEW_RULES, MANY_RULES = 10, 100_000
+PROXY_CLIENT, PROXIED = "client", "postern-proxied"
 PEER_USER, PEER_PORT = "other", 3129
 
 REDIRECT = f"""
@@ -120,6 +122,10 @@ class Contender:
     box: Box
     processes: Processes | None  # None for a direct connection.
     daemon: Daemon | None = None
+    proxy: Squid | None = None  # Which the load addresses itself.
+
+    def aim(self, job: Job) -> Job:
+        return job.through(self.proxy.ADDRESS, self.proxy.PORT) if self.proxy else job
 
     def cpu_s(self) -> float:
         return self.processes.cpu_s() if self.processes else 0.0
@@ -156,7 +162,16 @@ class Peers:
             "dnsmasq": self._dnsmasq,
             "postern": lambda box: self._postern(box, FEW_RULES),
             "postern-large": lambda box: self._postern(box, MANY_RULES),
+            PROXY_CLIENT: lambda box: Contender(box, None, proxy=self._company_proxy),
+            PROXIED: self._postern_proxied,
         }
+
+    @functools.cached_property
+    def _company_proxy(self) -> Squid:
+        """It stands for another machine, so it has the last core, and postern shares the load's."""
+        squid = Squid(self._lab.box(ipv6=False), logged=False)
+        Processes(squid.process.pid).pin(self._cores[-1])
+        return squid
 
     @contextlib.contextmanager
     def start(self, name: str) -> Iterator[Contender]:
@@ -164,18 +179,23 @@ class Peers:
         with contextlib.closing(self._lab.box(ipv6=False)) as box:
             contender = self._starters[name](box)
             forget_closed_connections(box)
-            if contender.processes:
+            if contender.processes and name != PROXIED:
                 contender.processes.pin(self._cores[-1])
             if name == "dnsmasq" or contender.daemon:
                 self._check_questions(name, box)
-            if name not in ("dnsmasq", "direct"):
+            if name not in ("dnsmasq", "direct", PROXY_CLIENT):
                 _check_connections(name, box)
             yield contender
 
-    def _postern(self, box: Box, rules: int) -> Contender:
+    def _postern(self, box: Box, rules: int, *options: str) -> Contender:
         policy = "version: 1\nallow:\n" + "".join(f"  - {n}:443\n" for n in allowlist(rules))
-        daemon = box.daemon(policy=policy)
+        daemon = box.daemon(*options, policy=policy)
         return Contender(box, Processes(daemon.process.pid), daemon)
+
+    def _postern_proxied(self, box: Box) -> Contender:
+        squid = self._company_proxy
+        squid.only_way_out(box=box)
+        return self._postern(box, FEW_RULES, "--proxy", f"http://{squid.ADDRESS}:{squid.PORT}")
 
     def _configure(self, box: Box, text: str, **more: object) -> Path:
         path = box.dir / "peer.conf"

@@ -9,7 +9,7 @@ import ssl
 import struct
 import subprocess
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lab import POSTERN, USER, Lab, Namespace, wait_for
@@ -17,7 +17,7 @@ from lab import POSTERN, USER, Lab, Namespace, wait_for
 from .measure import find
 
 PROGRAM = POSTERN.with_name("traffic")
-JOB = struct.Struct("=4sHHIIII")  # struct job
+JOB = struct.Struct("=4sHHIIIII")  # struct job
 ORDER_BYTES = 17  # With its record header.
 PARALLEL = 32
 
@@ -69,6 +69,13 @@ class Job:
     up_bytes: int = 1
     down_bytes: int = 1
     seed: int = 0
+    tunnel: bytes = b""  # A CONNECT, which is answered before a ClientHello is sent.
+
+    def through(self, address: str, port: int) -> "Job":
+        """The same by way of a proxy. It is asked for the address, as postern asks."""
+        target = f"{self.address}:{self.port}"
+        head = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n"
+        return replace(self, address=address, port=port, tunnel=head.encode())
 
 
 @dataclass(frozen=True)
@@ -108,7 +115,9 @@ class Traffic:
                 flight_bytes = len(self._flight) if job.opening.startswith(b"\x16") else 0
                 where = socket.inet_aton(job.address), job.port
                 order = job.seed, job.up_bytes, job.down_bytes
-                file.write(JOB.pack(*where, len(job.opening), flight_bytes, *order) + job.opening)
+                opening = job.tunnel + job.opening
+                sizes = len(opening), flight_bytes, len(job.tunnel)
+                file.write(JOB.pack(*where, *sizes, *order) + opening)
         return [PROGRAM, mode, plan, parallel, amount]
 
     def run(

@@ -27,6 +27,7 @@ struct job {
     struct in_addr address;
     uint16_t port, opening_bytes;
     uint32_t flight_bytes; /* what the origin answers to the opening; 0 unless that is a hello */
+    uint32_t tunnel_bytes; /* of a CONNECT ahead of that hello, as part of the opening; or 0 */
     struct order order;
 };
 
@@ -125,6 +126,15 @@ static void on_flight(struct stream *stream)
     expect_download(stream);
 }
 
+static void send_hello(struct stream *stream)
+{
+    const struct client *client = (struct client *)stream;
+    const struct job *job = &client->job;
+    stream_send(stream, client->text + job->tunnel_bytes, job->opening_bytes - job->tunnel_bytes, 0,
+                0);
+    stream_expect(stream, NULL, job->flight_bytes, on_flight);
+}
+
 static void ask(struct client *client)
 {
     client->text[1]++; /* The ID's low byte. */
@@ -191,9 +201,11 @@ static void start(void)
     if (mode == ASK) {
         stream->on_readable = on_answer;
         ask(client);
+    } else if (job->tunnel_bytes) {
+        stream_send(stream, client->text, job->tunnel_bytes, 0, 0);
+        stream_expect_head(stream, send_hello);
     } else if (job->flight_bytes) {
-        stream_send(stream, client->text, job->opening_bytes, 0, 0);
-        stream_expect(stream, NULL, job->flight_bytes, on_flight);
+        send_hello(stream);
     } else if (job->opening_bytes) {
         stream_send(stream, client->text, job->opening_bytes + ORDER_BYTES, job->order.seed,
                     job->order.up_bytes);
