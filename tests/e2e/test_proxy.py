@@ -63,6 +63,17 @@ def test_rules_and_records_are_as_without_a_proxy(lab, box, guard, tls):
         assert hashlib.sha256(sent).hexdigest() == lab.web.download_sha256
 
 
+def test_inspection_through_an_https_proxy_outlasts_a_worker(lab, box):
+    squid = start(box, tls=True, login=LOGIN)
+    postern = box.daemon("--proxy", squid.url, "--proxy-auth-file", auth_file(), policy=INSPECTED)
+    postern.kill_worker()
+    curl(postern, "-o", "got", "https://example.com/files/download.bin")
+    digest = postern.run("sha256sum got").stdout.split()[0]
+    assert digest == lab.web.download_sha256
+    assert "403" in curl(postern, "-fT", "got", "https://example.com/files/put").stderr
+    assert not lab.web.log.records(method="PUT")
+
+
 def test_the_variables_are_the_default_and_stay_outside(box):
     squid = Squid(box, login=LOGIN)
     squid.only_way_out(direct=(MIRROR4,))
@@ -192,6 +203,19 @@ def test_a_proxy_that_resigns_tls_needs_its_root(lab, box, guard):
     assert "hello" in curl(postern, "https://example.com").stdout
     lab.web.log.wait(host="example.com", authorization="Bearer dummy-token-1234")
     assert "hello" in curl(postern, "--cacert", squid.root, "https://mirror.example.com").stdout
+
+
+def test_a_resigning_proxy_refuses_inside_the_tunnel(lab, box):
+    squid = start(box, resigns=True, login=LOGIN, rules="http_access deny all")
+    roots = box.dir / "roots.pem"
+    roots.write_text(ROOTS.read_text() + squid.root.read_text())
+    options = ["--proxy", squid.url, "--proxy-auth-file", auth_file()]
+    done = box.postern_run(
+        *options, policy=INSPECTED, command="curl -si https://example.com", env={"SSL_CERT_FILE": str(roots)}
+    )
+    assert "Access Denied" in done.stdout
+    assert BASIC[:16] not in done.stdout
+    assert not lab.web.log.records()
 
 
 def test_a_resigning_proxy_is_not_trusted_unasked(lab, box):
