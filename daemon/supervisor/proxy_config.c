@@ -56,7 +56,7 @@ static int read_login(struct buf *login, const char *path, struct buf *cause)
                    error == -ESPIPE ? "it is not a regular file" : strerror(-error));
         return -EINVAL;
     }
-    while (buf_size(login) > 0 && memchr("\r\n", buf_data(login)[buf_size(login) - 1], 2))
+    while (buf_size(login) > 0 && iscntrl(buf_data(login)[buf_size(login) - 1]))
         login->end--;
     if (buf_size(login) >= strlen(BOM) && memcmp(buf_data(login), BOM, strlen(BOM)) == 0)
         buf_consume(login, strlen(BOM));

@@ -211,7 +211,10 @@ def test_a_resigning_proxy_refuses_inside_the_tunnel(lab, box):
     roots.write_text(ROOTS.read_text() + squid.root.read_text())
     options = ["--proxy", squid.url, "--proxy-auth-file", auth_file()]
     done = box.postern_run(
-        *options, policy=INSPECTED, command="curl -si https://example.com", env={"SSL_CERT_FILE": str(roots)}
+        *options,
+        policy=INSPECTED,
+        command="curl -si https://example.com",
+        env={"SSL_CERT_FILE": str(roots)},
     )
     assert "Access Denied" in done.stdout
     assert BASIC[:16] not in done.stdout

@@ -352,3 +352,19 @@ void conn_abandon(struct conn *conn)
         conn->sandbox->http->finish_uploads(conn->session);
     conn_close(conn, REASON_NONE, conn->state == CONN_LINGERING ? NULL : "the sandbox ended");
 }
+
+bool conn_admit(struct conn *conn)
+{
+    struct quota_subject subject = conn_subject(conn, &conn->decision);
+    struct quota_denial denial;
+    if (quota_admit(&conn->usage, &subject, 0, conn->up.unpaid, &denial))
+        return true;
+    conn_refuse(conn, quota_verdict(&denial, subject.rule), denial.detail);
+    return false;
+}
+
+void conn_on_client_waiting(struct watch *client)
+{
+    if (client->broken)
+        conn_close(CONTAINER_OF(client, struct conn, client), REASON_NONE, strerror(ECONNRESET));
+}

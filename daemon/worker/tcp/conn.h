@@ -155,3 +155,9 @@ void conn_refuse(struct conn *conn, struct verdict denial, const char *detail);
  * likely waiting for a server's greeting, and is better refused soon.
  */
 bool conn_may_be_pooled(const struct conn *conn);
+
+/* Counts a stream against its budgets, or else refuses it and returns false. */
+bool conn_admit(struct conn *conn);
+
+/* The client's callback during a lookup or a dial, when its bytes stay in the kernel. */
+void conn_on_client_waiting(struct watch *client);

@@ -25,15 +25,9 @@ struct proxy_client {
     bool spoke;
 };
 
-static void on_client_waiting(struct watch *watch)
-{
-    if (watch->broken)
-        conn_close(CONTAINER_OF(watch, struct conn, client), REASON_NONE, strerror(ECONNRESET));
-}
-
 static void stop_reading(struct conn *conn)
 {
-    conn->client.on_ready = on_client_waiting;
+    conn->client.on_ready = conn_on_client_waiting;
     timeout_stop(&conn->timeout);
 }
 

@@ -91,16 +91,6 @@ static bool judge_stream(struct conn *conn, const char *detail)
     return enforce(conn, detail);
 }
 
-static bool admit(struct conn *conn)
-{
-    struct quota_subject subject = conn_subject(conn, &conn->decision);
-    struct quota_denial denial;
-    if (quota_admit(&conn->usage, &subject, 0, conn->up.unpaid, &denial))
-        return true;
-    conn_refuse(conn, quota_verdict(&denial, subject.rule), denial.detail);
-    return false;
-}
-
 /* Gives the relay the first `size` bytes, which have been judged. */
 static void release(struct conn *conn, size_t size)
 {
@@ -210,7 +200,7 @@ static bool screen_hello(struct conn *conn)
     release(conn, hello->size);
     /* It was dialled before it named a host whose rule has limits. */
     if (conn->state == CONN_RELAYING && !conn->sni && rule_limits(conn->decision.verdict.rule) &&
-        !admit(conn))
+        !conn_admit(conn))
         return false;
     sniff->expecting = EXPECT_SECOND_HELLO;
     return screen_second_hello(conn);
@@ -305,13 +295,6 @@ void sniff_scan_origin(struct conn *conn, const uint8_t *data, size_t size)
 
 /* The DIALLING state. */
 
-/* During a lookup or a dial, the client's bytes stay in the kernel. */
-static void on_client_waiting(struct watch *client)
-{
-    if (client->broken)
-        conn_close(CONTAINER_OF(client, struct conn, client), REASON_NONE, strerror(ECONNRESET));
-}
-
 static void on_dialled(struct dial *dial)
 {
     struct conn *conn = dial->conn;
@@ -324,7 +307,7 @@ static void on_dialled(struct dial *dial)
     /* The dial may have ended at an address that was not known before it. */
     if (conn->sniff->expecting != EXPECT_NAME && !screen_sibling(conn))
         return;
-    watch_move(&conn->origin, &dial->watch, on_client_waiting);
+    watch_move(&conn->origin, &dial->watch, conn_on_client_waiting);
     if (conn->sniff->expecting == EXPECT_NOTHING)
         sniff_free(conn);
     relay_start(conn);
@@ -333,10 +316,10 @@ static void on_dialled(struct dial *dial)
 static void start_dial(struct conn *conn)
 {
     timeout_stop(&conn->timeout);
-    if (!admit(conn))
+    if (!conn_admit(conn))
         return;
     conn_enter(conn, CONN_DIALLING);
-    conn->client.on_ready = on_client_waiting;
+    conn->client.on_ready = conn_on_client_waiting;
     dial_start(&conn->sniff->dial, conn, &conn->decision, on_dialled);
 }
 
@@ -495,7 +478,7 @@ static void on_destination_known(struct conn *conn, const char *resolved)
 
 void sniff_start(struct conn *conn, int fd)
 {
-    int error = watch_start(&conn->client, fd, on_client_waiting);
+    int error = watch_start(&conn->client, fd, conn_on_client_waiting);
     if (error == 0 && !(conn->sniff = calloc(1, sizeof *conn->sniff)))
         error = -ENOMEM;
     if (error < 0) {
