@@ -85,7 +85,7 @@ def test_the_exit_status_is_the_commands(box, command, status):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--allow", "udp://example.com:123"], "udp://example.com:123"),
+        (["--allow", "udp://example.com"], "udp://example.com"),
         (["--policy", "/missing.yaml"], "/missing.yaml"),
         (["--expose", "/missing.sock"], "/missing.sock"),
     ],
