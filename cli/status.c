@@ -72,10 +72,13 @@ static void print_instance(const json_t *status)
     }
     if (!field_flag(status, "rules"))
         fputs("not ready: rules are missing", stdout);
+    else if (*field_text(status, "firewall_fix"))
+        fputs("not ready: the host's firewall drops what guests send to postern", stdout);
     else
         fputs(field_flag(status, "listeners") ? "ready" : "not ready: the worker is restarting",
               stdout);
     print_fields(status, " (postern {command}, pid {#pid})\n");
+    print_if_set(status, "firewall_fix", "to fix     {firewall_fix}\n");
     if (json_object_get(status, "argv")) {
         fputs("command    ", stdout);
         print_joined(status, "argv", " ");

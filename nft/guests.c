@@ -9,6 +9,7 @@
  * An interface is known as a guest's by its name, so it is closed from the moment that it exists.
  * Its index selects the guest's own chains through maps, so adding one guest touches no other.
  */
+#include "nft/host_firewall.h"
 #include "nft/ruleset.h"
 
 enum {
@@ -115,6 +116,7 @@ void guests_write_rules(struct batch *b, const struct nft_ruleset *ruleset)
     RULE(b, l4proto(b, IPPROTO_UDP), iif_jump(b, "log_relayed_map"));
     nat_hook(b, "prerouting_nat", NF_INET_PRE_ROUTING);
     RULE(b, iif_jump(b, "redirect_map"));
+    host_firewall_write(b, ruleset);
 }
 
 void guests_input(struct batch *b, const struct nft_ruleset *ruleset)

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include "nft/events.h"
+#include "nft/host_firewall.h"
 #include "nft/ruleset.h"
 
 #include <libnftnl/common.h>
@@ -326,6 +327,17 @@ int nft_inspect(struct nft *nft, struct nft_state *state, struct buf *error)
         .guard = nft->tables[GUARD].present && !nft->tables[GUARD].dormant,
     };
     return explain(result, "read the rules", error);
+}
+
+int nft_count_arrivals(struct nft *nft, struct nft_arrivals *arrivals, struct buf *error)
+{
+    return explain(host_firewall_count(nft->socket, arrivals), "read the counters", error);
+}
+
+int nft_advise_firewall(struct nft *nft, struct text_list patterns, struct buf *commands,
+                        struct buf *error)
+{
+    return explain(host_firewall_advise(nft->socket, patterns, commands), "list the chains", error);
 }
 
 int nft_monitor_open(struct nft *nft, struct buf *error)

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/text.h"
 #include "policy/policy.h"
 #include "sys/users.h"
 #include "wire/mark.h"
@@ -128,6 +129,18 @@ int nft_block_links(struct nft *nft, const struct nft_link *links, size_t count,
 int nft_remove(struct nft *nft, struct buf *error);
 
 int nft_inspect(struct nft *nft, struct nft_state *state, struct buf *error);
+
+/* The packets with which guests opened flows to their listeners, since the last nft_apply(). */
+struct nft_arrivals {
+    int64_t passed;
+    int64_t dropped_least, dropped_most; /* by another firewall's input chain */
+};
+
+int nft_count_arrivals(struct nft *nft, struct nft_arrivals *arrivals, struct buf *error);
+
+/* Fills `commands` with a shell line that makes the other firewalls pass those packets. */
+int nft_advise_firewall(struct nft *nft, struct text_list patterns, struct buf *commands,
+                        struct buf *error);
 
 /*
  * Returns the non-blocking, close-on-exec socket on which the rules of the caller's present

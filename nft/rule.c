@@ -420,6 +420,11 @@ void ct_zone_set(struct batch *b, uint16_t zone)
                NUMBER(uint8_t, CT_DIR, CT_ORIGINAL));
 }
 
+void counter(struct batch *b)
+{
+    expression(b, "counter", &(struct field){0});
+}
+
 void nflog(struct batch *b, uint16_t group, const char *prefix)
 {
     EXPRESSION(b, "log", NUMBER(uint16_t, LOG_GROUP, group), TEXT(LOG_PREFIX, prefix));

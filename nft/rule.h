@@ -72,6 +72,7 @@ void mark_set_ct_id(struct batch *b, uint32_t bit); /* meta mark set ct id | BIT
 void ct_mark_add(struct batch *b, uint32_t bit);    /* ct mark set ct mark | BIT */
 void ct_mark_clear(struct batch *b, uint32_t bit);  /* ct mark set ct mark & ~BIT */
 void ct_zone_set(struct batch *b, uint16_t zone);   /* ct original zone set ZONE */
+void counter(struct batch *b);                      /* counter */
 void nflog(struct batch *b, uint16_t group, const char *prefix); /* log prefix PREFIX group GROUP */
 
 void then_accept(struct batch *b);                  /* accept */

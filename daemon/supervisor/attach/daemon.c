@@ -31,8 +31,10 @@ static struct control_request *down;
 
 static void describe(json_t *status)
 {
+    const char *fix = rules_check_firewall();
     json_object_update_new(status,
-                           json_pack("{sb ss}", "rules", rules_in_place(), "command", "daemon"));
+                           json_pack("{sb ss so*}", "rules", rules_in_place(), "command", "daemon",
+                                     "firewall_fix", fix ? message_string(fix) : NULL));
 }
 
 static void on_down(struct control_request *request)

@@ -246,6 +246,8 @@ static void on_tick(struct timeout *timeout)
             check_address(guest, &addresses);
     }
     freeifaddrs(addresses);
+    if (!list_empty(&guests))
+        rules_check_firewall();
     timeout_start(timeout, TICK_MS, on_tick);
 }
 

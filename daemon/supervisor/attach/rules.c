@@ -8,6 +8,8 @@
 #include "supervisor/worker_sync.h"
 #include "sys/log.h"
 
+#define FIREWALL_DROPS "the host's firewall drops what guests send to postern"
+
 enum {
     DENIALS_PER_S = 1000,
     REPAIR_RETRY_MS = 1000,
@@ -21,6 +23,8 @@ static struct {
     uid_t worker_uid;
     struct watch monitor; /* open from rules_start() on */
     struct timeout retry;
+    struct nft_arrivals arrivals; /* as last read */
+    struct buf firewall_fix;      /* empty unless another firewall drops guests' packets */
 } rules;
 
 /* Once a sandbox has needed the worker to judge its UDP, the worker relays all of it. */
@@ -169,9 +173,36 @@ bool rules_in_place(void)
     return state.rules && state.owned && state.guard;
 }
 
+/* A reading fails if the rules change during it, and the next one makes up for that. */
+const char *rules_check_firewall(void)
+{
+    struct text_list patterns = rules.supervisor->config.interfaces;
+    struct buf *fix = &rules.firewall_fix;
+    struct buf cause = {0};
+    struct nft_arrivals now;
+    if (patterns.count && rules.monitor.on_ready &&
+        nft_count_arrivals(rules.nft, &now, &cause) == 0) {
+        bool dropped = now.dropped_least > rules.arrivals.dropped_most;
+        if (!dropped && now.passed > rules.arrivals.passed)
+            buf_free(fix);
+        if (dropped && !buf_size(fix) &&
+            nft_advise_firewall(rules.nft, patterns, fix, &cause) == 0) {
+            log_msg("warning: " FIREWALL_DROPS "; to pass them: %s", buf_text(fix));
+            supervisor_record(rules.supervisor, AUDIT_POLICY, NULL,
+                              json_pack("{ss ss}", "action", "problem", "detail", FIREWALL_DROPS));
+        }
+        rules.arrivals = now;
+    }
+    buf_free(&cause);
+    return buf_size(fix) ? buf_text(fix) : NULL;
+}
+
 static void on_monitor(struct watch *monitor)
 {
     (void)monitor;
+    /* The change may be the fix. If it is not, the next packet that is dropped shows that. */
+    if (buf_size(&rules.firewall_fix) && rules_check_firewall())
+        buf_free(&rules.firewall_fix);
     struct nft_change change = nft_monitor_read(rules.nft);
     if (!change.guard && !change.lost)
         return;
@@ -221,6 +252,7 @@ void rules_close(void)
         on_monitor(&rules.monitor);
     watch_close(&rules.monitor);
     timeout_stop(&rules.retry);
+    buf_free(&rules.firewall_fix);
     nft_close(rules.nft);
     rules.nft = NULL;
 }

@@ -26,6 +26,12 @@ void rules_drop_guest(const struct sandbox_entry *guest);
 int rules_block_links(struct buf *cause);
 bool rules_in_place(void);
 
+/*
+ * While another firewall drops what guests send to their listeners, returns a shell line that makes
+ * it pass that, valid until the next call. Otherwise NULL. It warns when the dropping starts.
+ */
+const char *rules_check_firewall(void);
+
 /* The first opens egress. The second leaves the guard, repaired if need be; it may be repeated. */
 int rules_remove(void);
 void rules_close(void);

@@ -61,7 +61,8 @@ static void on_worker_status(void *context, int error, struct message *worker)
     const char *failure = buf_text(&supervisor->reload_error);
     json_t *status = json_pack("{sb sb}", "running", true, "ready", false);
     request->hooks->describe(status);
-    bool ready = !error && json_is_true(json_object_get(status, "rules"));
+    bool ready = !error && json_is_true(json_object_get(status, "rules")) &&
+                 !json_object_get(status, "firewall_fix");
     json_object_update_new(
         status, json_pack("{sb sb ss si si ss sI so so so sb so so so? so}", "ready", ready,
                           "listeners", !error, "version", POSTERN_VERSION, "pid", getpid(),
