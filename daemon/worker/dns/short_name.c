@@ -12,7 +12,7 @@
 #include "worker/dns/reserved.h"
 #include "worker/dns/responder.h"
 
-/* A name that the policy has a word for, or that was itself resolved, is short for nothing. */
+/* A name that the policy denies or restricts, or that was itself resolved, is short for nothing. */
 static bool stands_alone(const struct sandbox *sandbox, const char *name,
                          const struct endpoint *destination, enum protocol protocol)
 {
@@ -22,8 +22,7 @@ static bool stands_alone(const struct sandbox *sandbox, const char *name,
     if (verdict_forbids(policy_judge_name(policy, name, destination->port, protocol, false)))
         return true;
     return verdict_allows_by_rule(policy_judge_lookup(policy, name)) &&
-           (strchr(name, '.') || policy_has_request_rules(policy, name) ||
-            policy_has_credential(policy, name) ||
+           (policy_has_request_rules(policy, name) || policy_has_credential(policy, name) ||
             hosts_has(names_hosts(), name, &destination->addr));
 }
 
@@ -40,8 +39,11 @@ static bool is_short_for(const struct sandbox *sandbox, const char *name, const 
     /* No public site has a name without a dot. postern cannot read a guest's search list. */
     if (!strchr(name, '.'))
         return listed || exact || sandbox->is_guest;
-    return listed && (exact || (guard_classify(address, *sandbox->own) != ADDRESS_PUBLIC &&
-                                !reserved_contains(address)));
+    if (!listed || exact)
+        return listed;
+    return guard_classify(address, *sandbox->own) != ADDRESS_PUBLIC &&
+           !reserved_contains(address) &&
+           !verdict_allows_by_rule(policy_judge_lookup(sandbox->policy, name));
 }
 
 bool dns_service_expand(const struct sandbox *sandbox, char name[NAME_SIZE],
