@@ -97,6 +97,10 @@ LOOKUP = CONNECT | {"event": "dns", "type": "A", "reason": "observed"}
 GIT_CONFIG = b'[core]\n\tbare = false\n[remote "origin"]\n\turl = "https://example.com/a" # b\n'
 
 SEEDS = {
+    "clues": {
+        "ssh": b"db.example.com\n/usr/bin/ssh\0-p\x002222\0git@db.example.com\0\n",
+        "variable": b"db.example.com\nnode\0\nURL=jdbc:postgresql://me:a@db:5433/x\0A=db:1\0",
+    },
     "git_config": {
         "upstream": GIT_CONFIG + b"\0" + GIT_CONFIG + b'[branch "x"]\nremote = origin\n',
         "continued": GIT_CONFIG + b"\0" + GIT_CONFIG + b"[user] name = a\\\n[alias]\nst = !b",
@@ -130,6 +134,7 @@ SEEDS = {
 }
 
 WORDS = {
+    "clues": [b"://", b"git+ssh", b"psql\0", b"curl\0", b"--port", b"port=", b"PGPORT="],
     "git_config": [b"[core]", b"[include]", b"hooksPath=", b"fsmonitor=", b"path=", b"\\\n"],
     "policy": [
         *YAML_WORDS,
