@@ -143,6 +143,26 @@ static void on_stop(void *context, bool stopped)
     namespace_pause(stopped);
 }
 
+static bool is_published(const struct options *options, uint16_t port)
+{
+    for (size_t i = 0; i < options->publish.count; i++) {
+        uint16_t host_port, own_port;
+        if (options_parse_publish(&host_port, &own_port, options->publish.items[i]) == 0 &&
+            (port == host_port || port == own_port))
+            return true;
+    }
+    return false;
+}
+
+/* A command that waits for a server of its own is refused too, so this is said only on failure. */
+static void explain_refused(const struct options *options, struct worker_summary *network)
+{
+    const uint16_t *ports = (const void *)buf_data(&network->refused_ports);
+    for (size_t i = 0; i < buf_size(&network->refused_ports) / sizeof *ports; i++)
+        if (!is_published(options, ports[i]))
+            summary_explain_loopback(&network->text, ports[i]);
+}
+
 static struct child_end run_command(const struct options *options)
 {
     struct supervisor_config config = options_instance(options);
@@ -159,14 +179,20 @@ static struct child_end run_command(const struct options *options)
     }
     child_kill(run.child);
     int64_t ended_ns = write_log_latest_ns();
-    struct buf summary = {0};
-    if (started && end.status && !end.signal)
-        summary_explain(&summary, &run.files.layout);
+    struct worker_summary network = {0};
     if (run.has_worker)
-        namespace_stop(&summary);
+        namespace_stop(&network);
+    struct buf summary = {0};
+    if (started && end.status && !end.signal) {
+        explain_refused(options, &network);
+        summary_explain(&summary, &run.files.layout, buf_size(&network.text) > 0);
+    }
     run_files_finish(&run.files, ended_ns, &summary);
     (void)fputs(buf_text(&summary), stderr);
+    (void)fputs(buf_text(&network.text), stderr);
     buf_free(&summary);
+    buf_free(&network.text);
+    buf_free(&network.refused_ports);
     namespace_close();
     child_free(run.child);
     run_files_close(&run.files);

@@ -150,6 +150,14 @@ void chains_write_log(struct batch *b, const struct nft_sandbox *sandbox, uint32
     RULE(b, limit_rate(b, per_s), log_packet(b, sandbox, PACKET_DENIED));
 }
 
+/* A reset that answers a SYN has the sequence number zero (RFC 9293, section 3.10.7.1). */
+void log_refused(struct batch *b, const struct nft_sandbox *sandbox, uint32_t per_s)
+{
+    for (size_t i = 0; i < COUNT_OF(LOOPBACKS); i++)
+        RULE(b, tcp_flags(b, TH_RST, TH_RST), tcp_sequence(b, 0), daddr(b, &LOOPBACKS[i]),
+             limit_rate(b, per_s), log_packet(b, sandbox, PACKET_REFUSED));
+}
+
 /* The mark is cleared again, or the firewalls that come later could take the ID for their marks. */
 static void log_relayed(struct batch *b, const struct nft_sandbox *sandbox)
 {

@@ -66,6 +66,9 @@ void filter_udp(struct batch *b, const struct nft_sandbox *sandbox);
 /* Marks a redirected datagram with its conntrack ID, by which the worker knows the flow. */
 void mark_relayed(struct batch *b, const struct nft_sandbox *sandbox);
 
+/* Reports the resets of loopback ports at which nothing listens, at most `per_s` a second. */
+void log_refused(struct batch *b, const struct nft_sandbox *sandbox, uint32_t per_s);
+
 /* Ends the open chain: logs, and rejects. */
 void deny(struct batch *b, const struct nft_sandbox *sandbox);
 

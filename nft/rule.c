@@ -15,6 +15,7 @@ enum {
     LO_IFINDEX = 1,          /* in every network namespace */
     SPORT_OFFSET = 0,
     DPORT_OFFSET = 2,
+    TCP_SEQUENCE_OFFSET = 4,
     TCP_FLAGS_OFFSET = 13,
 };
 
@@ -277,6 +278,12 @@ void tcp_flags(struct batch *b, uint8_t flags, uint8_t among)
     load_header(b, REGISTER, NFT_PAYLOAD_TRANSPORT_HEADER, TCP_FLAGS_OFFSET, 1);
     bitwise(b, &among, &(uint8_t){0}, 1);
     COMPARE(b, NFT_CMP_EQ, uint8_t, flags);
+}
+
+void tcp_sequence(struct batch *b, uint32_t number)
+{
+    load_header(b, REGISTER, NFT_PAYLOAD_TRANSPORT_HEADER, TCP_SEQUENCE_OFFSET, sizeof number);
+    COMPARE(b, NFT_CMP_EQ, uint32_t, htonl(number));
 }
 
 void tcp_syn(struct batch *b)

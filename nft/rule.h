@@ -48,6 +48,7 @@ void dport(struct batch *b, uint16_t port);                    /* th dport PORT 
 void dports(struct batch *b, uint16_t first, uint16_t last);   /* th dport FIRST-LAST */
 void tcp_syn(struct batch *b);                                 /* tcp flags syn / syn,ack */
 void tcp_flags(struct batch *b, uint8_t flags, uint8_t among); /* tcp flags FLAGS / AMONG */
+void tcp_sequence(struct batch *b, uint32_t number);           /* tcp sequence NUMBER */
 void icmpv6_type(struct batch *b, uint8_t type);               /* icmpv6 type TYPE */
 void ct_state(struct batch *b, uint32_t states);               /* ct state STATE,... */
 void ct_direction(struct batch *b, uint8_t direction);         /* ct direction DIRECTION */

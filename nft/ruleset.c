@@ -122,6 +122,7 @@ void ruleset_write_run(struct batch *b, const struct nft_ruleset *ruleset)
 
     filter_hook(b, "output", NF_INET_LOCAL_OUT, PRIORITY_RULES, NF_DROP);
     drop_invalid(b);
+    log_refused(b, sandbox, ruleset->denials_per_s);
     pass_listeners(b, sandbox);
     if (sandbox->relay_port)
         RULE(b, l4proto(b, IPPROTO_UDP), then_jump(b, "udp_rules"));

@@ -1,5 +1,6 @@
 #include "cli/run/summary.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -80,8 +81,13 @@ static void append_row(struct buf *out, const struct layout *layout, const char 
     buf_free(paths);
 }
 
-void summary_explain(struct buf *out, const struct layout *layout)
+void summary_explain(struct buf *out, const struct layout *layout, bool brief)
 {
+    if (brief) {
+        buf_append_text(out, "postern: the command failed; if the network is not why, "
+                             "`postern surface` lists what is read-only or hidden\n");
+        return;
+    }
     struct buf paths = {0};
     buf_append_text(out, "postern: the command failed; in case the sandbox is why:\n");
     summary_list(layout, SUMMARY_WRITABLE, &paths);
@@ -97,4 +103,29 @@ void summary_explain(struct buf *out, const struct layout *layout)
                "    closed: /run and the host's Unix sockets (--expose PATH)\n"
                "    not to be had: privilege, as from sudo; %sio_uring; the host's processes\n",
                geteuid() == 0 ? "for root, user namespaces and most devices; " : "");
+}
+
+/* A row has the local port, a remote address and port of zeros, and then 0A for TCP_LISTEN. */
+static bool lists_server(const char *table, const char *no_address, uint16_t port)
+{
+    char wanted[64], row[512];
+    (void)snprintf(wanted, sizeof wanted, ":%04X %s:0000 0A ", port, no_address);
+    FILE *file = fopen(table, "re");
+    if (!file)
+        return false;
+    bool found = false;
+    while (!found && fgets(row, sizeof row, file))
+        found = strstr(row, wanted) != NULL;
+    (void)fclose(file);
+    return found;
+}
+
+void summary_explain_loopback(struct buf *out, uint16_t port)
+{
+    if (lists_server("/proc/net/tcp", "00000000", port) ||
+        lists_server("/proc/net/tcp6", "00000000000000000000000000000000", port))
+        buf_printf(out,
+                   "postern: could not reach localhost:%u: the server is on the host, and the "
+                   "command has a loopback of its own\n    --allow localhost:%u\n",
+                   port, port);
 }

@@ -22,8 +22,14 @@ void summary_append_path(struct buf *out, const struct layout *layout, const cha
 void summary_append_paths(struct buf *out, const struct layout *layout, const struct buf *paths,
                           size_t most);
 
-/* Appends, for a command that failed, what it could not do and which flag would let it. */
-void summary_explain(struct buf *out, const struct layout *layout);
+/*
+ * Appends, for a command that failed, what it could not do and which flag would let it. It is
+ * `brief` where the network has a likelier cause to show.
+ */
+void summary_explain(struct buf *out, const struct layout *layout, bool brief);
+
+/* Appends advice for a port that refused the command, if the host has a server there. */
+void summary_explain_loopback(struct buf *out, uint16_t port);
 
 /* Appends the tools' files that are new or changed. The times are by the clock of the files. */
 void project_review(const struct layout *layout, int64_t began_ns, int64_t ended_ns,

@@ -58,8 +58,9 @@ struct audit_record {
     bool has_uid;
     uint32_t uid, pid;
     const char *exe;
-    const char *detail;  /* a clause for a person */
-    const json_t *extra; /* an object with further members, for events off the hot path */
+    const struct clues *clues; /* that process's, for advice; they are never logged */
+    const char *detail;        /* a clause for a person */
+    const json_t *extra;       /* an object with further members, for events off the hot path */
 };
 
 /* Where the chain stands. */

@@ -4,18 +4,43 @@
  * the command cannot name it, and it keeps no capability.
  */
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <uv.h>
 
 #include "helpers/helpers.h"
+#include "sys/files.h"
 #include "sys/privilege.h"
 #include "worker/owner/attribution.h"
 #include "worker/owner/proc.h"
 
 /* A question that has queued this long gets no search of /proc, so that the queue drains. */
 #define STALE_NS UINT64_C(100000000)
+
+enum {
+    DNS_PORT = 53,
+    CLUE_SOURCE_MAX_BYTES = 16384,
+};
+
+/* Of a longer file, the beginning will do. */
+static struct clue_source read_source(uint32_t pid, const char *name, struct buf *text)
+{
+    char path[32];
+    (void)snprintf(path, sizeof path, "/proc/%u/%s", pid, name);
+    (void)file_read(path, CLUE_SOURCE_MAX_BYTES, text);
+    return (struct clue_source){(const char *)buf_data(text), buf_size(text)};
+}
+
+static void find_clues(uint32_t pid, struct clues *clues)
+{
+    struct buf arguments = BUF_SECRET, variables = BUF_SECRET;
+    clues_read(clues, read_source(pid, "cmdline", &arguments),
+               read_source(pid, "environ", &variables));
+    buf_free(&arguments);
+    buf_free(&variables);
+}
 
 static void find(const struct diag *diag, pid_t init, uint64_t started_ns,
                  const struct finder_question *question, struct finder_answer *answer)
@@ -28,6 +53,8 @@ static void find(const struct diag *diag, pid_t init, uint64_t started_ns,
     if (socket.inode && uv_hrtime() - MAX(question->asked_ns, started_ns) < STALE_NS)
         answer->pid =
             (uint32_t)proc_find_owner(init, socket.inode, answer->exe, sizeof answer->exe);
+    if (answer->pid && question->flow.destination.port == DNS_PORT)
+        find_clues(answer->pid, &answer->clues);
 }
 
 /* When it ends, the worker stops asking. */

@@ -20,7 +20,8 @@ const struct worker_op_type worker_ops[WORKER_OP_COUNT] = {
     [WORKER_FORGET] = {.message = {"forget", {{"file", JSON_INTEGER}}}},
 
     [WORKER_ADD] = {{"add", {{"id", JSON_INTEGER}, {"ifindex", JSON_INTEGER},
-                             {"denials", JSON_TRUE}, {"approval_ms", JSON_INTEGER}}},
+                             {"denials", JSON_TRUE}, {"approval_ms", JSON_INTEGER},
+                             {"hostname", JSON_STRING}}},
                     .cost = COSTS_SANDBOX},
     [WORKER_POLICY] = {{"policy", {{"id", JSON_INTEGER}}}, .cost = COSTS_SANDBOX},
     [WORKER_RELAY] = {{"relay", {{"id", JSON_INTEGER}, {"redirected", JSON_TRUE}}},

@@ -48,7 +48,7 @@ enum worker_op {
     WORKER_UPLOADS,   /* reply: "count", "open", "bytes" (worker/tcp/listen.h) */
     WORKER_SYNC,      /* the reply means that all earlier requests are in force */
     WORKER_CUT,       /* resets every connection */
-    WORKER_STOP,      /* replied to once the log is complete; payload: the summary of denials */
+    WORKER_STOP,      /* replied to once the log is complete; "refused" ports, and a summary */
     WORKER_OP_COUNT
 };
 

@@ -62,7 +62,7 @@ struct worker_process {
     uint64_t started_ms, delay_ms;
     json_t *unsent;   /* records that wait for the next process */
     uint64_t dropped; /* further ones, which it is told the number of */
-    struct buf denials;
+    struct worker_summary summary;
 };
 
 static void on_timer(struct timeout *timer);
@@ -286,16 +286,22 @@ static void send_unsent(struct worker_process *worker)
     supervisor_record(worker->supervisor, AUDIT_CONTROL, NULL, extra);
 }
 
-static void on_stopped(void *denials, int error, struct message *reply)
+static void on_stopped(void *context, int error, struct message *reply)
 {
     (void)error;
-    buf_append(denials, buf_data(&reply->payload), buf_size(&reply->payload));
+    struct worker_summary *summary = context;
+    buf_append(&summary->text, buf_data(&reply->payload), buf_size(&reply->payload));
+    size_t i;
+    const json_t *port;
+    json_array_foreach (json_object_get(reply->body, "refused"), i, port)
+        buf_append(&summary->refused_ports, &(uint16_t){(uint16_t)json_integer_value(port)},
+                   sizeof(uint16_t));
 }
 
 static void send_stop(struct worker_process *worker)
 {
     worker_process_send(worker, (struct worker_request){WORKER_STOP, .on_reply = on_stopped,
-                                                        .context = &worker->denials});
+                                                        .context = &worker->summary});
 }
 
 /* The channel is opened first, so that no failure leaves a worker behind. */
@@ -451,11 +457,13 @@ int worker_process_await_ready(struct worker_process *worker)
     return worker->restarts ? 0 : error;
 }
 
-void worker_process_await_stop(struct worker_process *worker, struct buf *denials)
+void worker_process_await_stop(struct worker_process *worker, struct worker_summary *summary)
 {
     worker_process_stop(worker);
     while (worker->state != DOWN)
         uv_run(uv_default_loop(), UV_RUN_ONCE);
-    if (denials)
-        buf_append(denials, buf_data(&worker->denials), buf_size(&worker->denials));
+    if (!summary)
+        return;
+    *summary = worker->summary;
+    worker->summary = (struct worker_summary){0};
 }

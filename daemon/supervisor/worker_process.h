@@ -57,12 +57,18 @@ pid_t worker_process_stray(struct worker_process *worker);
 /* Asks it to complete the log and exit. Does nothing a second time. */
 void worker_process_stop(struct worker_process *worker);
 
+/* What the worker has to say of a `run` at its end. */
+struct worker_summary {
+    struct buf text;          /* denials and failures, for a terminal */
+    struct buf refused_ports; /* of uint16_t: where the command's loopback had no server */
+};
+
 /*
  * These run the loop, and so are not for callbacks. The first waits until all that was sent is in
  * force, or says why not; only from then on is a process that ends replaced. The second sends a
- * request without members, and the caller frees `reply`. The third stops the worker, and appends
- * its summary to `denials`. Those two may be NULL.
+ * request without members, and the caller frees `reply`. The third stops the worker, and fills
+ * `summary`, which the caller frees. Those two may be NULL.
  */
 int worker_process_await_ready(struct worker_process *worker);
 int worker_process_await(struct worker_process *worker, enum worker_op op, struct message *reply);
-void worker_process_await_stop(struct worker_process *worker, struct buf *denials);
+void worker_process_await_stop(struct worker_process *worker, struct worker_summary *summary);

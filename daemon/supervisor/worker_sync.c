@@ -172,10 +172,13 @@ void worker_sync_sandbox(struct sandbox_entry *sandbox)
     int fds[MESSAGE_MAX_FDS];
     memcpy(fds, listeners->tcp, listeners->count * sizeof *fds);
     memcpy(fds + listeners->count, listeners->udp, listeners->count * sizeof *fds);
-    json_t *body = json_pack("{sI ss sI sb sI}", "id", (json_int_t)sandbox->id, "sandbox",
+    char hostname[NAME_SIZE] = "";
+    (void)gethostname(hostname, sizeof hostname - 1);
+    json_t *body = json_pack("{sI ss sI sb sI so}", "id", (json_int_t)sandbox->id, "sandbox",
                              sandbox->name, "ifindex", (json_int_t)sandbox->ifindex, "denials",
                              sandbox->attachment->summarizes_denials, "approval_ms",
-                             (json_int_t)sandbox->supervisor->approval_ms);
+                             (json_int_t)sandbox->supervisor->approval_ms, "hostname",
+                             message_string(hostname));
     worker_callback *on_reply = listeners->relay_port ? on_sandbox_reply : on_sandbox_added;
     send_with_policy(sandbox, (struct worker_request){WORKER_ADD, body, .fds = fds,
                                                       .fd_count = 2 * listeners->count,

@@ -21,6 +21,7 @@ enum packet_verdict {
     PACKET_DENIED,
     PACKET_ALLOWED,
     PACKET_RELAYED, /* it is about to be redirected to the worker, which decides */
+    PACKET_REFUSED, /* under `run`, the reset from a loopback port at which nothing listens */
     PACKET_VERDICT_COUNT
 };
 

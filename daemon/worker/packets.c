@@ -7,6 +7,7 @@
 #include "sys/loop.h"
 #include "wire/packet.h"
 #include "worker/owner/attribution.h"
+#include "worker/sandbox/denials.h"
 #include "worker/udp.h"
 
 enum {
@@ -54,6 +55,13 @@ static void log_report(struct owner *owner, void *context)
         sandbox_log_denial(sandbox, &record);
 }
 
+static void note_refused(const struct packet_report *report)
+{
+    const struct sandbox *sandbox = packets.find(report->sandbox_id);
+    if (sandbox)
+        denials_note_refused(sandbox, &report->packet.source);
+}
+
 /* The report has the uid. Only the finder can add to that, and only if there was a socket. */
 static void on_report(struct packet_report *report)
 {
@@ -61,6 +69,8 @@ static void on_report(struct packet_report *report)
     struct flow flow = {packet->protocol, packet->source, packet->destination};
     if (report->verdict == PACKET_RELAYED)
         udp_expect(packets.find(report->sandbox_id), &flow, report->mark);
+    else if (report->verdict == PACKET_REFUSED)
+        note_refused(report);
     else if (!report->has_uid || !attribution_ask(&flow, log_report, report, sizeof *report))
         log_report(NULL, report);
 }

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "worker/dns/names.h"
+#include "worker/dns/reserved.h"
 #include "worker/dns/resolver.h"
 #include "worker/dns/service.h"
 #include "worker/http/session.h"
@@ -19,18 +21,27 @@ static struct buf own_memory;
 static struct own_network own;
 static json_t *kills; /* the bodies of the WORKER_KILLS requests that still count, in order */
 
-static void close_sandbox(struct sandbox *sandbox, struct buf *denials, bool gone)
+static const char *host_of(const struct sandbox *sandbox, const struct addr *address)
+{
+    const void *cursor = NULL;
+    return dns_service_next_host(sandbox, address, &cursor);
+}
+
+static const struct sandbox_names names = {host_of, reserved_contains, names_search_domain};
+
+static void close_sandbox(struct sandbox *sandbox, struct message *summary, bool gone)
 {
     list_remove(&sandbox->link);
     udp_close(sandbox);
     tcp_close(sandbox);
     budget_close(sandbox, gone);
     dns_service_close(sandbox);
-    if (sandbox->denials) {
-        if (denials)
-            denials_report(sandbox->denials, denials);
-        denials_free(sandbox->denials);
+    if (sandbox->denials && summary) {
+        json_t *refused = json_array();
+        denials_report(sandbox, &summary->payload, refused);
+        json_object_set_new(summary->body, "refused", refused);
     }
+    denials_free(sandbox->denials);
     policy_unref(sandbox->compiled);
     free(sandbox);
 }
@@ -83,12 +94,14 @@ int sandboxes_add(struct message *request, struct policy *policy)
     sandbox->id = id;
     take_policy(sandbox, policy, message_number(request, "seq"));
     sandbox->own = &own;
+    sandbox->names = &names;
     sandbox->is_guest = ifindex != 0;
     sandbox->approval_ms = (uint64_t)message_number(request, "approval_ms");
     snprintf(sandbox->name, sizeof sandbox->name, "%s", message_text(request, "sandbox"));
     list_append(&sandboxes, &sandbox->link);
 
-    if (message_flag(request, "denials") && !(sandbox->denials = denials_new()))
+    if (message_flag(request, "denials") &&
+        !(sandbox->denials = denials_new(message_text(request, "hostname"))))
         return -ENOMEM;
     int error = budget_open(sandbox, ifindex, tcp_expire);
     return error ? error : open_services(sandbox, request);
@@ -215,10 +228,10 @@ int sandboxes_budgets(uint32_t id, bool reset, json_t *list)
     return error;
 }
 
-void sandboxes_close(struct buf *denials)
+void sandboxes_close(struct message *summary)
 {
     list_each (node, &sandboxes)
-        close_sandbox(CONTAINER_OF(node, struct sandbox, link), denials, false);
+        close_sandbox(CONTAINER_OF(node, struct sandbox, link), summary, false);
     buf_free(&own_memory);
     own = (struct own_network){0};
     json_decref(kills);

@@ -37,5 +37,5 @@ void sandboxes_cut(void);
 /* Appends what one sandbox has spent, or all if `id` is zero. `reset` first takes it back. */
 int sandboxes_budgets(uint32_t id, bool reset, json_t *list);
 
-/* Cuts every connection, and appends each sandbox's summary of denials. */
-void sandboxes_close(struct buf *denials);
+/* Cuts every connection, and fills the reply to WORKER_STOP, unless `summary` is NULL. */
+void sandboxes_close(struct message *summary);

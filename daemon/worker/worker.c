@@ -319,7 +319,7 @@ static void close_all(void)
     bool asked = last && last->op == WORKER_STOP;
     metrics_close();
     packets_close();
-    sandboxes_close(asked ? &last->reply.payload : NULL);
+    sandboxes_close(asked ? &last->reply : NULL);
     credential_free_values();
     ledger_close();
     proxy_close();

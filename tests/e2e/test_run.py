@@ -120,16 +120,17 @@ os.execvp(sys.argv[1], sys.argv[1:])"""
     assert box.postern_run(command="pwd").stdout == box.run("pwd", user=USER).stdout
 
 
-def test_the_summary_merges_a_hosts_denials_and_its_advice_works(box):
+def test_the_summary_has_a_line_for_each_rule_that_is_needed(box):
     command = (
         f"curl https://example.com/; curl --resolve example.com:8443:{WEB4} "
         "https://example.com:8443/"
     )
     denied = box.postern_run(command=command).stderr
-    assert len(re.findall("^postern: denied", denied, re.M)) == 1, denied
+    assert len(re.findall("^postern: denied", denied, re.M)) == 2, denied
     advice = re.findall("^ +(--allow .*)", denied, re.M)
-    assert advice == ["--allow example.com:8443"]
-    assert "hello from" in box.postern_run(*shlex.split(advice[0]), command=command).stdout
+    assert advice == ["--allow example.com", "--allow example.com:8443"]
+    again = box.postern_run(*shlex.split(" ".join(advice)), command=command)
+    assert again.stdout.count("hello from") == 2
 
 
 def test_the_summary_quotes_for_the_shell(box):
@@ -141,7 +142,8 @@ def test_the_summary_quotes_for_the_shell(box):
     [("www.example.com", "remove the deny rule at"), ("internal.example.com", "`addresses`")],
 )
 def test_the_summary_offers_no_allow_that_would_not_help(box, host, advice):
-    policy = json.dumps({"version": 1, "allow": ["*.example.com"], "deny": ["www.example.com"]})
+    allow = [{"host": "*.example.com", "addresses": [WEB4]}]
+    policy = json.dumps({"version": 1, "allow": allow, "deny": ["www.example.com"]})
     done = box.postern_run(command=f"curl https://{host}/", policy=policy)
     assert advice in done.stderr and "--allow" not in done.stderr
 

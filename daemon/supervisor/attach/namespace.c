@@ -195,13 +195,13 @@ static void drain_uploads(void)
                 (long long)count, count == 1 ? "" : "s");
 }
 
-void namespace_stop(struct buf *denials)
+void namespace_stop(struct worker_summary *summary)
 {
     drain_uploads();
     supervisor->stopping = true;
     supervisor_record(supervisor, AUDIT_CONTROL, NULL, json_pack("{ss}", "action", "stop"));
     worker_process_stop(supervisor->worker);
-    worker_process_await_stop(supervisor->worker, denials);
+    worker_process_await_stop(supervisor->worker, summary);
 }
 
 void namespace_close(void)

@@ -28,8 +28,8 @@ int namespace_await_ready(void);
  */
 void namespace_pause(bool paused);
 
-/* Waits until origins have all that the command sent, stops the worker, and appends its denials. */
-void namespace_stop(struct buf *denials);
+/* Waits until origins have all that the command sent, stops the worker, and fills `summary`. */
+void namespace_stop(struct worker_summary *summary);
 
 /* At any stage. Removes a default state directory. The loop must not run afterwards. */
 void namespace_close(void);

@@ -43,18 +43,23 @@ static void retire(struct search_guess *guess, struct sandbox *sandbox)
         struct audit_record record =
             sandbox_record(sandbox, AUDIT_DNS, (struct verdict){.reason = REASON_NOT_ALLOWED});
         record.host = guess->name;
+        struct clues clues = {guess->clue.use != CLUE_NONE, {guess->clue}};
+        record.clues = &clues;
         for (unsigned i = 0; i < guess->count; i++)
-            denials_note(sandbox->denials, sandbox->policy, &record);
+            denials_note(sandbox, &record);
     }
     *guess = (struct search_guess){0};
 }
 
 static void add_guess(struct search *search, struct sandbox *sandbox, const char *host,
-                      size_t stem_size)
+                      size_t stem_size, const struct clues *clues)
 {
+    struct clue clue = clues_find(clues, host);
     for (size_t i = 0; i < SEARCH_GUESSES_MAX; i++) {
-        if (strcmp(search->guesses[i].name, host) == 0) {
-            search->guesses[i].count += search->guesses[i].count < COUNT_MAX;
+        struct search_guess *known = &search->guesses[i];
+        if (strcmp(known->name, host) == 0 && known->clue.use == clue.use &&
+            known->clue.port == clue.port) {
+            known->count += known->count < COUNT_MAX;
             return;
         }
     }
@@ -63,6 +68,7 @@ static void add_guess(struct search *search, struct sandbox *sandbox, const char
     snprintf(guess->name, sizeof guess->name, "%s", host);
     guess->stem_size = stem_size;
     guess->count = 1;
+    guess->clue = clue;
 }
 
 static bool has_stem(const struct search_guess *guess, const char *host)
@@ -97,24 +103,14 @@ static bool extends_last_denied(const struct search *search, const char *host)
     return size > 0 && strncmp(host, search->last_denied, size) == 0 && host[size] == '.';
 }
 
-/* A name without a dot is tried last as it stands, and a rule for that would not help. */
-static bool is_bare_stem(const struct search *search, const char *host)
-{
-    for (size_t i = 0; i < SEARCH_GUESSES_MAX && !strchr(host, '.'); i++) {
-        const struct search_guess *guess = &search->guesses[i];
-        if (has_stem(guess, host) && !host[guess->stem_size] && guess->name[guess->stem_size])
-            return true;
-    }
-    return false;
-}
-
 static void advise(struct search *search, struct sandbox *sandbox, struct audit_record record)
 {
     if (record.reason == REASON_NOT_ALLOWED && names_search_domain(0)) {
         size_t stem_size = names_stem_size(record.host);
-        add_guess(search, sandbox, record.host, stem_size ? stem_size : strlen(record.host));
-    } else if (sandbox->denials) {
-        denials_note(sandbox->denials, sandbox->policy, &record);
+        add_guess(search, sandbox, record.host, stem_size ? stem_size : strlen(record.host),
+                  record.clues);
+    } else {
+        denials_note(sandbox, &record);
     }
 }
 
@@ -130,9 +126,9 @@ void search_log_denial(struct search *search, struct sandbox *sandbox,
         counted.detail = "an allowed name with a search domain appended";
         audit_fold(&counted);
     } else if (stem_size > 0) {
-        add_guess(search, sandbox, host, stem_size);
+        add_guess(search, sandbox, host, stem_size, record->clues);
         audit_fold(record);
-    } else if (uncovered && (extends_last_denied(search, host) || is_bare_stem(search, host))) {
+    } else if (uncovered && extends_last_denied(search, host)) {
         audit_fold(record);
     } else {
         snprintf(search->last_denied, sizeof search->last_denied, "%s", host);

@@ -13,6 +13,7 @@
  */
 #pragma once
 
+#include "wire/clues.h"
 #include "wire/name.h"
 #include "worker/sandbox/sandbox.h"
 
@@ -24,6 +25,7 @@ struct search_guess {
     char name[NAME_SIZE];
     size_t stem_size; /* of what the client was asked to find; zero for an empty slot */
     unsigned count;   /* of its denials */
+    struct clue clue; /* for the advice that it may come to */
     bool confirmed;
 };
 

@@ -12,6 +12,7 @@
 #include "worker/dns/resolver.h"
 #include "worker/dns/responder.h"
 #include "worker/dns/upstream.h"
+#include "worker/sandbox/denials.h"
 
 enum {
     WAITING_MAX = 2048
@@ -141,11 +142,23 @@ static struct dns_response give_addresses(const struct dns_request *request,
             sandbox->on_restricted_address(sandbox, address);
         kept_addresses[count++] = *address;
     }
-    if (answer->addresses.count > 0)
+    if (answer->addresses.count > 0) {
         search_note_resolved(&request->client->service->search, host);
+        denials_note_resolved(sandbox, host);
+    }
     if (count == 0 && answer->addresses.count > 0)
         return deny_addresses(request, &answer->addresses.items[0]);
     return (struct dns_response){.addresses = {kept_addresses, count}, .ttl_s = answer->ttl_s};
+}
+
+/* It is no denial, so only `run`'s summary hears of it. */
+static void note_no_name(const struct dns_request *request)
+{
+    struct audit_record record =
+        start_record(request, (struct verdict){.reason = REASON_RESOLVE_FAILED});
+    record.detail = "the DNS server knows no such name";
+    if (request->query.family)
+        denials_note(sandbox_of(request), &record);
 }
 
 static struct dns_response respond(const struct dns_request *request, const struct answer *answer)
@@ -156,6 +169,7 @@ static struct dns_response respond(const struct dns_request *request, const stru
             return give_addresses(request, answer);
         return (struct dns_response){.records = answer->records, .ttl_s = answer->ttl_s};
     case ANSWER_NO_NAME:
+        note_no_name(request);
         return (struct dns_response){.rcode = DNS_NXDOMAIN};
     case ANSWER_UNLOGGED:
         return fail(request, REASON_AUDIT_UNAVAILABLE, NULL);

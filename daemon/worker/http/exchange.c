@@ -11,6 +11,7 @@
 #include "worker/http/origins.h"
 #include "worker/http/peer.h"
 #include "worker/http/request_quota.h"
+#include "worker/sandbox/denials.h"
 
 #define SANDBOX_BUFFERED_MAX_BYTES (16 * MIB)
 #define ALL_BUFFERED_MAX_BYTES (128 * MIB)
@@ -215,6 +216,10 @@ void exchange_fail(struct exchange *exchange, const char *detail)
         return;
     }
     decision_store(&exchange->decision, decision_denied(&exchange->decision, failure, NULL));
+    struct conn *conn = exchange->session->conn;
+    struct audit_record record = conn_record(conn, AUDIT_REQUEST, &exchange->decision);
+    record.detail = detail;
+    denials_note(conn->sandbox, &record);
     answer(exchange, refusal_status(REASON_CONNECT_FAILED), detail);
 }
 

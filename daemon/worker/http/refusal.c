@@ -4,7 +4,12 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "policy/advice.h"
+#include "worker/dns/reserved.h"
 #include "worker/http/exchange.h"
+
+#define NO_RETRY "\nTrying again will not help. "
+#define OPERATOR_ONLY NO_RETRY "Only the sandbox's operator can change this.\n"
 
 /* Some clients sleep for as long as they are told, so "never" is not said as a long time. */
 enum {
@@ -63,12 +68,31 @@ static void write_key_advice(struct buf *body, const struct exchange *exchange)
     buf_free(&name);
 }
 
+static void write_flags(struct buf *body, const struct exchange *exchange)
+{
+    const struct decision *decision = &exchange->decision;
+    const struct conn *conn = exchange->session->conn;
+    struct attempt attempt = {.host = decision->host[0] ? decision->host : NULL,
+                              .destination = conn->destination,
+                              .protocol = conn->protocol};
+    if (attempt.host && reserved_contains(&attempt.destination.addr))
+        attempt.destination.addr = (struct addr){0};
+    struct buf flags = {0};
+    if (advice_write(&flags, decision->policy, &attempt, *conn->sandbox->own))
+        buf_printf(body, NO_RETRY "The sandbox's operator can permit it with: %s\n",
+                   buf_text(&flags));
+    else
+        buf_append_text(body, OPERATOR_ONLY);
+    buf_free(&flags);
+}
+
 static void write_advice(struct buf *body, const struct exchange *exchange)
 {
     const struct decision *decision = &exchange->decision;
     enum reason reason = decision->verdict.reason;
     bool by_request = reason == REASON_METHOD_NOT_ALLOWED || reason == REASON_PATH_NOT_ALLOWED;
-    bool unlisted = (reason == REASON_NOT_ALLOWED || reason == REASON_NO_NAME) &&
+    bool unlisted = (reason == REASON_NOT_ALLOWED || reason == REASON_NO_NAME ||
+                     reason == REASON_ADDRESS_NOT_ALLOWED) &&
                     exchange->request.head_received;
     if (by_request && decision->verdict.rule)
         write_permitted(body, exchange);
@@ -77,16 +101,10 @@ static void write_advice(struct buf *body, const struct exchange *exchange)
         write_key_advice(body, exchange);
     } else if (exchange->retry_s) {
         buf_printf(body, "\nTry again in %u s.\n", exchange->retry_s);
-    } else if (unlisted && !policy_has_request_rules(decision->policy, decision->host)) {
-        buf_append_text(
-            body,
-            "\nTrying again will not help. The sandbox's operator can permit it with: --allow ");
-        policy_suggest(body, decision->host[0] ? decision->host : NULL,
-                       &exchange->session->conn->destination, exchange->session->conn->protocol);
-        buf_append(body, "\n", 1);
-    } else if (unlisted || by_request || reason == REASON_LIMIT) {
-        buf_append_text(body, "\nTrying again will not help. Only the sandbox's operator can "
-                              "change this.\n");
+    } else if (unlisted) {
+        write_flags(body, exchange);
+    } else if (by_request || reason == REASON_LIMIT) {
+        buf_append_text(body, OPERATOR_ONLY);
     }
 }
 

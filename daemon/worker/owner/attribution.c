@@ -110,8 +110,11 @@ static void take_answer(const struct finder_answer *answer)
     finder.started = true;
     if (answer->asked_ns == finder.last_asked_ns)
         finder.overdue = false;
-    if (waiter && waiter->asked_ns == answer->asked_ns)
-        release(waiter, answer->found ? owner_new(answer->uid, answer->pid, answer->exe) : NULL);
+    if (!waiter || waiter->asked_ns != answer->asked_ns)
+        return;
+    struct owner *owner = answer->found ? owner_new(answer->uid, answer->pid, answer->exe) : NULL;
+    owner_set_clues(owner, &answer->clues);
+    release(waiter, owner);
 }
 
 static void on_answers(struct watch *watch)

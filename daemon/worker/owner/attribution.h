@@ -1,7 +1,7 @@
 /*
  * How the worker learns who sent something. Under `daemon` it looks the socket up itself, at once.
  * Under `run` it asks the finder, and the traffic waits a bounded time for the answer. An owner
- * only ever goes into the log: no verdict depends on one.
+ * only ever goes into the log and into advice: no verdict depends on one.
  */
 #pragma once
 
@@ -23,6 +23,7 @@ struct finder_answer {
     uint64_t asked_ns;
     bool found;
     uint32_t uid, pid;
+    struct clues clues; /* only for a DNS query */
     char exe[PATH_MAX]; /* sent without its NUL and what follows */
 };
 

@@ -6,6 +6,7 @@
 struct owner {
     unsigned references;
     uint32_t uid, pid;
+    struct clues *clues;
     char exe[];
 };
 
@@ -29,8 +30,16 @@ struct owner *owner_ref(struct owner *owner)
 
 void owner_unref(struct owner *owner)
 {
-    if (owner && --owner->references == 0)
-        free(owner);
+    if (!owner || --owner->references > 0)
+        return;
+    free(owner->clues);
+    free(owner);
+}
+
+void owner_set_clues(struct owner *owner, const struct clues *clues)
+{
+    if (owner && clues->count && (owner->clues = malloc(sizeof *clues)))
+        *owner->clues = *clues;
 }
 
 void owner_describe(const struct owner *owner, struct audit_record *record)
@@ -41,4 +50,5 @@ void owner_describe(const struct owner *owner, struct audit_record *record)
     record->uid = owner->uid;
     record->pid = owner->pid;
     record->exe = owner->exe;
+    record->clues = owner->clues;
 }

@@ -14,6 +14,16 @@ enum {
     SANDBOX_NAME_SIZE = 256
 };
 
+struct sandbox;
+
+/* What advice needs from dns/, which builds on this folder. */
+struct sandbox_names {
+    /* The host that the sandbox was last given `address` for, or NULL. */
+    const char *(*host_of)(const struct sandbox *sandbox, const struct addr *address);
+    bool (*is_reserved)(const struct addr *address); /* it only stands for a name */
+    const char *(*search_domain)(size_t index);      /* NULL past the last */
+};
+
 struct sandbox {
     struct list link; /* the worker's */
     uint32_t id;      /* never reused while the supervisor lives */
@@ -28,6 +38,7 @@ struct sandbox {
     size_t buffered_bytes; /* of the request bodies that are read whole */
     size_t memory_bytes;   /* of its connections (worker/tcp/memory_account.h) */
     struct dns_service *dns;
+    const struct sandbox_names *names;
     size_t dns_flight_count; /* the resolver's: questions upstream that this sandbox started */
     struct tcp *tcp;
     const struct conn_handler *http;

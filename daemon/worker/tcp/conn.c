@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "sys/sockets.h"
 #include "worker/dns/service.h"
+#include "worker/sandbox/denials.h"
 #include "worker/tcp/listen.h"
 #include "worker/tcp/memory_account.h"
 #include "worker/tcp/sibling.h"
@@ -210,6 +211,7 @@ static void log_close(const struct conn *conn, enum reason reason, const char *d
     record.bytes_up = conn->up.bytes;
     record.bytes_down = conn->down.bytes;
     audit_append(&record);
+    denials_note_close(conn->sandbox, &record);
 }
 
 /* Ending. */
