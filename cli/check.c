@@ -12,6 +12,7 @@
 #include "policy/connection.h"
 #include "policy/localhost.h"
 #include "policy/sibling.h"
+#include "wire/dns_query.h"
 
 enum {
     EXIT_DENIED = 1
@@ -168,6 +169,12 @@ static struct verdict judge_lookup(const struct policy *policy, const struct pol
 {
     const struct addr *address = &target->destination.addr;
     struct verdict verdict = policy_judge_lookup(policy, target->host);
+    /* _service._proto.NAME is taken for an SRV question, which the rules for NAME cover too. */
+    const char *subject = dns_question_subject(target->host, DNS_TYPE_SRV);
+    struct verdict of_subject = policy_judge_lookup(policy, subject);
+    if (!verdict_forbids(verdict) &&
+        (!verdict_allows_by_rule(verdict) || verdict_forbids(of_subject)))
+        verdict = of_subject;
     if (verdict.allow && address->family &&
         !policy_permits_answer(policy, target->host, address, (struct own_network){0}))
         return (struct verdict){false, REASON_ADDRESS_NOT_ALLOWED, verdict.rule};

@@ -10,6 +10,7 @@
 #include "policy/guard.h"
 #include "policy/policy.h"
 #include "policy/sibling.h"
+#include "wire/dns_query.h"
 
 #define PATH_BYTES_MAX MIB
 
@@ -255,14 +256,6 @@ static bool goes_upstream(const char *type)
     return false;
 }
 
-/* A question for `_service._proto.NAME` is allowed by the rules for NAME. */
-static const char *skip_service(const char *name)
-{
-    const char *proto = name[0] == '_' ? strchr(name, '.') : NULL;
-    const char *host = proto && proto[1] == '_' ? strchr(proto + 1, '.') : NULL;
-    return host ? host + 1 : name;
-}
-
 static int add_allowed(struct traffic *traffic, const json_t *record)
 {
     bool closes = field_is(record, "event", "close"), dns = field_is(record, "event", "dns");
@@ -278,7 +271,9 @@ static int add_allowed(struct traffic *traffic, const json_t *record)
     }
     if (dns) {
         struct traffic_target *whole;
-        const char *name = strcmp(type, "SRV") == 0 ? skip_service(subject.name) : subject.name;
+        const char *name = strcmp(type, "SRV") == 0
+                               ? dns_question_subject(subject.name, DNS_TYPE_SRV)
+                               : subject.name;
         int error = find_or_add(traffic, name, 0, &whole);
         if (!error)
             whole->lookups += record_count(record);

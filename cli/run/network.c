@@ -5,6 +5,7 @@
 #include <net/if.h>
 
 #include "nft/nft.h"
+#include "supervisor/name_files.h"
 #include "sys/files.h"
 #include "sys/log.h"
 #include "sys/netlink.h"
@@ -60,6 +61,37 @@ static int report(int error, const char *action)
     if (error)
         log_msg("cannot %s: %s", action, strerror(-error));
     return error;
+}
+
+/*
+ * A client can only ask `nameserver fe80::53%eth0` if it finds a link of that name, so lo gets it
+ * as an alternative name. The numbers are Linux 5.5's, which older headers lack.
+ */
+static void name_resolvers_links(struct mnl_socket *socket)
+{
+    enum {
+        NEW_LINK_PROPERTY = 108,
+        PROPERTY_LIST = 52,
+        ALTERNATIVE_NAME = 53
+    };
+    struct buf text = {0};
+    struct resolv_conf conf;
+    (void)file_read_regular(RESOLV_CONF_PATH, 64 * KIB, &text);
+    resolv_conf_parse(&conf, (const char *)buf_data(&text), buf_size(&text));
+    buf_free(&text);
+    for (size_t i = 0; i < conf.server_count; i++) {
+        if (!conf.servers[i].zone[0])
+            continue;
+        struct netlink_buffer buffer;
+        struct ifinfomsg link = {.ifi_index = LOOPBACK_INDEX};
+        struct nlmsghdr *request =
+            netlink_begin(&buffer, NEW_LINK_PROPERTY, NLM_F_ACK, &link, sizeof link);
+        struct nlattr *list = mnl_attr_nest_start(request, PROPERTY_LIST);
+        mnl_attr_put_strz(request, ALTERNATIVE_NAME, conf.servers[i].zone);
+        mnl_attr_nest_end(request, list);
+        /* It fails if two servers share the link. */
+        (void)netlink_request(socket, request, NULL, NULL);
+    }
 }
 
 static int configure(struct mnl_socket *socket, struct listeners *listeners)
@@ -133,6 +165,7 @@ int network_build(const struct init_network *network, struct listeners *listener
     if (error)
         return report(error, "open a routing socket");
     allow_ping_and_low_ports();
+    name_resolvers_links(socket);
     error = configure(socket, listeners);
     netlink_close(socket);
     if (!error && buf_size(&network->udp))

@@ -4,6 +4,7 @@
 const struct worker_op_type worker_ops[WORKER_OP_COUNT] = {
     [WORKER_LEDGER] = {.message = {"ledger", {{"path", JSON_STRING}, {"boot_id", JSON_STRING}}}},
     [WORKER_ADDRESSES] = {.message.op = "addresses", .overtakes = true},
+    [WORKER_LINKS] = {.message.op = "links", .overtakes = true},
     [WORKER_UPSTREAMS] = {.message.op = "upstreams", .overtakes = true},
     [WORKER_HOSTS] = {.message.op = "hosts", .overtakes = true},
     [WORKER_PROXY] = {.message.op = "proxy"},
@@ -32,6 +33,7 @@ const struct worker_op_type worker_ops[WORKER_OP_COUNT] = {
                                    {"extra", JSON_OBJECT}}},
                        .cost = COSTS_REQUEST, .overtakes = true},
     [WORKER_STATUS] = {.message.op = "status", .cost = COSTS_REQUEST, .overtakes = true},
+    [WORKER_NAT64] = {.message.op = "nat64", .cost = COSTS_REQUEST, .overtakes = true},
     [WORKER_APPROVALS] = {.message.op = "approvals", .cost = COSTS_REQUEST},
     [WORKER_DECIDE] = {{"decide", {{"approval", JSON_STRING}, {"approve", JSON_TRUE},
                                    {"actor", JSON_OBJECT}}},

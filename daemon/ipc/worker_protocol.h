@@ -22,6 +22,7 @@ enum {
 enum worker_op {
     WORKER_LEDGER,      /* descriptor: the file of what is spent */
     WORKER_ADDRESSES,   /* payload: this machine's, as struct addr */
+    WORKER_LINKS,       /* payload: the prefixes on its links, as struct cidr */
     WORKER_UPSTREAMS,   /* payload: the DNS servers and search list, as struct resolv_conf */
     WORKER_HOSTS,       /* payload: the hosts file */
     WORKER_PROXY,       /* payload: a struct proxy_settings; sent once, if there is a proxy */
@@ -42,6 +43,7 @@ enum worker_op {
     WORKER_REMOVE,
     WORKER_RECORD,
     WORKER_STATUS,    /* reply: "connections" by sandbox, "audit_error", "log_seq", "log_head" */
+    WORKER_NAT64,     /* reply's payload: the prefixes, as struct cidr; -EAGAIN while it asks */
     WORKER_APPROVALS, /* reply's payload: a JSON array */
     WORKER_DECIDE,    /* reply's payload: a JSON object */
     WORKER_BUDGETS,   /* resets them, after logging `reset`; reply's payload: a JSON array */

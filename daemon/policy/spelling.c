@@ -117,15 +117,6 @@ int spelling_pattern(char pattern[PATTERN_SIZE], const char *text, struct buf *c
     return 0;
 }
 
-struct cidr cidr_make(const struct addr *address, unsigned bits)
-{
-    struct cidr cidr = {.addr.family = address->family, .bits = (uint16_t)bits};
-    memcpy(cidr.addr.bytes, address->bytes, bits / 8);
-    if (bits % 8)
-        cidr.addr.bytes[bits / 8] = address->bytes[bits / 8] & (uint8_t)(0xff00 >> bits % 8);
-    return cidr;
-}
-
 /* "[ADDR]/BITS" and "[ADDR/BITS]" both become "ADDR/BITS". */
 static int remove_brackets(char plain[CIDR_TEXT_SIZE], const char *text)
 {

@@ -27,9 +27,6 @@ int spelling_pattern(char pattern[PATTERN_SIZE], const char *text, struct buf *c
 /* ADDR or ADDR/BITS, IPv6 with or without brackets. Refuses a range with host bits set. */
 int spelling_cidr(struct cidr *cidr, const char *text, struct buf *cause);
 
-/* Clears every bit of `address` after the first `bits`. */
-struct cidr cidr_make(const struct addr *address, unsigned bits);
-
 /* Appends the path of `name`, which is relative to the file `parent` that names it. */
 void spelling_join_path(struct buf *out, const char *parent, const char *name);
 

@@ -5,25 +5,50 @@
 #include <ifaddrs.h>
 #include <linux/rtnetlink.h>
 
+#include "policy/guard.h"
 #include "sys/log.h"
 
 enum {
     TICK_MS = 1000
 };
 
+static unsigned count_bits(const struct addr *mask)
+{
+    unsigned bits = 0;
+    for (size_t i = 0; i < sizeof mask->bytes; i++)
+        bits += (unsigned)__builtin_popcount(mask->bytes[i]);
+    return bits;
+}
+
+static bool read_addr(struct endpoint *out, const struct sockaddr *address)
+{
+    return address && endpoint_from_socket(out, (const void *)address) == 0;
+}
+
+/* Returns as buf_replace() does. */
 static int read_addresses(struct machine *machine)
 {
     struct ifaddrs *all;
     if (getifaddrs(&all) < 0)
         return -errno;
-    struct buf fresh = {0};
+    struct buf addresses = {0}, links = {0};
     for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
-        struct endpoint own;
-        if (each->ifa_addr && endpoint_from_socket(&own, (const void *)each->ifa_addr) == 0)
-            buf_append(&fresh, &own.addr, sizeof own.addr);
+        struct endpoint own, mask;
+        if (!read_addr(&own, each->ifa_addr))
+            continue;
+        buf_append(&addresses, &own.addr, sizeof own.addr);
+        if (!read_addr(&mask, each->ifa_netmask))
+            continue;
+        /* The guard searches these for every address, and a host of guests has many links. */
+        struct cidr link = cidr_make(&own.addr, count_bits(&mask.addr));
+        if (guard_classify(&own.addr, (struct own_network){0}) == ADDRESS_PUBLIC)
+            buf_append(&links, &link, sizeof link);
     }
     freeifaddrs(all);
-    return buf_replace(&machine->addresses, &fresh);
+    int result = buf_replace(&machine->links, &links);
+    addresses.failed |= result < 0;
+    int other = buf_replace(&machine->addresses, &addresses);
+    return other ? other : result;
 }
 
 int machine_open(struct machine *machine, const struct supervisor_config *config)

@@ -8,11 +8,14 @@
 
 struct machine {
     struct buf addresses; /* an array of struct addr */
+    struct buf links;     /* an array of struct cidr: the public prefixes on its links */
+    struct buf nat64;     /* likewise: the network's own, as a worker found them (nat64_poll.h) */
+    struct timeout nat64_poll;
     struct name_files names;
     struct mnl_socket *netlink;
     struct watch notices;
     struct timeout tick;
-    bool addresses_stale;
+    bool addresses_stale, polls_nat64;
     void (*on_addresses)(struct machine *machine);
     void (*on_links)(struct machine *machine); /* they may have changed; may be NULL */
     void (*on_names)(struct machine *machine);

@@ -69,15 +69,18 @@ int supervisor_open_files(struct supervisor *supervisor, const char *state_dir,
 
 struct own_network supervisor_own_addresses(const struct supervisor *supervisor)
 {
-    const struct buf *own = &supervisor->machine.addresses;
+    const struct buf *own = &supervisor->machine.addresses, *links = &supervisor->machine.links,
+                     *nat64 = &supervisor->machine.nat64;
     return (struct own_network){
-        .addresses = {(const void *)own->memory, buf_size(own) / sizeof(struct addr)}};
+        .addresses = {(const void *)own->memory, buf_size(own) / sizeof(struct addr)},
+        .links = {(const void *)links->memory, buf_size(links) / sizeof(struct cidr)},
+        .nat64 = {(const void *)nat64->memory, buf_size(nat64) / sizeof(struct cidr)}};
 }
 
 static void on_addresses(struct machine *machine)
 {
     struct supervisor *supervisor = CONTAINER_OF(machine, struct supervisor, machine);
-    worker_sync_payload(supervisor, WORKER_ADDRESSES, &machine->addresses);
+    worker_sync_addresses(supervisor);
     sandbox_table_apply_or_halt(supervisor, NULL);
 }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "ipc/policy_source.h"
+#include "supervisor/nat64_poll.h"
 #include "supervisor/proxy_config.h"
 #include "sys/files.h"
 #include "sys/log.h"
@@ -32,6 +33,12 @@ void worker_sync_descriptor(struct supervisor *supervisor, enum worker_op op, in
 {
     supervisor->worker_fds[op] = fd;
     send_descriptor(supervisor, op);
+}
+
+void worker_sync_addresses(struct supervisor *supervisor)
+{
+    worker_sync_payload(supervisor, WORKER_LINKS, &supervisor->machine.links);
+    worker_sync_payload(supervisor, WORKER_ADDRESSES, &supervisor->machine.addresses);
 }
 
 void worker_sync_names(struct supervisor *supervisor)
@@ -141,6 +148,7 @@ static void send_with_policy(struct sandbox_entry *sandbox, struct worker_reques
         worker_sync_payload(supervisor, WORKER_CA, &supervisor->secrets.ca.key);
         worker_sync_payload(supervisor, WORKER_ROOTS, &supervisor->secrets.roots);
     }
+    nat64_poll_for(supervisor, policy);
     worker_sync_unused_files(supervisor);
     const struct policy_source *source = policy_source(policy);
     for (size_t i = 0; i < source->count; i++)
@@ -224,7 +232,7 @@ void worker_sync_all(struct supervisor *supervisor)
     supervisor->secrets.credentials.unsent = supervisor->secrets.credentials.values.count > 0;
     policy_source_free(&supervisor->sent_files);
     send_ledger(supervisor);
-    worker_sync_payload(supervisor, WORKER_ADDRESSES, &supervisor->machine.addresses);
+    worker_sync_addresses(supervisor);
     worker_sync_names(supervisor);
     if (buf_size(&supervisor->secrets.proxy))
         worker_sync_payload(supervisor, WORKER_PROXY, &supervisor->secrets.proxy);

@@ -15,6 +15,7 @@ void worker_sync_unused_files(struct supervisor *supervisor);
 
 void worker_sync_kills(struct supervisor *supervisor, bool urgent);
 void worker_sync_credentials(struct supervisor *supervisor); /* if they have changed */
+void worker_sync_addresses(struct supervisor *supervisor);
 void worker_sync_names(struct supervisor *supervisor);
 void worker_sync_payload(struct supervisor *supervisor, enum worker_op op,
                          const struct buf *payload);

@@ -54,6 +54,15 @@ const char *addr_format(const struct addr *addr, char text[ADDR_TEXT_SIZE])
     return text;
 }
 
+struct cidr cidr_make(const struct addr *address, unsigned bits)
+{
+    struct cidr cidr = {.addr.family = address->family, .bits = (uint16_t)bits};
+    memcpy(cidr.addr.bytes, address->bytes, bits / 8);
+    if (bits % 8)
+        cidr.addr.bytes[bits / 8] = address->bytes[bits / 8] & (uint8_t)(0xff00 >> bits % 8);
+    return cidr;
+}
+
 bool cidr_contains(const struct cidr *cidr, const struct addr *addr)
 {
     size_t whole = cidr->bits / 8U;

@@ -55,6 +55,8 @@ bool addr_list_has(struct addr_list list, const struct addr *addr);
 int addr_parse(struct addr *addr, const char *text);
 const char *addr_format(const struct addr *addr, char text[ADDR_TEXT_SIZE]);
 
+/* The range of that length which holds `address`. */
+struct cidr cidr_make(const struct addr *address, unsigned bits);
 bool cidr_contains(const struct cidr *cidr, const struct addr *addr);
 
 /* A single address is written without its length. */

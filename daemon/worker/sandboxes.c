@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "worker/dns/names.h"
+#include "worker/dns/nat64.h"
 #include "worker/dns/reserved.h"
 #include "worker/dns/resolver.h"
 #include "worker/dns/service.h"
@@ -17,7 +18,7 @@
 #include "worker/udp.h"
 
 static struct list sandboxes = {&sandboxes, &sandboxes};
-static struct buf own_memory;
+static struct buf own_memory, links_memory;
 static struct own_network own;
 static json_t *kills; /* the bodies of the WORKER_KILLS requests that still count, in order */
 
@@ -186,6 +187,16 @@ void sandboxes_set_own(struct buf *addresses)
     *addresses = (struct buf){0};
     own.addresses = (struct addr_list){(const void *)own_memory.memory,
                                        buf_size(&own_memory) / sizeof(struct addr)};
+    nat64_set_network(&own.nat64);
+}
+
+void sandboxes_set_links(struct buf *links)
+{
+    buf_free(&links_memory);
+    links_memory = *links;
+    *links = (struct buf){0};
+    own.links = (struct cidr_list){(const void *)links_memory.memory,
+                                   buf_size(&links_memory) / sizeof(struct cidr)};
 }
 
 json_t *sandboxes_connections(void)
@@ -233,6 +244,7 @@ void sandboxes_close(struct message *summary)
     list_each (node, &sandboxes)
         close_sandbox(CONTAINER_OF(node, struct sandbox, link), summary, false);
     buf_free(&own_memory);
+    buf_free(&links_memory);
     own = (struct own_network){0};
     json_decref(kills);
 }

@@ -22,8 +22,9 @@ void sandboxes_remove(uint32_t id, bool gone);
 struct sandbox *sandboxes_next(const struct sandbox *sandbox);
 struct sandbox *sandboxes_find(uint32_t id);
 
-/* Takes an array of struct addr. */
+/* These take an array of struct addr, and one of struct cidr. */
 void sandboxes_set_own(struct buf *addresses);
+void sandboxes_set_links(struct buf *links);
 
 /* A new object: each sandbox's name, and its live connections. */
 json_t *sandboxes_connections(void);

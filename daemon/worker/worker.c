@@ -12,6 +12,7 @@
 #include "sys/log.h"
 #include "sys/privilege.h"
 #include "worker/dns/names.h"
+#include "worker/dns/nat64.h"
 #include "worker/dns/resolver.h"
 #include "worker/http/approvals.h"
 #include "worker/http/certificates.h"
@@ -132,6 +133,11 @@ static int handle(enum worker_op op, struct message *message, struct message *re
     case WORKER_ADDRESSES:
         sandboxes_set_own(&message->payload);
         return 0;
+    case WORKER_LINKS:
+        sandboxes_set_links(&message->payload);
+        return 0;
+    case WORKER_NAT64:
+        return nat64_report(&reply->payload);
     case WORKER_UPSTREAMS:
         assert(buf_size(payload) == sizeof(struct resolv_conf));
         resolver_configure((const void *)payload->memory);

@@ -60,7 +60,9 @@ def datagrams(box, far):
 
 
 def questions(box):
-    return [packet.payload for packet in box.witness.packets(DNS4, port=53)]
+    """All but postern's own constant question, which finds a NAT64 prefix."""
+    sent = (packet.payload for packet in box.witness.packets(DNS4, port=53))
+    return [payload for payload in sent if not payload.startswith(b"\x08ipv4only\x04arpa\0", 12)]
 
 
 def assert_echoes(client, origin, data):

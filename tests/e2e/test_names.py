@@ -10,7 +10,7 @@ from dnslib import QTYPE, RCODE, DNSRecord
 from guests import Guest
 from inspecting import policy
 
-from lab import DNS4, EVIL4, MIRROR4, PRIVATE4, SPARE4, USER, WEB4, wait_for
+from lab import DNS4, EVIL4, MIRROR4, POSTERN, PRIVATE4, SPARE4, USER, WEB4, wait_for
 from lab.scripted_dns import ScriptedDns, reply
 from lab.topology import UIDS
 
@@ -154,6 +154,12 @@ def test_node_finds_srv_txt_and_mx_records(guard, lab):
     assert len(lab.dns.queries()) == 3
 
 
+@pytest.mark.parametrize(("name", "status"), [("example.com", 0), ("example.net", 1)])
+def test_check_judges_a_service_by_its_host(box, name, status):
+    command = [POSTERN, "check", "--allow", "example.com", f"dns://_mongodb._tcp.{name}"]
+    assert box.run(command).returncode == status
+
+
 def test_the_labels_of_a_service_count_as_upload(box, lab):
     inside = box.daemon(policy=policy({"host": "example.com", "limits": {"upload": "100B"}}))
     outputs = [dig(inside, f"_data{n}._tcp.example.com", "SRV") for n in range(4)]
@@ -192,14 +198,25 @@ def test_resolveds_stub_is_asked_unless_it_is_filtered(box, lab, selector, filte
     assert (("A", "vpn.example.com") in lab.dns.queries()) == filtered
 
 
-def test_a_server_with_a_zone_is_asked(box, guard):
+def serve_with_a_zone(box):
     neighbour = Guest(box, 1, name="lan0")
     neighbour.ip("address add fe80::53/64 dev eth0 nodad")
     neighbour.popen(f"exec dnsmasq -d -C /dev/null -R -h --address=/lan.example.com/{WEB4}")
     RESOLV_CONF.write_text("nameserver fe80::53%lan0\n")
     probe = "dig +short +tries=1 +time=1 @fe80::53%lan0 lan.example.com"
     wait_for(lambda: WEB4 in box.run(probe).stdout, "the server")
-    assert WEB4 in curl(guard("--allow", "lan.example.com"), "-4", "https://lan.example.com/")
+
+
+def test_a_server_with_a_zone_is_asked(box, guard):
+    serve_with_a_zone(box)
+    if guard == box.daemon:
+        # The kernel cannot redirect a socket that is bound to a link, so the client moves on.
+        RESOLV_CONF.write_text(
+            "nameserver fe80::53%lan0\nnameserver 127.0.0.1\noptions timeout:1\n"
+        )
+    inside = guard("--allow", "lan.example.com")
+    assert addresses(inside, f"@{DNS4}", "lan.example.com") == [WEB4]
+    assert WEB4 in curl(inside, "-4", "https://lan.example.com/")
 
 
 def test_with_no_server_listed_loopback_is_asked(box, guard):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dnslib import QTYPE, RR, DNSRecord
 
 from .netns import Namespace
+from .topology import NAT64_NAME
 
 
 def reply(query: DNSRecord, *records: str) -> DNSRecord:
@@ -25,6 +26,7 @@ class ScriptedDns:
         self, where: Namespace, address: str, script: Callable[[DNSRecord], Iterable[DNSRecord]]
     ) -> None:
         self.queries: list[DNSRecord] = []
+        self.nat64: list[str] = []  # The addresses of NAT64_NAME.
         self._script = script
         self._socket = where.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.bind((address, 53))
@@ -33,8 +35,13 @@ class ScriptedDns:
 
     def _serve(self) -> None:
         while (received := self._socket.recvfrom(4096))[0]:
-            self.queries.append(DNSRecord.parse(received[0]))
-            for message in self._script(self.queries[-1]):
+            query = DNSRecord.parse(received[0])
+            if query.q.qname == NAT64_NAME:
+                records = (f"{NAT64_NAME}. 60 AAAA {address}" for address in self.nat64)
+                self._socket.sendto(reply(query, *records).pack(), received[1])
+                continue
+            self.queries.append(query)
+            for message in self._script(query):
                 self._socket.sendto(message.pack(), received[1])
 
     def _stop(self, join: Callable[[], None]) -> None:

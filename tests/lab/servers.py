@@ -18,6 +18,7 @@ from .topology import (
     EVIL6,
     METADATA,
     NAMES,
+    NAT64_NAME,
     ORIGINS,
     OTHER_USER,
     ROOT,
@@ -100,7 +101,8 @@ class Dns:
 
     def queries(self) -> list[tuple[str, str]]:
         """The type and name of each question so far: ("A", "example.com")."""
-        return re.findall(r"query\[(\S+)\] (.*) from ", self._log.read_text(errors="replace"))
+        found = re.findall(r"query\[(\S+)\] (.*) from ", self._log.read_text(errors="replace"))
+        return [question for question in found if question != ("AAAA", NAT64_NAME)]
 
     def reset(self) -> None:
         if self._options or self._process.poll() is not None:

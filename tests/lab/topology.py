@@ -15,6 +15,7 @@ HTTP1_ONLY, HTTP2_ONLY = "203.0.113.21", "203.0.113.22"
 SPARE4 = [f"198.51.100.{n}" for n in range(1, 255)]
 SPARE6 = [f"2001:db8:2::{n}" for n in range(1, 9)]
 
+NAT64_NAME = "ipv4only.arpa"  # postern's own question (RFC 7050), which no server here records.
 NAMES = {
     "example.com": [WEB4, WEB6],
     "www.example.com": [WEB4, WEB6],

@@ -14,6 +14,7 @@
 
 #include "worker/dns/cache.h"
 #include "worker/dns/names.h"
+#include "worker/dns/nat64.h"
 #include "worker/dns/reserved.h"
 #include "worker/dns/upstream.h"
 
@@ -47,6 +48,8 @@ struct flight {
     struct audit_wait wait;
     struct upstream_query query;
     struct timeout deadline;
+    struct nat64_wait nat64;
+    struct buf held; /* the addresses that wait for that, as struct addr */
 };
 
 static struct map flights;
@@ -85,6 +88,7 @@ static void finish(struct flight *flight, const struct answer *answer)
     audit_cancel(&flight->wait);
     upstream_stop(&flight->query);
     timeout_stop(&flight->deadline);
+    list_remove(&flight->nat64.link);
     if (flight->sandbox)
         flight->sandbox->dns_flight_count--;
     policy_unref(flight->policy);
@@ -95,6 +99,7 @@ static void finish(struct flight *flight, const struct answer *answer)
         struct lookup *lookup = CONTAINER_OF(link, struct lookup, link);
         lookup->on_answer(lookup, answer);
     }
+    buf_free(&flight->held);
     free(flight);
 }
 
@@ -129,6 +134,18 @@ static void choose_next_name(struct flight *flight)
         memcpy(flight->question.host, flight->host, sizeof flight->host);
 }
 
+static void on_nat64_known(struct nat64_wait *wait)
+{
+    struct flight *flight = CONTAINER_OF(wait, struct flight, nat64);
+    struct addr_list held = {(const void *)flight->held.memory,
+                             buf_size(&flight->held) / sizeof(struct addr)};
+    if (flight->held.failed)
+        fail(flight, "out of memory");
+    else
+        finish(flight,
+               &(struct answer){.status = ANSWER_FOUND, .addresses = held, .ttl_s = flight->ttl_s});
+}
+
 static void on_reply(struct upstream_query *query, const struct dns_reply *reply)
 {
     struct flight *flight = CONTAINER_OF(query, struct flight, query);
@@ -147,6 +164,10 @@ static void on_reply(struct upstream_query *query, const struct dns_reply *reply
         flight->ttl_s = DNS_TTL_MAX_S;
         choose_next_name(flight);
         log_and_ask(flight);
+    } else if (flight->question.type == DNS_TYPE_AAAA && reply->address_count && nat64_refresh()) {
+        /* The guard cannot judge these yet. */
+        buf_append(&flight->held, reply->addresses, reply->address_count * sizeof(struct addr));
+        nat64_await(&flight->nat64, on_nat64_known);
     } else {
         finish(flight, &(struct answer){.status = reply->kind == DNS_REPLY_FOUND ? ANSWER_FOUND
                                                                                  : ANSWER_NO_NAME,
@@ -363,8 +384,10 @@ void resolver_configure(const struct resolv_conf *conf)
 {
     names_set_search(conf);
     /* Another network, such as a VPN's, may give the same names other addresses. */
-    if (upstream_set_servers(conf))
-        cache_clear(&cache);
+    if (!upstream_set_servers(conf))
+        return;
+    cache_clear(&cache);
+    nat64_doubt();
 }
 
 void resolver_close(void)
@@ -372,6 +395,7 @@ void resolver_close(void)
     map_each (node, &flights)
         finish(CONTAINER_OF(node, struct flight, node), &(struct answer){.status = ANSWER_FAILED});
     map_free(&flights);
+    nat64_close();
     names_close();
     cache_clear(&cache);
 }
