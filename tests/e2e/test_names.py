@@ -57,6 +57,17 @@ def test_a_name_that_is_only_in_the_hosts_file_connects(guard, box, lab):
     assert not lab.dns.queries()
 
 
+def test_a_guest_gets_the_names_of_the_hosts_file_even_if_that_is_huge(box, lab):
+    blocked = (f"0.0.0.0 ads{n}.example.net" for n in range(50000))
+    list_hosts(f"{WEB4} only.example.com", *blocked)
+    daemon = box.daemon("--interface", "tap*", "--allow", "only.example.com")
+    guest = Guest(box, 1)
+    ask = f"dig +short +tries=1 +time=1 @{DNS4} only.example.com"
+    wait_for(lambda: guest.run(ask).stdout.split() == [WEB4], "the guest's answer")
+    assert not lab.dns.queries()
+    assert "only the first MiB" in daemon.stderr()
+
+
 def test_a_hosts_file_that_no_workload_can_write_is_followed(guard):
     inside = guard("--allow", "example.com")
     assert addresses(inside, "example.com") == [WEB4]
