@@ -12,6 +12,11 @@
 #include "sys/log.h"
 #include "sys/path.h"
 
+/* An older glibc lacks it, and <linux/fcntl.h> cannot be included beside <fcntl.h>. */
+#ifndef AT_RECURSIVE
+#define AT_RECURSIVE 0x8000
+#endif
+
 int mount_bind(const char *source, const char *target, unsigned attributes)
 {
     enum {
