@@ -9,10 +9,11 @@ LINT_SCRIPTS := .ci/run $(filter-out %.txt,$(wildcard scripts/*)) \
 	$(wildcard compose/*.sh k8s/*.sh tests/*/*.sh tests/*/*/*.sh)
 TIDY_TARGETS := $(LINT_SOURCES:%=tidy/%)
 
-.PHONY: lint lint-format lint-python lint-shell lint-gcc lint-clang layers programs $(TIDY_TARGETS)
+.PHONY: lint lint-format lint-python lint-shell lint-gcc lint-clang lint-musl layers programs \
+	$(TIDY_TARGETS)
 lint:
 	@$(MAKE) --no-print-directory --keep-going --output-sync -j$(JOBS) \
-		lint-format lint-python lint-shell lint-gcc lint-clang $(TIDY_TARGETS)
+		lint-format lint-python lint-shell lint-gcc lint-clang lint-musl $(TIDY_TARGETS)
 
 lint-format:
 	@clang-format --dry-run --Werror $(LINT_SOURCES) $(LINT_HEADERS)
@@ -29,6 +30,11 @@ lint-shell:
 lint-gcc lint-clang: lint-%:
 	@$(MAKE) --silent WERROR=1 CC=$* BUILD=$(BUILD)/$@ programs $(if $(filter gcc,$*),layers)
 	scripts/check-hardening $(BUILD)/$@/postern
+
+# musl has few of glibc's extensions, so this also finds most of what only a new glibc has.
+lint-musl: $(BUILD)/fragments.inc
+	@musl-gcc $(PREPROCESS) $(WARNINGS) -Werror -fsyntax-only -idirafter /usr/include \
+		-idirafter /usr/include/$(shell $(CC) -dumpmachine) $(CORE_SOURCES) $(CLI_SOURCES)
 
 layers: $(BUILD)/postern $(HEADERS:%=$(BUILD)/%.d)
 	scripts/check-layers $(BUILD)
