@@ -1,7 +1,7 @@
 # The probe that `verify` copies into a sandbox. It is carried inside the postern binary.
 $(BUILD)/probe.bin: $(wildcard cli/verify/probe/*)
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -D_GNU_SOURCE -I. -Os $(WARNINGS) -static -s -Wl,--gc-sections -o $@ \
+	$(CC) -std=gnu11 -D_GNU_SOURCE -I. $(CPPFLAGS) -Os $(WARNINGS) -static -s -Wl,--gc-sections -o $@ \
 		$(filter %.c,$^)
 
 $(BUILD)/cli/verify/deliver.o: $(BUILD)/probe.bin
