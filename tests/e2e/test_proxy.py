@@ -148,6 +148,7 @@ def test_a_refusal_has_its_cause_and_is_not_gone_round(lab, box, options, login,
     done = box.postern_run(*WEB, "--proxy", squid.url, *more, command=script)
     assert "502 Bad Gateway" in done.stdout
     assert cause in done.stdout
+    assert cause in done.stderr  # The summary.
     assert cause in done.audit.wait(event="close", port=443, reason="connect-failed")["detail"]
     assert not lab.web.log.records()
     assert "hello" in box.postern_run(*WEB, command="curl -s https://example.com").stdout
