@@ -91,11 +91,30 @@ char *path_expand(char out[PATH_MAX], const char *path, const char *home)
     return out;
 }
 
+static int open_by_components(const char *path)
+{
+    int fd = open(*path == '/' ? "/" : ".", O_PATH | O_CLOEXEC);
+    while (fd >= 0 && *(path += strspn(path, "/"))) {
+        char name[PATH_MAX];
+        size_t size = strcspn(path, "/");
+        (void)snprintf(name, sizeof(name), "%.*s", (int)size, path);
+        path += size;
+        /* A link opens as itself, and nothing can be opened below it. */
+        int next = openat(fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC), error = errno;
+        close(fd);
+        errno = error;
+        fd = next;
+    }
+    return fd;
+}
+
 int path_open(const char *path)
 {
     struct open_how how = {.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
                            .resolve = RESOLVE_NO_SYMLINKS};
-    return (int)syscall(__NR_openat2, AT_FDCWD, path, &how, sizeof how);
+    int fd = (int)syscall(__NR_openat2, AT_FDCWD, path, &how, sizeof how);
+    /* systemd's RestrictSUIDSGID= takes openat2() away from a service. */
+    return fd < 0 && errno == ENOSYS && *path ? open_by_components(path) : fd;
 }
 
 static void ascend(struct walk *walk)
