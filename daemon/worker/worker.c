@@ -14,7 +14,6 @@
 #include "worker/dns/names.h"
 #include "worker/dns/nat64.h"
 #include "worker/dns/resolver.h"
-#include "worker/http/approvals.h"
 #include "worker/http/certificates.h"
 #include "worker/http/credential_inject.h"
 #include "worker/http/tls.h"
@@ -22,6 +21,7 @@
 #include "worker/packets.h"
 #include "worker/policies.h"
 #include "worker/quota/ledger.h"
+#include "worker/sandbox/held.h"
 #include "worker/sandboxes.h"
 #include "worker/tcp/proxy.h"
 #include "worker/tcp/proxy_tls.h"
@@ -101,9 +101,8 @@ static int reply_in_payload(struct message *reply, json_t *report)
 static int decide(const struct message *message, struct message *reply)
 {
     json_t *described = NULL;
-    int error =
-        approvals_decide(message_text(message, "approval"), message_flag(message, "approve"),
-                         json_object_get(message->body, "actor"), &described);
+    int error = held_settle(message_text(message, "approval"), message_flag(message, "approve"),
+                            json_object_get(message->body, "actor"), &described);
     return error ? error : reply_in_payload(reply, described);
 }
 
@@ -186,7 +185,7 @@ static int handle(enum worker_op op, struct message *message, struct message *re
     case WORKER_STATUS:
         return reply_in_body(reply, describe_status());
     case WORKER_APPROVALS:
-        return reply_in_payload(reply, approvals_list(message_text(message, "sandbox")));
+        return reply_in_payload(reply, held_list(message_text(message, "sandbox")));
     case WORKER_DECIDE:
         return decide(message, reply);
     case WORKER_BUDGETS:

@@ -22,9 +22,9 @@
 #include <sys/param.h>
 
 #include "tests/fuzz/session.h"
-#include "worker/http/approvals.h"
 #include "worker/http/session.h"
 #include "worker/quota/budget.h"
+#include "worker/sandbox/held.h"
 #include "worker/tcp/conn.h"
 #include "worker/tcp/memory_account.h"
 #include "worker/tcp/sibling.h"
@@ -96,9 +96,9 @@ static void reload(enum regime regime)
 
 static void decide(bool approve)
 {
-    json_t *list = approvals_list(""), *actor = json_object(), *described = NULL;
+    json_t *list = held_list(""), *actor = json_object(), *described = NULL;
     const char *id = json_string_value(json_object_get(json_array_get(list, 0), "id"));
-    if (id && approvals_decide(id, approve, actor, &described) == 0)
+    if (id && held_settle(id, approve, actor, &described) == 0)
         world.approved += approve;
     json_decref(described);
     json_decref(actor);

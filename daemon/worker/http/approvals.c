@@ -2,9 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <strings.h>
 
-#include "base/random.h"
 #include "worker/http/exchange.h"
 #include "worker/http/peer.h"
 
@@ -13,18 +11,21 @@
 #define FIELDS_SHOWN_MAX (4 * KIB)
 
 enum {
-    SANDBOX_HOLDS_MAX = 32,
-    LISTED_MAX = 128, /* one takes under 256 KiB, and the list must fit in a message */
+    SANDBOX_HOLDS_MAX = 32
 };
 
 struct hold {
-    struct list link;
+    struct held held;
     struct exchange *exchange;
     char body_sha256[SHA256_HEX_SIZE]; /* once the exchange is HELD */
-    struct timeout timeout;
 };
 
-static struct list holds = {&holds, &holds};
+static const struct held_kind request_kind;
+
+static const struct hold *hold_of(const struct held *held)
+{
+    return CONTAINER_OF(held, const struct hold, held);
+}
 
 static struct sandbox *sandbox_of(const struct exchange *exchange)
 {
@@ -37,8 +38,7 @@ void approvals_forget(struct exchange *exchange)
     if (!hold)
         return;
     sandbox_of(exchange)->held_count--;
-    timeout_stop(&hold->timeout);
-    list_remove(&hold->link);
+    held_end(&hold->held);
     free(hold);
     exchange->hold = NULL;
 }
@@ -56,12 +56,6 @@ void approvals_lapse(struct exchange *exchange, const char *detail)
     deny(exchange, REASON_NOT_APPROVED, 0, detail);
 }
 
-static void on_timeout(struct timeout *timeout)
-{
-    approvals_lapse(CONTAINER_OF(timeout, struct hold, timeout)->exchange,
-                    "no one decided on it in time");
-}
-
 static void on_whole(struct exchange *exchange)
 {
     const struct buf *body = &exchange->whole_body;
@@ -69,10 +63,8 @@ static void on_whole(struct exchange *exchange)
         deny(exchange, REASON_LIMIT, 429, strerror(ENOMEM));
         return;
     }
-    /* Random, so that an ID from before a restart, or a typing error, approves nothing else. */
-    uint8_t random[(APPROVAL_ID_SIZE - 1) / 2];
-    random_fill(random, sizeof random);
-    text_hex(exchange->approval, random, sizeof random);
+    held_show(&exchange->hold->held);
+    memcpy(exchange->approval, exchange->hold->held.id, sizeof exchange->approval);
     exchange_enter(exchange, EXCHANGE_HELD);
     exchange_log_held(exchange);
 }
@@ -92,8 +84,7 @@ void approvals_hold(struct exchange *exchange)
     hold->exchange = exchange;
     exchange->hold = hold;
     sandbox->held_count++;
-    list_append(&holds, &hold->link);
-    timeout_start(&hold->timeout, sandbox->approval_ms, on_timeout);
+    held_start(&hold->held, &request_kind, sandbox);
     exchange_buffer_body(exchange, &reader);
 }
 
@@ -152,12 +143,11 @@ static json_t *describe_fields(const struct buf *fields)
     return list;
 }
 
-/* The request as its approver sees it, with all of the workload's text escaped; or NULL. */
-static json_t *describe(const struct hold *hold)
+static json_t *describe(const struct held *held)
 {
+    const struct hold *hold = hold_of(held);
     const struct exchange *exchange = hold->exchange;
     const struct buf *body = &exchange->whole_body;
-    uint64_t now_ms = loop_now_ms(), due_ms = hold->timeout.due_ms;
     const struct conn *conn = exchange->session->conn;
     const struct http_message *request = &exchange->request;
     const struct http_head *head = &request->head;
@@ -169,9 +159,7 @@ static json_t *describe(const struct hold *hold)
                       buf_size(&request->trailers) > FIELDS_SHOWN_MAX;
 
     // clang-format off
-    return json_pack("{ss ss ss so ss si so so so so sb so sI ss so sb ss sI}",
-        "id", exchange->approval,
-        "sandbox", conn->sandbox->name,
+    return json_pack("{ss so ss si so so so so sb so sI ss so sb ss}",
         "method", head->method,
         "url", describe_url(exchange),
         "host", exchange->decision.host,
@@ -186,76 +174,42 @@ static json_t *describe(const struct hold *hold)
         "body_sha256", hold->body_sha256,
         "body_preview", escaped(buf_data(body), preview_size),
         "body_preview_cut", preview_size < buf_size(body),
-        "rule", rule_source(exchange->decision.verdict.rule),
-        "expires_in_ms", (json_int_t)(due_ms > now_ms ? due_ms - now_ms : 0));
+        "rule", rule_source(exchange->decision.verdict.rule));
     // clang-format on
 }
 
-json_t *approvals_list(const char *sandbox)
+static int log_decision(const struct held *held, struct audit_record *record, json_t *extra)
 {
-    json_t *list = json_array();
-    list_each (node, &holds) {
-        const struct hold *hold = CONTAINER_OF(node, struct hold, link);
-        bool wanted = !*sandbox || strcmp(sandbox_of(hold->exchange)->name, sandbox) == 0;
-        if (wanted && hold->exchange->state == EXCHANGE_HELD && json_array_size(list) < LISTED_MAX)
-            json_array_append_new(list, describe(hold));
-    }
-    return list;
-}
-
-static int log_decision(const struct hold *hold, bool approve, const json_t *actor)
-{
+    const struct hold *hold = hold_of(held);
     const struct exchange *exchange = hold->exchange;
-    json_t *extra = json_pack("{ss ss}", "action", approve ? "approve" : "reject", "body_sha256",
-                              hold->body_sha256);
     char *path = http_path(&exchange->request.head);
+    record->conn = exchange->session->conn->id;
+    record->host = exchange->decision.host;
+    record->method = exchange->request.head.method;
+    record->path = path;
     int error = -ENOMEM;
-    if (path && json_object_update(extra, (json_t *)actor) == 0) {
-        struct audit_record record = {
-            .event = AUDIT_CONTROL,
-            .policy = policy_hash(exchange->decision.policy),
-            .sandbox = sandbox_of(exchange)->name,
-            .conn = exchange->session->conn->id,
-            .host = exchange->decision.host,
-            .method = exchange->request.head.method,
-            .path = path,
-            .approval = exchange->approval,
-            .extra = extra,
-        };
-        error = audit_append(&record);
-    }
+    if (path && json_object_set_new(extra, "body_sha256", json_string(hold->body_sha256)) == 0)
+        error = audit_append(record);
     free(path);
-    json_decref(extra);
     return error;
 }
 
-static struct hold *find(const char *id)
+static bool is_abandoned(const struct held *held)
 {
-    list_each (node, &holds) {
-        struct hold *hold = CONTAINER_OF(node, struct hold, link);
-        if (hold->exchange->state == EXCHANGE_HELD && strcasecmp(hold->exchange->approval, id) == 0)
-            return hold;
-    }
-    return NULL;
+    return client_left(hold_of(held)->exchange);
 }
 
-int approvals_decide(const char *id, bool approve, const json_t *actor, json_t **described)
+static void approve(struct held *held)
 {
-    struct hold *hold = find(id);
-    /* After a suspend, a time-out may be due and not yet have run. */
-    if (!hold || client_left(hold->exchange) || hold->timeout.due_ms <= loop_now_ms())
-        return -ENOENT;
-    int error = log_decision(hold, approve, actor);
-    if (error < 0 && approve)
-        return error;
-    *described = describe(hold);
-
-    struct exchange *exchange = hold->exchange;
-    if (!approve) {
-        approvals_lapse(exchange, "the operator rejected it");
-        return 0;
-    }
+    struct exchange *exchange = hold_of(held)->exchange;
     exchange_enter(exchange, EXCHANGE_CONNECTING);
     session_wake(exchange->session);
-    return 0;
 }
+
+static void lapse(struct held *held, const char *detail)
+{
+    approvals_lapse(hold_of(held)->exchange, detail);
+}
+
+static const struct held_kind request_kind = {"request",    is_abandoned, describe,
+                                              log_decision, approve,      lapse};

@@ -4,9 +4,6 @@
  */
 #pragma once
 
-#include <jansson.h>
-#include <stdbool.h>
-
 struct exchange;
 
 /* Holds an exchange that its rule allows, or refuses it if there is no room. */
@@ -20,12 +17,3 @@ void approvals_lapse(struct exchange *exchange, const char *detail);
 
 /* Does nothing to an exchange that is not held. */
 void approvals_forget(struct exchange *exchange);
-
-/* A new array of the oldest requests that can be decided, of one sandbox or, for "", of all. */
-json_t *approvals_list(const char *sandbox);
-
-/*
- * Logs the decision with `actor`, an object that says whose it is, and acts on it. `*described`
- * becomes a new object, as in the list. -ENOENT if no such request waits.
- */
-int approvals_decide(const char *id, bool approve, const json_t *actor, json_t **described);

@@ -9,9 +9,9 @@
 #pragma once
 
 #include "worker/http/session.h"
+#include "worker/sandbox/held.h"
 
 enum {
-    APPROVAL_ID_SIZE = 9,
     EXCHANGE_BUSY_RETRY_S = 10, /* for a request that is refused because too many others wait */
 };
 

@@ -1,0 +1,52 @@
+/* What waits for a person's decision, of any kind: its ID, its time-out, and the list of all. */
+#pragma once
+
+#include <jansson.h>
+
+#include "sys/loop.h"
+#include "worker/sandbox/sandbox.h"
+
+enum {
+    APPROVAL_ID_SIZE = 9
+};
+
+struct held;
+
+struct held_kind {
+    const char *name;
+
+    /* Whether nobody waits for the answer any more. */
+    bool (*is_abandoned)(const struct held *held);
+
+    /* A new object with what the approver sees, all of the workload's text escaped; or NULL. */
+    json_t *(*describe)(const struct held *held);
+
+    /* Completes the decision's record, and appends it. It may add to `extra`, which is in it. */
+    int (*log_decision)(const struct held *held, struct audit_record *record, json_t *extra);
+
+    /* Each ends in held_end(). `detail` is a constant clause. */
+    void (*approve)(struct held *held);
+    void (*lapse)(struct held *held, const char *detail);
+};
+
+struct held {
+    struct list link;
+    const struct held_kind *kind;
+    struct sandbox *sandbox;
+    char id[APPROVAL_ID_SIZE]; /* empty until it is shown */
+    struct timeout timeout;
+};
+
+/* Starts the time-out of a zeroed `held`. It cannot be decided before held_show(). */
+void held_start(struct held *held, const struct held_kind *kind, struct sandbox *sandbox);
+void held_show(struct held *held);
+void held_end(struct held *held);
+
+/* A new array of the oldest that can be decided, of one sandbox or, for "", of all. */
+json_t *held_list(const char *sandbox);
+
+/*
+ * Logs the decision with `actor`, an object that says whose it is, and acts on it. `*described`
+ * becomes a new object, as in the list. -ENOENT if nothing waits under that ID.
+ */
+int held_settle(const char *id, bool approve, const json_t *actor, json_t **described);
