@@ -15,6 +15,7 @@
 
 OPTION(policy, "policy", "FILE", VALUE_FILE, "read the policy from FILE");
 OPTION(allow, "allow", "RULE", VALUE_TEXT, "add a rule, such as example.com");
+OPTION(include, "include", "NAME", VALUE_FRAGMENT, "add a fragment, such as github, or a file");
 FLAG(observe, "observe", "allow and log what no rule covers");
 OPTION(audit, "audit", "FILE", VALUE_FILE, "append the audit log to FILE");
 OPTION(state_dir, "state-dir", "DIR", VALUE_DIRECTORY, "the instance's private directory");
@@ -90,19 +91,19 @@ FLAG(json, "json", "print JSON");
 
 #define PROXY_OPTIONS \
     &option_proxy, &option_no_proxy, &option_proxy_auth_file, &option_proxy_resolves
-#define DAEMON_OPTIONS                                                                           \
-    OPTIONS(&option_all, &option_except_user, &option_match_user, &option_match_cgroup,          \
-            &option_interface, &option_policy, &option_policy_dir, &option_watch, &option_allow, \
-            &option_observe, &option_audit, &option_state_dir, &option_resolver, PROXY_OPTIONS,  \
-            &option_run_as, &option_metrics, &option_trust_dir, &option_ca_cert, &option_ca_key, \
-            &option_approval_timeout)
+#define DAEMON_OPTIONS                                                                            \
+    OPTIONS(&option_all, &option_except_user, &option_match_user, &option_match_cgroup,           \
+            &option_interface, &option_policy, &option_policy_dir, &option_watch, &option_allow,  \
+            &option_include, &option_observe, &option_audit, &option_state_dir, &option_resolver, \
+            PROXY_OPTIONS, &option_run_as, &option_metrics, &option_trust_dir, &option_ca_cert,   \
+            &option_ca_key, &option_approval_timeout)
 
 const struct command commands[] = {
     {"run", command_run, "Run a command that can reach only what the policy allows",
-     .options = OPTIONS(&option_policy, &option_allow, &option_observe, &option_audit,
-                        &option_state_dir, &option_name, &option_resolver, PROXY_OPTIONS,
-                        &option_write, &option_read, &option_hide, &option_keep_env, &option_expose,
-                        &option_publish, &option_approval_timeout),
+     .options = OPTIONS(&option_policy, &option_allow, &option_include, &option_observe,
+                        &option_audit, &option_state_dir, &option_name, &option_resolver,
+                        PROXY_OPTIONS, &option_write, &option_read, &option_hide, &option_keep_env,
+                        &option_expose, &option_publish, &option_approval_timeout),
      .operands = "-- COMMAND [ARGUMENT...]", .operand_kind = VALUE_COMMAND,
      .usage_status = EXIT_RUN_FAILURE},
     {"daemon", command_daemon, "Filter the traffic that leaves a pod, a machine, a user or a VM",
@@ -110,14 +111,14 @@ const struct command commands[] = {
     {"guard", command_guard, "Close egress until a daemon with the same options starts",
      .options = DAEMON_OPTIONS},
     {"check", command_check, "Validate a policy, and explain its verdict on a target",
-     .options =
-         OPTIONS(&option_policy, &option_allow, &option_method, &option_address, &option_json),
+     .options = OPTIONS(&option_policy, &option_allow, &option_include, &option_method,
+                        &option_address, &option_json),
      .operands = "[URL | HOST:PORT]"},
     {"surface", command_surface,
      "List all that a policy leaves reachable, and what can carry data out",
-     .options = OPTIONS(&option_policy, &option_allow, &option_observe, &option_write, &option_read,
-                        &option_hide, &option_keep_env, &option_expose, &option_publish,
-                        PROXY_OPTIONS, &option_fail_on, &option_json)},
+     .options = OPTIONS(&option_policy, &option_allow, &option_include, &option_observe,
+                        &option_write, &option_read, &option_hide, &option_keep_env, &option_expose,
+                        &option_publish, PROXY_OPTIONS, &option_fail_on, &option_json)},
     {"status", command_status, "Report whether postern is enforcing",
      .options = OPTIONS(&option_state_dir, &option_sandbox, &option_json)},
     {"reload", command_reload, "Read the policy again, and cut what it now forbids",

@@ -20,6 +20,7 @@ static const char *const value_lines[] = {
     [VALUE_USER] = "user",
     [VALUE_INTERFACE] = "interface",
     [VALUE_METHOD] = "text\nGET\nHEAD\nPOST\nPUT\nPATCH\nDELETE\nOPTIONS",
+    [VALUE_FRAGMENT] = "file",
     [VALUE_COMMAND] = "command 1",
 };
 

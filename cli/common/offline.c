@@ -16,6 +16,7 @@ struct policy *offline_load(const struct options *options)
     struct policy_input input = {.path = options->policy,
                                  .allow = options->allow.items,
                                  .allow_count = options->allow.count,
+                                 .include = options->include,
                                  .observe = options->observe,
                                  .read = on_read};
     struct policy *policy;

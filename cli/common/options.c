@@ -110,6 +110,7 @@ struct supervisor_config options_instance(const struct options *options)
         .policy = options->policy,
         .allow = options->allow.items,
         .allow_count = options->allow.count,
+        .include = options->include,
         .observe = options->observe,
         .resolvers = options->resolver.items,
         .resolver_count = options->resolver.count,

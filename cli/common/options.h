@@ -17,7 +17,7 @@ struct options {
     const char *trust_dir, *name, *sandbox, *duration;
     const char *proxy, *no_proxy, *proxy_auth_file;
     bool watch, proxy_resolves;
-    struct text_list allow, resolver, expose, publish, fail_on;
+    struct text_list allow, include, resolver, expose, publish, fail_on;
     struct text_list write, read, hide, keep_env;
     struct text_list match_user, match_cgroup, interface, except_user;
     struct text_list http, https, dns, udp, zone, addresses;
@@ -47,6 +47,7 @@ enum value_kind {
     VALUE_USER,
     VALUE_INTERFACE,
     VALUE_METHOD,
+    VALUE_FRAGMENT,
     VALUE_COMMAND, /* a command line, whose options are its own */
 };
 

@@ -1,7 +1,7 @@
 /*
  * Walks the includes, and lists the files in order of precedence: the main file, --allow, and then
- * each include followed by its own. A file that is included twice counts twice against the limits,
- * which so bound the whole expansion.
+ * each include followed by its own, those of --include first. A file that is included twice counts
+ * twice against the limits, which so bound the whole expansion.
  */
 #include "policy/file.h"
 
@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/suggest.h"
 #include "policy/model.h"
 
 enum {
@@ -80,7 +81,7 @@ int policy_source_add(struct policy_source *source, struct policy_file *file,
         policy_file_unref(file);
         return -ENOMEM;
     }
-    parts[source->count++] = (struct policy_part){file, place};
+    parts[source->count++] = (struct policy_part){.file = file, .place = place};
     source->parts = parts;
     return 0;
 }
@@ -113,6 +114,20 @@ const struct policy_file *policy_file_at(const struct policy *policy, size_t ind
     return NULL;
 }
 
+const struct policy_file *policy_root_at(const struct policy *policy, size_t index)
+{
+    const struct policy_source *source = policy_source(policy);
+    for (size_t i = 0; i < source->count; i++)
+        if (source->parts[i].is_root && index-- == 0)
+            return source->parts[i].file;
+    return NULL;
+}
+
+const char *policy_fragment_at(size_t index)
+{
+    return index < COUNT_OF(fragments) ? fragments[index].name : NULL;
+}
+
 /* Takes `file`, and returns a reference to it or to its equal in the cache. */
 static struct policy_file *share_file(struct policy_cache *cache, struct policy_file *file)
 {
@@ -143,8 +158,10 @@ static int add_file(struct loader *loader, struct level *level, enum policy_file
     int result = policy_source_add(loader->source, file, place);
     if (result == 0)
         result = schema_parse(file, loader->error);
-    if (result == 0)
+    if (result == 0) {
         level->next = file->content->includes;
+        loader->source->parts[level->part].is_root = kind == POLICY_FILE_MAIN;
+    }
     return result; // NOLINT(clang-analyzer-unix.Malloc): it cannot count references
 }
 
@@ -199,7 +216,9 @@ static int read_file(struct loader *loader, size_t depth, struct buf *text, stru
 
 static int read_fragment(const char *name, struct level *level, struct buf *text, struct buf *cause)
 {
+    struct suggestion near = {.typed = name};
     for (size_t i = 0; i < COUNT_OF(fragments); i++) {
+        suggest_consider(&near, fragments[i].name);
         if (strcasecmp(name, fragments[i].name) == 0) {
             buf_printf(&level->name, "<%s>", fragments[i].name);
             buf_append_text(text, fragments[i].text);
@@ -207,22 +226,20 @@ static int read_fragment(const char *name, struct level *level, struct buf *text
         }
     }
     buf_printf(cause,
-               "no fragment is named \"%.80s\": for a file, write ./%.80s; the fragments are", name,
-               name);
+               "no fragment is named \"%.80s\"%s: for a file, write ./%.80s; the fragments are",
+               name, suggest_text(&near, ""), name);
     for (size_t i = 0; i < COUNT_OF(fragments); i++)
         buf_printf(cause, "%s %s", i == 0 ? "" : ",", fragments[i].name);
     return -EINVAL;
 }
 
-/* Loads the next include of stack[depth - 1] as stack[depth]. */
-static int load_include(struct loader *loader, size_t depth)
+/* Loads stack[depth]. `line` is where stack[depth - 1] names it, or zero for --include. */
+static int load_include(struct loader *loader, size_t depth, const char *name, size_t line)
 {
     struct level *parent = &loader->stack[depth - 1], *level = &loader->stack[depth];
-    const struct include *include = parent->next;
-    parent->next = include->next;
-    bool is_path = strpbrk(include->name, "./");
+    bool is_path = strpbrk(name, "./");
     if (is_path)
-        spelling_join_path(&level->name, buf_text(&parent->name), include->name);
+        spelling_join_path(&level->name, line ? buf_text(&parent->name) : "", name);
 
     struct buf text = {0}, cause = {0};
     int result;
@@ -233,14 +250,17 @@ static int load_include(struct loader *loader, size_t depth)
     else if (is_path)
         result = read_file(loader, depth, &text, &cause);
     else
-        result = read_fragment(include->name, level, &text, &cause);
+        result = read_fragment(name, level, &text, &cause);
 
     if (result == 0)
         result =
             add_file(loader, level, is_path ? POLICY_FILE_INCLUDE : POLICY_FILE_FRAGMENT, &text);
+    else if (buf_size(&cause) > 0 && line)
+        buf_printf(loader->error, "%s:%zu: %s", buf_text(&parent->name), line, buf_text(&cause));
     else if (buf_size(&cause) > 0)
-        buf_printf(loader->error, "%s:%zu: %s", buf_text(&parent->name), include->line,
-                   buf_text(&cause));
+        buf_printf(loader->error, "--include: %s", buf_text(&cause));
+    if (result == 0)
+        loader->source->parts[level->part].is_root = is_path && !line;
     buf_free(&text);
     buf_free(&cause);
     return result;
@@ -250,17 +270,24 @@ static int load_includes(struct loader *loader)
 {
     struct policy_source *source = loader->source;
     size_t top_level_count = source->count;
-    for (size_t depth = 0; depth > 0 || loader->stack[0].next;) {
+    struct text_list named = loader->input->include;
+    for (size_t depth = 0; depth > 0 || named.count > 0 || loader->stack[0].next;) {
         struct level *level = &loader->stack[depth];
-        if (level->next) {
-            int result = load_include(loader, ++depth);
-            if (result < 0)
-                return result;
+        const struct include *include = level->next;
+        int result = 0;
+        if (depth == 0 && named.count > 0) {
+            named.count--;
+            result = load_include(loader, ++depth, *named.items++, 0);
+        } else if (include) {
+            level->next = include->next;
+            result = load_include(loader, ++depth, include->name, include->line);
         } else {
             source->parts[level->part].place.last_included = loader->file_count - 1;
             level_free(level);
             depth--;
         }
+        if (result < 0)
+            return result;
     }
     for (size_t i = 0; i < top_level_count; i++)
         source->parts[i].place.last_included = loader->file_count - 1;

@@ -52,6 +52,7 @@ struct policy_place {
 struct policy_part {
     struct policy_file *file;
     struct policy_place place;
+    bool is_root; /* read from a path on the command line; known only where it was read */
 };
 
 /* All that a policy is compiled from, apart from its grants. */
@@ -74,6 +75,12 @@ int policy_compile(struct policy **policy, const struct policy_source *source, s
 
 /* The files that were read from a path, the main file first; NULL past the last. */
 const struct policy_file *policy_file_at(const struct policy *policy, size_t index);
+
+/* The same, of those that the command line named: with --policy or --include. */
+const struct policy_file *policy_root_at(const struct policy *policy, size_t index);
+
+/* The names of the fragments; NULL past the last. */
+const char *policy_fragment_at(size_t index);
 
 /* The policy without its grants; and those, as policy_grant() took them. */
 struct policy *policy_base(struct policy *policy);

@@ -11,7 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/buf.h"
+#include "base/text.h"
 #include "policy/guard.h"
 #include "policy/limits.h"
 #include "policy/quantity.h"
@@ -35,7 +35,8 @@ struct policy_input {
     const char *path;         /* the main file; NULL for none */
     const char *const *allow; /* --allow strings */
     size_t allow_count;
-    bool observe; /* --observe */
+    struct text_list include; /* --include names */
+    bool observe;             /* --observe */
 
     /* Either may be NULL. Policies that have the same cache share their files (policy/file.h). */
     struct policy_cache *cache;

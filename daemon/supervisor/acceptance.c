@@ -148,12 +148,12 @@ static void on_change(void *context, const char *line)
         listing->unlisted++;
 }
 
-/* Returns whether the policy means anything else than when it was last used. */
-static bool list_changes(const char *directory, const struct policy *policy, struct listing listing)
+/* Returns whether `root`, with its includes, means anything else than when it was last used. */
+static bool list_changes(const char *directory, const struct policy *policy,
+                         const struct policy_file *root, struct listing listing)
 {
     struct reading reading = {directory, policy, false};
-    struct policy_input input = {
-        .path = policy_file_at(policy, 0)->name, .read = read_file, .context = &reading};
+    struct policy_input input = {.path = root->name, .read = read_file, .context = &reading};
     struct policy *fresh, *old = NULL;
     struct buf ignored = {0};
     policy_parse(&fresh, &input, &ignored);
@@ -215,19 +215,20 @@ static int differs_from_shown(const struct record *record, const char *path, con
 int acceptance_check(const struct policy *policy, struct buf *cause)
 {
     char directory[PATH_MAX];
-    const struct policy_file *main = policy_file_at(policy, 0);
-    if (!main || !acceptance_directory(directory))
+    if (!policy_file_at(policy, 0) || !acceptance_directory(directory))
         return 0;
     struct buf changes = {0};
-    bool refused =
-        count_files(directory, policy, mark_if_doubtful) > 0 &&
-        list_changes(directory, policy, (struct listing){&changes, .limit = REFUSAL_MAX_BYTES});
+    struct listing listing = {&changes, .limit = REFUSAL_MAX_BYTES};
+    const struct policy_file *root = NULL;
+    bool doubtful = count_files(directory, policy, mark_if_doubtful) > 0, refused = false;
+    for (size_t i = 0; doubtful && !refused && (root = policy_root_at(policy, i)); i++)
+        refused = list_changes(directory, policy, root, listing);
     if (refused) {
         buf_append_text(cause, "a sandboxed command could have written these changes to the "
                                "policy:\n");
         buf_append_text(cause, buf_text(&changes));
         buf_append_text(cause, "  if they are yours, run `postern accept ");
-        text_escape(cause, main->name, strlen(main->name));
+        text_escape(cause, root->name, strlen(root->name));
         buf_append_text(cause, "`");
     } else {
         count_files(directory, policy, settle_file);
@@ -241,7 +242,8 @@ int acceptance_give(const struct policy *policy, struct buf *report)
     char directory[PATH_MAX];
     if (!acceptance_directory(directory))
         return -ENOENT;
-    list_changes(directory, policy, (struct listing){report, .limit = SIZE_MAX});
+    list_changes(directory, policy, policy_root_at(policy, 0),
+                 (struct listing){report, .limit = SIZE_MAX});
     if (count_files(directory, policy, differs_from_shown) > 0 &&
         count_files(directory, policy, mark_if_doubtful) > 0)
         return -EAGAIN;

@@ -8,6 +8,7 @@ struct supervisor_config {
     const char *policy;
     const char *const *allow;
     size_t allow_count;
+    struct text_list include;
     bool observe;
     const char *const *resolvers;
     size_t resolver_count;

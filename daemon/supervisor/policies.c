@@ -23,6 +23,8 @@ static struct policy *find_checked(const char *path)
     list_each (node, &checked) {
         struct policy *policy = CONTAINER_OF(node, struct checked, link)->policy;
         const struct policy_file *main = policy_file_at(policy, 0);
+        if (main && main->kind != POLICY_FILE_MAIN)
+            main = NULL;
         if (main && path ? strcmp(main->name, path) == 0 : !main && !path)
             return policy;
     }
@@ -59,6 +61,7 @@ static int load(struct policy **policy, const struct supervisor_config *config,
     struct policy_input input = {.path = path,
                                  .allow = config->allow,
                                  .allow_count = config->allow_count,
+                                 .include = config->include,
                                  .observe = config->observe,
                                  .cache = &cache,
                                  .previous = find_checked(path),
