@@ -72,6 +72,8 @@ OPTION(conn, "conn", "NUMBER", VALUE_TEXT, "only this connection");
 OPTION(since, "since", "TIME", VALUE_TEXT, "only from an age or a UTC time, such as 10m");
 OPTION(until, "until", "TIME", VALUE_TEXT, "only before such a time");
 FLAG(summary, "summary", "print totals by host");
+OPTION(format, "format", "FORMAT", VALUE_TEXT, "print the totals as text, json or markdown");
+FLAG(fail_on_denial, "fail-on-denial", "exit with 1 if anything was denied");
 OPTION(head, "head", "HASH", VALUE_TEXT, "a head that was kept, which must be in the chain");
 FLAG(partial, "partial", "accept an excerpt that begins at any record");
 FLAG(watch, "watch", "reload whenever a policy file changes");
@@ -100,10 +102,11 @@ FLAG(json, "json", "print JSON");
 
 const struct command commands[] = {
     {"run", command_run, "Run a command that can reach only what the policy allows",
-     .options = OPTIONS(&option_policy, &option_allow, &option_include, &option_observe,
-                        &option_audit, &option_state_dir, &option_name, &option_resolver,
-                        PROXY_OPTIONS, &option_write, &option_read, &option_hide, &option_keep_env,
-                        &option_expose, &option_publish, &option_approval_timeout),
+     .options =
+         OPTIONS(&option_policy, &option_allow, &option_include, &option_observe, &option_audit,
+                 &option_state_dir, &option_name, &option_resolver, PROXY_OPTIONS, &option_write,
+                 &option_read, &option_hide, &option_keep_env, &option_expose, &option_publish,
+                 &option_approval_timeout, &option_fail_on_denial),
      .operands = "-- COMMAND [ARGUMENT...]", .operand_kind = VALUE_COMMAND,
      .usage_status = EXIT_RUN_FAILURE},
     {"daemon", command_daemon, "Filter the traffic that leaves a pod, a machine, a user or a VM",
@@ -143,7 +146,7 @@ const struct command commands[] = {
     {"log", command_log, "Show the audit log, or its totals by host",
      .options = OPTIONS(&option_follow, &option_denied, &option_hosts, &option_sandboxes,
                         &option_events, &option_reasons, &option_conn, &option_since, &option_until,
-                        &option_summary, &option_state_dir, &option_json),
+                        &option_summary, &option_format, &option_state_dir, &option_json),
      .operands = "[FILE...]", .operand_kind = VALUE_FILE},
     {"log verify", command_log_verify, "Check that an audit log is as it was written",
      .options = OPTIONS(&option_head, &option_partial, &option_json), .operands = "FILE...",

@@ -12,6 +12,7 @@
 #include "cli/common/print.h"
 #include "cli/log/record.h"
 #include "cli/log/show.h"
+#include "cli/log/totals.h"
 #include "supervisor/audit_file.h"
 #include "sys/log.h"
 
@@ -19,6 +20,7 @@ struct view {
     const struct options *options;
     struct filter filter;
     json_t *summary;
+    enum totals_format format;
     bool coloured, filtered;
     uint64_t skipped;
 };
@@ -152,6 +154,22 @@ static int make_filter(struct filter *filter, const struct options *options)
     return 0;
 }
 
+/* Returns zero or an exit status. */
+static int choose_format(enum totals_format *format, const struct options *options)
+{
+    static const char *const names[] = {"text", "json", "markdown"};
+    *format = options->json ? TOTALS_JSON : TOTALS_TEXT;
+    if (!options->format)
+        return 0;
+    if (!options->summary || options->json)
+        return options_misused(options, "--format goes with --summary, and without --json");
+    for (*format = 0; *format < COUNT_OF(names); ++*format)
+        if (strcmp(options->format, names[*format]) == 0)
+            return 0;
+    return options_misused(options, "--format %s: expected text, json or markdown",
+                           options->format);
+}
+
 static int on_line(void *context, const struct line *line)
 {
     struct view *view = context;
@@ -163,7 +181,7 @@ static int on_line(void *context, const struct line *line)
     if (!filter_takes(&view->filter, line->record))
         return 0;
     if (options->summary)
-        return summary_add(view->summary, line->record);
+        return totals_add(view->summary, line->record);
     struct buf text = {0};
     if (options->json) {
         append_json(&text, line->record, JSON_COMPACT);
@@ -180,7 +198,7 @@ static int show(struct view *view, struct text_list paths)
     int error = reader_read_files(paths, options->follow, on_line, view);
     if (!error && options->summary) {
         struct buf text = {0};
-        summary_write(&text, view->summary, options->json, view->coloured);
+        totals_write(&text, view->summary, view->format, view->coloured);
         error = print_buf(&text);
     }
     if (view->skipped)
@@ -197,7 +215,7 @@ int command_log(const struct options *options)
         return options_misused(options, "give a file or --state-dir, not both");
     struct view view = {.options = options, .coloured = print_wants_colour()};
     int status = make_filter(&view.filter, options);
-    if (status)
+    if (status || (status = choose_format(&view.format, options)))
         return status;
     view.filtered = !filter_takes(&view.filter, NULL) || options->until;
     view.summary = json_object();

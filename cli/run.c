@@ -163,6 +163,18 @@ static void explain_refused(const struct options *options, struct worker_summary
             summary_explain_loopback(&network->text, ports[i]);
 }
 
+/* For --fail-on-denial. A worker that was lost took its count of denials with it. */
+static bool fail_on_denial(struct worker_summary *network)
+{
+    if (network->denied)
+        buf_append_text(&network->text, "postern: --fail-on-denial: something was denied\n");
+    else if (!network->whole)
+        buf_append_text(&network->text,
+                        "postern: --fail-on-denial: a worker was lost, so something "
+                        "may have been denied; see `postern log --denied`\n");
+    return network->denied || !network->whole;
+}
+
 static struct child_end run_command(const struct options *options)
 {
     struct supervisor_config config = options_instance(options);
@@ -187,6 +199,8 @@ static struct child_end run_command(const struct options *options)
         explain_refused(options, &network);
         summary_explain(&summary, &run.files.layout, buf_size(&network.text) > 0);
     }
+    if (options->fail_on_denial && !end.status && !end.signal && fail_on_denial(&network))
+        end.status = EXIT_FAILURE;
     run_files_finish(&run.files, ended_ns, &summary);
     (void)fputs(buf_text(&summary), stderr);
     (void)fputs(buf_text(&network.text), stderr);

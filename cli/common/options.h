@@ -24,11 +24,12 @@ struct options {
     const char *cert, *key;
     bool observe, all, json, prompt, reset;
     struct text_list hosts, sandboxes, events, reasons; /* what to take of a log */
-    const char *conn, *since, *until, *head;
+    const char *conn, *since, *until, *head, *format;
     bool follow, denied, summary, partial;
     const char *plan;
     struct text_list reports;
     bool example, help;
+    bool fail_on_denial;
     char **operands; /* ends with NULL */
     size_t operand_count;
 };

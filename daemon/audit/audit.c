@@ -215,8 +215,22 @@ static const char *label(const char *name)
     return name ? name : "";
 }
 
+/* Unlike a series with labels, this is there from the start, so an alert sees the first denial. */
+static void write_denials(struct buf *out)
+{
+    uint64_t denials = 0;
+    for (enum audit_event event = 0; event <= AUDIT_TAMPER; event++)
+        for (enum reason reason = 0; reason < REASON_COUNT; reason++)
+            denials += reason_is_failure(reason) ? 0 : audit.events[event][AUDIT_DENY][reason];
+    buf_printf(out,
+               "# HELP postern_denials_total Denials, without what was allowed and failed.\n"
+               "# TYPE postern_denials_total counter\npostern_denials_total %" PRIu64 "\n",
+               denials);
+}
+
 void audit_write_metrics(struct buf *out)
 {
+    write_denials(out);
     buf_append_text(out, "# HELP postern_events_total Audited events.\n"
                          "# TYPE postern_events_total counter\n");
     for (enum audit_event event = 0; event <= AUDIT_TAMPER; event++) {

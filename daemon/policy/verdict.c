@@ -55,3 +55,9 @@ const char *reason_explain(enum reason reason)
 {
     return reasons[reason].explanation;
 }
+
+bool reason_is_failure(enum reason reason)
+{
+    return reason == REASON_RESOLVE_FAILED || reason == REASON_CONNECT_FAILED ||
+           reason == REASON_UPSTREAM_CERTIFICATE;
+}

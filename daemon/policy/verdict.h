@@ -54,3 +54,6 @@ const char *reason_name(enum reason reason);
 
 /* A clause for a person, such as "no rule allows it". */
 const char *reason_explain(enum reason reason);
+
+/* Whether the policy allowed it, and the network or the origin did not. */
+bool reason_is_failure(enum reason reason);

@@ -58,7 +58,7 @@ struct worker_process {
     struct list calls; /* oldest first */
     json_int_t last_seq;
     bool sent[WORKER_OP_COUNT];
-    bool paused, restarts, stopping;
+    bool paused, restarts, stopping, replaced;
     uint64_t started_ms, delay_ms;
     json_t *unsent;   /* records that wait for the next process */
     uint64_t dropped; /* further ones, which it is told the number of */
@@ -88,6 +88,7 @@ static void finish_call(struct call *call, int error, struct message *reply)
 
 static void restart(struct worker_process *worker)
 {
+    worker->replaced = true;
     (void)launch(worker, AUDIT_CONTROL, json_pack("{ss}", "action", "worker-restart"));
 }
 
@@ -289,7 +290,11 @@ static void send_unsent(struct worker_process *worker)
 static void on_stopped(void *context, int error, struct message *reply)
 {
     (void)error;
-    struct worker_summary *summary = context;
+    struct worker_process *worker = context;
+    struct worker_summary *summary = &worker->summary;
+    const json_t *denied = json_object_get(reply->body, "denied");
+    summary->denied = json_is_true(denied);
+    summary->whole = denied && !worker->replaced;
     buf_append(&summary->text, buf_data(&reply->payload), buf_size(&reply->payload));
     size_t i;
     const json_t *port;
@@ -300,8 +305,8 @@ static void on_stopped(void *context, int error, struct message *reply)
 
 static void send_stop(struct worker_process *worker)
 {
-    worker_process_send(worker, (struct worker_request){WORKER_STOP, .on_reply = on_stopped,
-                                                        .context = &worker->summary});
+    worker_process_send(
+        worker, (struct worker_request){WORKER_STOP, .on_reply = on_stopped, .context = worker});
 }
 
 /* The channel is opened first, so that no failure leaves a worker behind. */

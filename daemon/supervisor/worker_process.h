@@ -61,6 +61,8 @@ void worker_process_stop(struct worker_process *worker);
 struct worker_summary {
     struct buf text;          /* denials and failures, for a terminal */
     struct buf refused_ports; /* of uint16_t: where the command's loopback had no server */
+    bool denied;              /* `text` has a denial */
+    bool whole;               /* one worker saw all of the run, and has reported */
 };
 
 /*

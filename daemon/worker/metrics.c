@@ -6,10 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <time.h>
 
 #include "sys/loop.h"
 #include "sys/sockets.h"
 #include "wire/http1.h"
+#include "worker/sandboxes.h"
 #include "worker/tcp/listen.h"
 #include "worker/tcp/memory_account.h"
 #include "worker/worker.h"
@@ -32,6 +34,7 @@ static struct watch listener;
 static struct timeout pause_timeout;
 static struct client clients[CLIENTS_MAX];
 static size_t next_client;
+static time_t started;
 
 static void drop(struct client *client)
 {
@@ -47,6 +50,14 @@ static void write_gauge(struct buf *out, const char *name, const char *help, siz
                name, name, value);
 }
 
+static size_t count_closed(void)
+{
+    size_t count = 0;
+    for (const struct sandbox *sandbox = NULL; (sandbox = sandboxes_next(sandbox));)
+        count += policy_mode(sandbox->policy) == POLICY_CLOSED;
+    return count;
+}
+
 static unsigned write_page(struct buf *body, const char *path)
 {
     if (strcmp(path, "/healthz") == 0) {
@@ -57,6 +68,8 @@ static unsigned write_page(struct buf *body, const char *path)
         return 404;
     struct tcp_totals totals = tcp_totals();
     write_gauge(body, "sandboxes", "Sandboxes that are served.", totals.sandboxes);
+    write_gauge(body, "sandboxes_killed", "Sandboxes that are killed or closed.", count_closed());
+    write_gauge(body, "worker_start_time_seconds", "When the worker started.", (size_t)started);
     write_gauge(body, "connections", "Live connections.", totals.connections);
     write_gauge(body, "connections_max", "Connections that the descriptor limit allows.",
                 totals.capacity);
@@ -142,6 +155,7 @@ static void on_listener(struct watch *watch)
 
 int metrics_open(int fd)
 {
+    started = time(NULL);
     return watch_start(&listener, fd, on_listener);
 }
 

@@ -41,6 +41,7 @@ static void close_sandbox(struct sandbox *sandbox, struct message *summary, bool
         json_t *refused = json_array();
         denials_report(sandbox, &summary->payload, refused);
         json_object_set_new(summary->body, "refused", refused);
+        json_object_set_new(summary->body, "denied", json_boolean(denials_any(sandbox)));
     }
     denials_free(sandbox->denials);
     policy_unref(sandbox->compiled);

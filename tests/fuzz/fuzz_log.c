@@ -6,6 +6,7 @@
 
 #include "cli/log/learn.h"
 #include "cli/log/show.h"
+#include "cli/log/totals.h"
 #include "tests/fuzz/fuzz.h"
 
 struct reading {
@@ -57,7 +58,7 @@ static int on_line_to_study(void *context, const struct line *line)
 
     int error = traffic_add(&reading->traffic, line);
     if (error == 0 && line->record && filter_takes(&filter, line->record))
-        error = summary_add(reading->summary, line->record);
+        error = totals_add(reading->summary, line->record);
     assert(error == 0);
     return 0;
 }
@@ -81,8 +82,8 @@ static void check_reports(struct reading *reading)
     struct buf out = {0}, policy = {0}, cause = {0};
     if (reading->chain.fault != CHAIN_INTACT)
         chain_describe_fault(&out, &reading->chain);
-    summary_write(&out, reading->summary, false, false);
-    summary_write(&out, reading->summary, true, false);
+    for (enum totals_format format = 0; format <= TOTALS_MARKDOWN; format++)
+        totals_write(&out, reading->summary, format, false);
     assert(is_printable(buf_data(&out), buf_size(&out), "\n"));
 
     (void)traffic_finish(&reading->traffic);

@@ -31,6 +31,7 @@ struct denials {
     struct target targets[MAX_TARGETS];
     size_t count;
     uint64_t others;
+    bool others_denied; /* not all of those were failures */
     char hostname[NAME_SIZE];
     struct {
         char host[NAME_SIZE];
@@ -59,13 +60,6 @@ void denials_free(struct denials *denials)
     for (size_t i = 0; denials && i < denials->count; i++)
         target_free(&denials->targets[i]);
     free(denials);
-}
-
-/* The policy allowed it, and the network or the origin did not. */
-static bool is_failure(enum reason reason)
-{
-    return reason == REASON_RESOLVE_FAILED || reason == REASON_CONNECT_FAILED ||
-           reason == REASON_UPSTREAM_CERTIFICATE;
 }
 
 /* Whether it concerns one question about a name, of the several that a client asks. */
@@ -172,8 +166,10 @@ void denials_note(const struct sandbox *sandbox, const struct audit_record *reco
     bool harmless = is_partial(&fresh) && was_just_reached(denials, buf_text(&name));
     /* Of a name's addresses, the IPv4 one is the likeliest to work. */
     bool prevails = record->upstream.addr.family == AF_INET;
-    if (!harmless && (name.failed || !fresh.name || !merge(denials, &fresh, prevails)))
+    if (!harmless && (name.failed || !fresh.name || !merge(denials, &fresh, prevails))) {
         denials->others++;
+        denials->others_denied |= !reason_is_failure(record->reason);
+    }
     target_free(&fresh);
     buf_free(&name);
 }
@@ -240,7 +236,7 @@ void denials_note_close(const struct sandbox *sandbox, const struct audit_record
     if (record->reason == REASON_CONNECT_FAILED) {
         if (record->detail)
             denials_note(sandbox, record);
-    } else if (sandbox->denials && record->bytes_down > 0 && !is_failure(record->reason)) {
+    } else if (sandbox->denials && record->bytes_down > 0 && !reason_is_failure(record->reason)) {
         struct buf name = {0};
         append_name(&name, remedy_host(sandbox, record), record);
         note_reached(sandbox->denials, buf_text(&name), record);
@@ -279,7 +275,7 @@ static bool covers(const struct sandbox *sandbox, const struct target *other,
         return !other->is_lookup || other->reason == REASON_ADDRESS_NOT_ALLOWED;
     if (other->reason != target->reason || strcmp(other->name, target->name) != 0)
         return false;
-    if (is_failure(target->reason))
+    if (reason_is_failure(target->reason))
         return !other->is_lookup;
     return !target->remedy.port_known && other->remedy.port_known;
 }
@@ -308,8 +304,8 @@ static void report_target(const struct target *target, bool with_alternative, st
 {
     const struct remedy *remedy = &target->remedy;
     const char *reason = reason_name(target->reason);
-    buf_printf(out, "postern: %s %s", is_failure(target->reason) ? "could not reach" : "denied",
-               target->name);
+    buf_printf(out, "postern: %s %s",
+               reason_is_failure(target->reason) ? "could not reach" : "denied", target->name);
     if (target->port)
         buf_printf(out, ":%u", target->port);
     buf_printf(out, " (%" PRIu64 " time%s, %s): %s\n", target->count, target->count == 1 ? "" : "s",
@@ -346,4 +342,15 @@ void denials_report(const struct sandbox *sandbox, struct buf *out, json_t *refu
         if (denials->refused[port / 8] & 1U << port % 8)
             json_array_append_new(refused, json_integer(port));
     }
+}
+
+bool denials_any(const struct sandbox *sandbox)
+{
+    const struct denials *denials = sandbox->denials;
+    for (size_t i = 0; i < denials->count; i++) {
+        const struct target *target = &denials->targets[i];
+        if (!reason_is_failure(target->reason) && is_shown(sandbox, target))
+            return true;
+    }
+    return denials->others_denied;
 }

@@ -27,3 +27,6 @@ void denials_note_refused(const struct sandbox *sandbox, const struct endpoint *
  * the refused ports to the array `refused`.
  */
 void denials_report(const struct sandbox *sandbox, struct buf *out, json_t *refused);
+
+/* Whether that report has a denial, and not only failures. */
+bool denials_any(const struct sandbox *sandbox);
