@@ -157,7 +157,7 @@ static void respell_path(char path[LOGGED_TEXT_MAX + 1], const char *logged)
     size_t size = 0;
     for (const char *c = logged; *c && size < LOGGED_TEXT_MAX; c++) {
         bool is_high = c[0] == '\\' && c[1] == 'x' && c[2] && strchr("89abcdef", c[2]);
-        path[size++] = is_high ? '%' : *c;
+        path[size++] = *(is_high ? "%" : c);
         c += is_high;
     }
     path[size] = '\0';

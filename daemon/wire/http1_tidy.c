@@ -138,7 +138,8 @@ const char *http1_tidy_request_fields(struct buf *out, const struct buf *lines)
 static void note_length(struct framing *framing, struct slice length)
 {
     const struct slice *last = &framing->length;
-    if (last->text && (last->size != length.size || memcmp(last->text, length.text, length.size)))
+    if (last->text &&
+        (last->size != length.size || memcmp(last->text, length.text, length.size) != 0))
         framing->lengths_differ = true;
     framing->length = length;
 }

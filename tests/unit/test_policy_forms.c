@@ -146,21 +146,21 @@ static void the_guard_covers_links_and_the_networks_nat64(void **state)
 {
     (void)state;
     static const struct {
-        uint16_t bits;
         const char *address;
+        uint16_t bits;
         enum address_class class;
     } cases[] = {
-        {96, "198.51.100.7", ADDRESS_PRIVATE},
-        {96, "198.51.101.7", ADDRESS_PUBLIC},
-        {96, "2001:db8::198.51.100.7", ADDRESS_PRIVATE},
-        {96, "2001:db8::192.0.2.1", ADDRESS_PUBLIC},
-        {96, "2001:db8::169.254.169.254", ADDRESS_SENSITIVE},
-        {32, "2001:db8:a9fe:a9fe::", ADDRESS_SENSITIVE},
-        {40, "2001:db8:a9:fea9:fe::", ADDRESS_SENSITIVE},
-        {48, "2001:db8:0:a9fe:a9:fe00::", ADDRESS_SENSITIVE},
-        {56, "2001:db8:0:a9:fe:a9fe::", ADDRESS_SENSITIVE},
-        {64, "2001:db8::a9:fea9:fe00:0", ADDRESS_SENSITIVE},
-        {64, "2001:db8::ff0a:0:100:0", ADDRESS_PRIVATE},
+        {"198.51.100.7", 96, ADDRESS_PRIVATE},
+        {"198.51.101.7", 96, ADDRESS_PUBLIC},
+        {"2001:db8::198.51.100.7", 96, ADDRESS_PRIVATE},
+        {"2001:db8::192.0.2.1", 96, ADDRESS_PUBLIC},
+        {"2001:db8::169.254.169.254", 96, ADDRESS_SENSITIVE},
+        {"2001:db8:a9fe:a9fe::", 32, ADDRESS_SENSITIVE},
+        {"2001:db8:a9:fea9:fe::", 40, ADDRESS_SENSITIVE},
+        {"2001:db8:0:a9fe:a9:fe00::", 48, ADDRESS_SENSITIVE},
+        {"2001:db8:0:a9:fe:a9fe::", 56, ADDRESS_SENSITIVE},
+        {"2001:db8::a9:fea9:fe00:0", 64, ADDRESS_SENSITIVE},
+        {"2001:db8::ff0a:0:100:0", 64, ADDRESS_PRIVATE},
     };
     struct cidr link = {address("198.51.100.0"), 24};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
