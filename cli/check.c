@@ -381,7 +381,7 @@ static int read_request(struct question *question, const struct options *options
 
 int command_check(const struct options *options)
 {
-    if (!options->policy && options->allow.count == 0 && options->include.count == 0)
+    if (!options_name_policy(options))
         return options_misused(options, "give a policy, with --policy FILE or --allow RULE");
     if (options->operand_count == 0 && (options->address || options->method))
         return options_misused(options, "%s needs a target",

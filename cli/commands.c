@@ -11,12 +11,16 @@
 #define KIND_OF(member) _Generic((struct options){0}.member, \
     bool: OPTION_FLAG, const char *: OPTION_VALUE, struct text_list: OPTION_LIST)
 // clang-format on
+#define EXAMPLES(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define OPTIONS(...) ((const struct option_spec *const[]){__VA_ARGS__, NULL})
 
+OPTION(profile, "profile", "NAME", VALUE_PROFILE,
+       "start from the profile of an agent, such as claude-code");
 OPTION(policy, "policy", "FILE", VALUE_FILE, "read the policy from FILE");
 OPTION(allow, "allow", "RULE", VALUE_TEXT, "add a rule, such as example.com");
 OPTION(include, "include", "NAME", VALUE_FRAGMENT, "add a fragment, such as github, or a file");
 FLAG(observe, "observe", "allow and log what no rule covers");
+FLAG(ask, "ask", "hold a connection to a host that no rule covers, for approval");
 OPTION(audit, "audit", "FILE", VALUE_FILE, "append the audit log to FILE");
 OPTION(state_dir, "state-dir", "DIR", VALUE_DIRECTORY, "the instance's private directory");
 OPTION(name, "name", "NAME", VALUE_TEXT, "the sandbox's name, for --sandbox (default: run)");
@@ -29,7 +33,7 @@ FLAG(proxy_resolves, "proxy-resolves", "let the proxy resolve names, and guard a
 OPTION(write, "write", "PATH", VALUE_FILE, "let the command write PATH");
 OPTION(read, "read", "PATH", VALUE_FILE, "let the command read PATH, and not write it");
 OPTION(hide, "hide", "PATH", VALUE_FILE, "hide PATH from the command");
-OPTION(keep_env, "keep-env", "NAME", VALUE_TEXT, "pass on a variable that holds a credential");
+OPTION(keep_env, "keep-env", "NAME", VALUE_VARIABLE, "pass on a variable that holds a credential");
 OPTION(expose, "expose", "PATH", VALUE_FILE, "let the command reach a hidden host socket");
 OPTION(publish, "publish", "[HOST_PORT:]PORT", VALUE_TEXT,
        "serve the command's PORT on the host's loopback");
@@ -48,12 +52,12 @@ OPTION(ca_key, "ca-key", "FILE", VALUE_FILE, "the private key of --ca-cert");
 OPTION(trust_dir, "trust-dir", "DIR", VALUE_DIRECTORY,
        "write the files by which a workload trusts the CA to DIR");
 OPTION(method, "method", "METHOD", VALUE_METHOD, "the HTTP method of the request");
-OPTION(fail_on, "fail-on", "KIND[,KIND]", VALUE_TEXT,
+OPTION(fail_on, "fail-on", "KIND[,KIND]", VALUE_FINDING,
        "exit with 1 if any is found, such as writes");
 OPTION(address, "address", "IP", VALUE_TEXT, "the address that the name resolves to");
 OPTION(approval_timeout, "approval-timeout", "DURATION", VALUE_TEXT,
        "how long a held request waits (default: 2m)");
-FLAG(prompt, "watch", "ask about each request as it comes");
+FLAG(prompt, "watch", "ask about each as it comes");
 FLAG(reset, "reset", "take back what was spent");
 OPTION(sandbox, "sandbox", "NAME", VALUE_TEXT, "only this sandbox");
 static const struct option_spec option_instance = {"sandbox",
@@ -66,18 +70,18 @@ FLAG(follow, "follow", "wait for new records, also after a rotation");
 FLAG(denied, "denied", "only denials");
 OPTION(hosts, "host", "NAME", VALUE_TEXT, "only this name, *.NAME or address");
 OPTION(sandboxes, "sandbox", "NAME", VALUE_TEXT, "only this sandbox's records");
-OPTION(events, "event", "EVENT", VALUE_TEXT, "only this event, such as request");
-OPTION(reasons, "reason", "REASON", VALUE_TEXT, "only this reason, such as observed");
+OPTION(events, "event", "EVENT", VALUE_EVENT, "only this event, such as request");
+OPTION(reasons, "reason", "REASON", VALUE_REASON, "only this reason, such as observed");
 OPTION(conn, "conn", "NUMBER", VALUE_TEXT, "only this connection");
 OPTION(since, "since", "TIME", VALUE_TEXT, "only from an age or a UTC time, such as 10m");
 OPTION(until, "until", "TIME", VALUE_TEXT, "only before such a time");
 FLAG(summary, "summary", "print totals by host");
-OPTION(format, "format", "FORMAT", VALUE_TEXT, "print the totals as text, json or markdown");
+OPTION(format, "format", "FORMAT", VALUE_FORMAT, "print the totals as text, json or markdown");
 FLAG(fail_on_denial, "fail-on-denial", "exit with 1 if anything was denied");
 OPTION(head, "head", "HASH", VALUE_TEXT, "a head that was kept, which must be in the chain");
 FLAG(partial, "partial", "accept an excerpt that begins at any record");
 FLAG(watch, "watch", "reload whenever a policy file changes");
-OPTION(duration, "for", "DURATION", VALUE_TEXT, "how long the grant lasts, such as 10m");
+OPTION(duration, "for", "DURATION", VALUE_DURATION, "how long it lasts, such as 10m, or `run`");
 OPTION(plan, "plan", "FILE", VALUE_FILE, "read the plan from FILE; - is standard input");
 OPTION(reports, "report", "FILE", VALUE_FILE, "also write FILE.json, FILE.xml or FILE.html");
 FLAG(example, "example", "print a commented plan");
@@ -93,79 +97,105 @@ FLAG(json, "json", "print JSON");
 
 #define PROXY_OPTIONS \
     &option_proxy, &option_no_proxy, &option_proxy_auth_file, &option_proxy_resolves
-#define DAEMON_OPTIONS                                                                            \
-    OPTIONS(&option_all, &option_except_user, &option_match_user, &option_match_cgroup,           \
-            &option_interface, &option_policy, &option_policy_dir, &option_watch, &option_allow,  \
-            &option_include, &option_observe, &option_audit, &option_state_dir, &option_resolver, \
-            PROXY_OPTIONS, &option_run_as, &option_metrics, &option_trust_dir, &option_ca_cert,   \
-            &option_ca_key, &option_approval_timeout)
+#define DAEMON_OPTIONS                                                                           \
+    OPTIONS(&option_all, &option_except_user, &option_match_user, &option_match_cgroup,          \
+            &option_interface, &option_policy, &option_policy_dir, &option_watch, &option_allow, \
+            &option_include, &option_observe, &option_ask, &option_audit, &option_state_dir,     \
+            &option_resolver, PROXY_OPTIONS, &option_run_as, &option_metrics, &option_trust_dir, \
+            &option_ca_cert, &option_ca_key, &option_approval_timeout)
 
 const struct command commands[] = {
     {"run", command_run, "Run a command that can reach only what the policy allows",
      .options =
-         OPTIONS(&option_policy, &option_allow, &option_include, &option_observe, &option_audit,
-                 &option_state_dir, &option_name, &option_resolver, PROXY_OPTIONS, &option_write,
-                 &option_read, &option_hide, &option_keep_env, &option_expose, &option_publish,
-                 &option_approval_timeout, &option_fail_on_denial),
-     .operands = "-- COMMAND [ARGUMENT...]", .operand_kind = VALUE_COMMAND,
-     .usage_status = EXIT_RUN_FAILURE},
+         OPTIONS(&option_profile, &option_policy, &option_allow, &option_include, &option_observe,
+                 &option_ask, &option_audit, &option_state_dir, &option_name, &option_resolver,
+                 PROXY_OPTIONS, &option_write, &option_read, &option_hide, &option_keep_env,
+                 &option_expose, &option_publish, &option_approval_timeout, &option_fail_on_denial),
+     .operands = "[-- COMMAND [ARGUMENT...]]", .operand_kind = VALUE_COMMAND,
+     .usage_status = EXIT_RUN_FAILURE,
+     .examples = EXAMPLES("run --profile claude-code", "run --include github --ask -- ./agent",
+                          "run --allow example.com -- curl https://example.com/")},
+    {"profiles", command_profiles, "List the profiles for agents, or print one",
+     .options = OPTIONS(NULL), .operands = "[NAME]", .operand_kind = VALUE_PROFILE,
+     .examples = EXAMPLES("profiles codex > policy.yaml")},
+    {"init", command_init, "Print a policy that lets this project's tools read, and not write",
+     .options = OPTIONS(NULL), .examples = EXAMPLES("init > policy.yaml")},
     {"daemon", command_daemon, "Filter the traffic that leaves a pod, a machine, a user or a VM",
-     .options = DAEMON_OPTIONS},
+     .options = DAEMON_OPTIONS,
+     .examples = EXAMPLES("daemon --all --policy policy.yaml",
+                          "daemon --interface 'tap*' --policy-dir /etc/postern/guests")},
     {"guard", command_guard, "Close egress until a daemon with the same options starts",
-     .options = DAEMON_OPTIONS},
+     .options = DAEMON_OPTIONS, .examples = EXAMPLES("guard --match-user agent")},
     {"check", command_check, "Validate a policy, and explain its verdict on a target",
-     .options = OPTIONS(&option_policy, &option_allow, &option_include, &option_method,
-                        &option_address, &option_json),
-     .operands = "[URL | HOST:PORT]"},
+     .options = OPTIONS(&option_profile, &option_policy, &option_allow, &option_include,
+                        &option_method, &option_address, &option_json),
+     .operands = "[URL | HOST:PORT]",
+     .examples = EXAMPLES("check --policy policy.yaml --method POST https://example.com/")},
     {"surface", command_surface,
      "List all that a policy leaves reachable, and what can carry data out",
-     .options = OPTIONS(&option_policy, &option_allow, &option_include, &option_observe,
-                        &option_write, &option_read, &option_hide, &option_keep_env, &option_expose,
-                        &option_publish, PROXY_OPTIONS, &option_fail_on, &option_json)},
+     .options =
+         OPTIONS(&option_profile, &option_policy, &option_allow, &option_include, &option_observe,
+                 &option_ask, &option_write, &option_read, &option_hide, &option_keep_env,
+                 &option_expose, &option_publish, PROXY_OPTIONS, &option_fail_on, &option_json),
+     .examples = EXAMPLES("surface --policy policy.yaml --fail-on writes")},
     {"status", command_status, "Report whether postern is enforcing",
-     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_json)},
+     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_json),
+     .examples = EXAMPLES("status --json")},
     {"reload", command_reload, "Read the policy again, and cut what it now forbids",
-     .options = OPTIONS(&option_state_dir, &option_instance, &option_json)},
+     .options = OPTIONS(&option_state_dir, &option_instance, &option_json),
+     .examples = EXAMPLES("reload --sandbox run")},
     {"accept", command_accept, "Vouch for a policy that a sandboxed command could have written",
-     .options = OPTIONS(NULL), .operands = "FILE", .operand_kind = VALUE_FILE},
+     .options = OPTIONS(NULL), .operands = "FILE", .operand_kind = VALUE_FILE,
+     .examples = EXAMPLES("accept policy.yaml")},
     {"allow", command_allow, "Add a rule for a while",
      .options = OPTIONS(&option_duration, &option_state_dir, &option_sandbox, &option_json),
-     .operands = "RULE"},
+     .operands = "RULE", .examples = EXAMPLES("allow example.com --for 10m")},
     {"kill", command_kill, "Cut every connection, and close egress until resume",
-     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_json)},
+     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_json),
+     .examples = EXAMPLES("kill --sandbox tap0")},
     {"resume", command_resume, "End a kill",
-     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_json)},
-    {"approvals", command_approvals, "Show the requests that wait for approval",
-     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_prompt, &option_json)},
-    {"approve", command_decide, "Release a held request, once",
-     .options = OPTIONS(&option_state_dir, &option_json), .operands = "ID"},
-    {"reject", command_decide, "Refuse a held request",
-     .options = OPTIONS(&option_state_dir, &option_json), .operands = "ID"},
+     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_json),
+     .examples = EXAMPLES("resume --sandbox tap0")},
+    {"approvals", command_approvals, "Show the requests and hosts that wait for approval",
+     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_prompt, &option_json),
+     .examples = EXAMPLES("approvals --watch")},
+    {"approve", command_decide, "Let out a held request or connection",
+     .options = OPTIONS(&option_duration, &option_state_dir, &option_json), .operands = "ID",
+     .examples = EXAMPLES("approve 3f9a61c2 --for 1h")},
+    {"reject", command_decide, "Refuse a held request or connection",
+     .options = OPTIONS(&option_duration, &option_state_dir, &option_json), .operands = "ID",
+     .examples = EXAMPLES("reject 3f9a61c2 --for run")},
     {"budgets", command_budgets, "Show each limit and what is spent of it",
-     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_reset, &option_json)},
+     .options = OPTIONS(&option_state_dir, &option_sandbox, &option_reset, &option_json),
+     .examples = EXAMPLES("budgets --reset")},
     {"log", command_log, "Show the audit log, or its totals by host",
      .options = OPTIONS(&option_follow, &option_denied, &option_hosts, &option_sandboxes,
                         &option_events, &option_reasons, &option_conn, &option_since, &option_until,
                         &option_summary, &option_format, &option_state_dir, &option_json),
-     .operands = "[FILE...]", .operand_kind = VALUE_FILE},
+     .operands = "[FILE...]", .operand_kind = VALUE_FILE,
+     .examples = EXAMPLES("log --follow --denied", "log --summary --format markdown audit.jsonl")},
     {"log verify", command_log_verify, "Check that an audit log is as it was written",
      .options = OPTIONS(&option_head, &option_partial, &option_json), .operands = "FILE...",
-     .operand_kind = VALUE_FILE},
+     .operand_kind = VALUE_FILE, .examples = EXAMPLES("log verify audit.jsonl")},
     {"learn", command_learn, "Print the narrowest policy for the traffic in an audit log",
      .options = OPTIONS(&option_sandboxes, &option_json), .operands = "FILE...",
-     .operand_kind = VALUE_FILE},
+     .operand_kind = VALUE_FILE, .examples = EXAMPLES("learn work.jsonl > policy.yaml")},
     {"verify", command_verify, "Probe a sandbox's isolation by a plan, and report the evidence",
      .options =
          OPTIONS(&option_plan, &option_reports, &option_json, &option_state_dir, &option_example),
-     .operands = "[-- ENTER...]", .operand_kind = VALUE_COMMAND},
+     .operands = "[-- ENTER...]", .operand_kind = VALUE_COMMAND,
+     .examples = EXAMPLES("verify --plan plan.yaml -- docker exec -i NAME")},
     {"canary", command_canary,
      "Answer the probes of verify on a host of yours, and record which arrive",
      .options = OPTIONS(&option_http, &option_https, &option_cert, &option_key, &option_dns,
-                        &option_udp, &option_zone, &option_addresses)},
+                        &option_udp, &option_zone, &option_addresses),
+     .examples = EXAMPLES("canary --http 0.0.0.0:80")},
     {"ca", command_ca, "Print the certificate of the CA that signs for inspected hosts",
-     .options = OPTIONS(&option_state_dir, &option_instance)},
+     .options = OPTIONS(&option_state_dir, &option_instance),
+     .examples = EXAMPLES("ca > postern-ca.pem")},
     {"down", command_down, "Stop the daemon and remove its rules, which opens egress",
-     .options = OPTIONS(&option_state_dir)},
+     .options = OPTIONS(&option_state_dir),
+     .examples = EXAMPLES("down --state-dir /var/lib/postern")},
     {0},
 };
 

@@ -14,6 +14,8 @@ int complete_print(char **words);
 
 /* Each is in the file of its name, or of its counterpart's. */
 int command_run(const struct options *options);
+int command_profiles(const struct options *options);
+int command_init(const struct options *options);
 int command_daemon(const struct options *options);
 int command_guard(const struct options *options);
 int command_check(const struct options *options);

@@ -10,8 +10,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "audit/format.h"
 #include "cli/commands.h"
+#include "cli/surface/surface.h"
+#include "policy/shipped.h"
+#include "wire/secret_detect.h"
+
+#define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 
 static const char *const value_lines[] = {
     [VALUE_TEXT] = "text",
@@ -21,8 +28,30 @@ static const char *const value_lines[] = {
     [VALUE_INTERFACE] = "interface",
     [VALUE_METHOD] = "text\nGET\nHEAD\nPOST\nPUT\nPATCH\nDELETE\nOPTIONS",
     [VALUE_FRAGMENT] = "file",
+    [VALUE_FORMAT] = "text\ntext\njson\nmarkdown",
+    [VALUE_DURATION] = "text\n10m\n1h\n8h\nrun",
     [VALUE_COMMAND] = "command 1",
 };
+
+static void list_values(enum value_kind kind)
+{
+    puts(value_lines[kind] ? value_lines[kind] : "text");
+    const struct shipped *shipped = kind == VALUE_PROFILE ? shipped_profiles : shipped_fragments;
+    for (; (kind == VALUE_PROFILE || kind == VALUE_FRAGMENT) && shipped->name; shipped++)
+        puts(shipped->name);
+    for (enum surface_kind each = 0; kind == VALUE_FINDING && each < SURFACE_KINDS; each++)
+        puts(surface_kind_name(each));
+    for (enum audit_event each = 0; kind == VALUE_EVENT && each <= AUDIT_TAMPER; each++)
+        puts(audit_event_name(each));
+    for (enum reason each = REASON_NONE + 1; kind == VALUE_REASON && each < REASON_COUNT; each++)
+        puts(reason_name(each));
+    /* bash would expand anything in a name but these. */
+    for (char **entry = environ; kind == VALUE_VARIABLE && *entry; entry++) {
+        int size = (int)strspn(*entry, NAME_CHARACTERS);
+        if ((*entry)[size] == '=' && secret_in_variable(*entry))
+            printf("%.*s\n", size, *entry);
+    }
+}
 
 /* The commands whose name is `parent` and one more word; without a parent, those of one word. */
 static void list_commands(const char *parent)
@@ -56,13 +85,13 @@ static void complete_argument(const struct command *command, char **words, const
     if (strchr(current, '=') && !pending)
         pending = options_find(command, current);
     if (pending) {
-        puts(value_lines[pending->value_kind]);
+        list_values(pending->value_kind);
         return;
     }
 
     /* Every program on the PATH would bury the options. */
     bool wraps = command->operand_kind == VALUE_COMMAND;
-    puts(value_lines[*current == '-' || (wraps && !*current) ? VALUE_TEXT : command->operand_kind]);
+    list_values(*current == '-' || (wraps && !*current) ? VALUE_TEXT : command->operand_kind);
     if (!words[0])
         list_commands(command->name);
     for (const struct option_spec *const *each = command->options; *each; each++)

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/suggest.h"
 #include "cli/commands.h"
 #include "cli/run/init.h"
 #include "helpers/helpers.h"
@@ -25,7 +26,9 @@ static void print_help(const struct command *command)
                  option->value_name ? option->value_name : "");
         printf("  %-30s%s%s\n", form, option->help, option->kind == OPTION_LIST ? "; repeats" : "");
     }
-    printf("  %-30s%s\n", "--help", "show this help");
+    printf("  %-30s%s\n\nFor example:\n", "--help", "show this help");
+    for (const char *const *example = command->examples; *example; example++)
+        printf("  postern %s\n", *example);
 }
 
 static void print_overview(FILE *out)
@@ -35,7 +38,8 @@ static void print_overview(FILE *out)
           out);
     for (const struct command *command = commands; command->name; command++)
         fprintf(out, "  %-12s%s\n", command->name, command->summary);
-    fputs("\nExample:\n  postern run --allow example.com -- curl https://example.com/\n\n"
+    fputs("\nFor example:\n  postern run --profile claude-code\n"
+          "  postern run --allow example.com -- curl https://example.com/\n\n"
           "'postern COMMAND --help' lists a command's options; 'postern --version' the version.\n",
           out);
 }
@@ -61,7 +65,10 @@ static int dispatch(char **words)
     }
     const struct command *command = commands_find(&words);
     if (!command) {
-        log_msg("unknown command '%s'; see 'postern --help'", words[0]);
+        struct suggestion near = {.typed = words[0]};
+        for (command = commands; command->name; command++)
+            suggest_consider(&near, command->name);
+        log_msg("unknown command '%s'%s; see 'postern --help'", words[0], suggest_text(&near, ""));
         return EXIT_USAGE;
     }
 

@@ -25,6 +25,7 @@ struct run {
     struct supervisor *supervisor;
     struct init_network network;
     struct run_files files;
+    struct buf argv; /* the policy's `command`, if the options give none */
     struct child *child;
     bool has_worker;
     uv_timer_t instances_tick;
@@ -77,14 +78,25 @@ static int check_acceptance(const struct supervisor *supervisor)
     return error;
 }
 
+static int choose_command(struct run *run)
+{
+    if (run->options->operand_count)
+        return 0;
+    policy_list_command(run->supervisor->policy, &run->argv);
+    bool is_given = buf_size(&run->argv) > 0;
+    buf_append(&run->argv, &(char *){NULL}, sizeof(char *));
+    run->supervisor->config.argv = (void *)run->argv.memory;
+    return is_given && !run->argv.failed ? 0 : options_misused(run->options, "no command is given");
+}
+
 static int send_command(struct run *run)
 {
     const struct policy *policy = run->supervisor->policy;
     struct init_command command = {0};
     struct buf removed = {0};
-    for (char *const *word = run->options->operands; *word; word++)
+    for (char *const *word = run->supervisor->config.argv; *word; word++)
         paths_add(&command.arguments, *word);
-    environment_make(policy, &run->files.layout.kept_variables, &command.variables, &removed);
+    environment_make(policy, &run->files.layout, &command.variables, &removed);
     environment_report(&removed);
     if (policy_inspects_any(policy)) {
         command.ca = run->supervisor->secrets.ca.certificate;
@@ -113,7 +125,7 @@ static int start(struct run *run)
 {
     const struct supervisor *supervisor = run->supervisor;
     const struct text_list *published = &run->options->publish;
-    if (check_acceptance(supervisor) || list_ranges(run))
+    if (choose_command(run) || check_acceptance(supervisor) || list_ranges(run))
         return -EINVAL;
     for (size_t i = 0; i < published->count; i++)
         if (check_published(run, published->items[i]))
@@ -210,6 +222,7 @@ static struct child_end run_command(const struct options *options)
     namespace_close();
     child_free(run.child);
     run_files_close(&run.files);
+    buf_free(&run.argv);
     buf_free(&run.others);
     buf_free(&run.network.loopback);
     buf_free(&run.network.udp);
@@ -218,7 +231,7 @@ static struct child_end run_command(const struct options *options)
 
 int command_run(const struct options *options)
 {
-    if (!options->operand_count)
+    if (!options->operand_count && !options->policy && !options->profile)
         return options_misused(options, "no command is given");
     return child_exit_status(run_command(options));
 }

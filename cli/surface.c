@@ -79,7 +79,7 @@ static int print_table(const json_t *report)
 
 int command_surface(const struct options *options)
 {
-    if (!options->policy && options->allow.count == 0 && options->include.count == 0)
+    if (!options_name_policy(options))
         return options_misused(options, "give a policy, with --policy FILE or --allow RULE");
     bool chosen[SURFACE_KINDS] = {0};
     for (size_t i = 0; i < options->fail_on.count; i++) {

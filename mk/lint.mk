@@ -32,7 +32,7 @@ lint-gcc lint-clang: lint-%:
 	scripts/check-hardening $(BUILD)/$@/postern
 
 # musl has few of glibc's extensions, so this also finds most of what only a new glibc has.
-lint-musl: $(BUILD)/fragments.inc
+lint-musl: $(BUILD)/policies.inc $(BUILD)/profiles.inc
 	@musl-gcc $(PREPROCESS) $(WARNINGS) -Werror -fsyntax-only -idirafter /usr/include \
 		-idirafter /usr/include/$(shell $(CC) -dumpmachine) $(CORE_SOURCES) $(CLI_SOURCES)
 
@@ -53,6 +53,6 @@ programs: $(BUILD)/postern $$(UNIT_PROGRAMS)
 # The analyzer follows this many states in a function. Its default, 225000, is too slow for CI.
 TIDY_NODES ?= 50000
 
-$(TIDY_TARGETS): tidy/%: $(BUILD)/fragments.inc
+$(TIDY_TARGETS): tidy/%: $(BUILD)/policies.inc $(BUILD)/profiles.inc
 	@clang-tidy --quiet $* -- $(PREPROCESS) -fno-caret-diagnostics \
 		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)

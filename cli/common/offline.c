@@ -1,7 +1,9 @@
 #include "cli/common/offline.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
+#include "policy/report.h"
 #include "sys/files.h"
 #include "sys/log.h"
 
@@ -11,13 +13,21 @@ static int on_read(void *context, const char *path, struct buf *text)
     return file_read(path, POLICY_MAX_BYTES, text);
 }
 
+static void warn(void *context, const char *line)
+{
+    (void)context;
+    log_msg("warning: %s", line);
+}
+
 struct policy *offline_load(const struct options *options)
 {
     struct policy_input input = {.path = options->policy,
                                  .allow = options->allow.items,
                                  .allow_count = options->allow.count,
                                  .include = options->include,
-                                 .observe = options->observe,
+                                 .mode = options_mode(options),
+                                 .profile = options->profile,
+                                 .getenv = getenv,
                                  .read = on_read};
     struct policy *policy;
     struct buf error = {0};
@@ -25,6 +35,8 @@ struct policy *offline_load(const struct options *options)
         log_msg("%s", buf_text(&error));
         if (options->json)
             offline_print_json(json_pack("{s:b, s:s}", "valid", 0, "error", buf_text(&error)), 0);
+    } else {
+        policy_list_doubts(policy, warn, NULL);
     }
     buf_free(&error);
     return policy;

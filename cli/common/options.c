@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/suggest.h"
 #include "sys/log.h"
 #include "wire/addr.h"
 
@@ -63,6 +64,17 @@ static const char *store(struct options *options, const struct option_spec *spec
     return NULL;
 }
 
+static int refuse_unknown(const struct options *options, const char *argument)
+{
+    char name[64];
+    const char *start = argument + strspn(argument, "-");
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(start, "="), start);
+    struct suggestion near = {.typed = name};
+    for (const struct option_spec *const *each = options->command->options; *each; each++)
+        suggest_consider(&near, (*each)->name);
+    return options_misused(options, "unknown option '%s'%s", argument, suggest_text(&near, "--"));
+}
+
 int options_parse(struct options *options, const struct command *command, char **arguments)
 {
     /* Operands are gathered at the front of `arguments`, in slots that were read already. */
@@ -83,7 +95,7 @@ int options_parse(struct options *options, const struct command *command, char *
 
         const struct option_spec *spec = options_find(command, argument);
         if (!spec)
-            return options_misused(options, "unknown option '%s'", argument);
+            return refuse_unknown(options, argument);
         const char *value = strchr(argument, '=');
         if (value)
             value++;
@@ -94,6 +106,8 @@ int options_parse(struct options *options, const struct command *command, char *
             return options_misused(options, "--%s %s", spec->name, fault);
     }
     options->operands[options->operand_count] = NULL;
+    if (options->ask && options->observe)
+        return options_misused(options, "--ask does not go with --observe");
     return 0;
 }
 
@@ -104,6 +118,18 @@ void options_free(struct options *options)
             free((void *)((struct text_list *)member_of(options, *each))->items);
 }
 
+enum policy_mode options_mode(const struct options *options)
+{
+    if (options->ask)
+        return POLICY_ASK;
+    return options->observe ? POLICY_OBSERVE : POLICY_ENFORCE;
+}
+
+bool options_name_policy(const struct options *options)
+{
+    return options->policy || options->profile || options->allow.count || options->include.count;
+}
+
 struct supervisor_config options_instance(const struct options *options)
 {
     return (struct supervisor_config){
@@ -111,7 +137,8 @@ struct supervisor_config options_instance(const struct options *options)
         .allow = options->allow.items,
         .allow_count = options->allow.count,
         .include = options->include,
-        .observe = options->observe,
+        .mode = options_mode(options),
+        .profile = options->profile,
         .resolvers = options->resolver.items,
         .resolver_count = options->resolver.count,
         .proxy = options->proxy,

@@ -14,7 +14,7 @@ struct options {
     const struct command *command;
     const char *policy, *audit, *state_dir, *run_as, *metrics, *method, *address, *policy_dir;
     const char *ca_cert, *ca_key, *approval_timeout;
-    const char *trust_dir, *name, *sandbox, *duration;
+    const char *trust_dir, *name, *sandbox, *duration, *profile;
     const char *proxy, *no_proxy, *proxy_auth_file;
     bool watch, proxy_resolves;
     struct text_list allow, include, resolver, expose, publish, fail_on;
@@ -22,7 +22,7 @@ struct options {
     struct text_list match_user, match_cgroup, interface, except_user;
     struct text_list http, https, dns, udp, zone, addresses;
     const char *cert, *key;
-    bool observe, all, json, prompt, reset;
+    bool observe, ask, all, json, prompt, reset;
     struct text_list hosts, sandboxes, events, reasons; /* what to take of a log */
     const char *conn, *since, *until, *head, *format;
     bool follow, denied, summary, partial;
@@ -49,6 +49,13 @@ enum value_kind {
     VALUE_INTERFACE,
     VALUE_METHOD,
     VALUE_FRAGMENT,
+    VALUE_PROFILE,
+    VALUE_FINDING, /* of `surface` */
+    VALUE_EVENT,
+    VALUE_REASON,
+    VALUE_FORMAT,
+    VALUE_DURATION,
+    VALUE_VARIABLE,
     VALUE_COMMAND, /* a command line, whose options are its own */
 };
 
@@ -67,7 +74,8 @@ struct command {
     const struct option_spec *const *options; /* ends with NULL */
     const char *operands;                     /* as in the help; "..." in it allows several */
     enum value_kind operand_kind;
-    int usage_status; /* zero for EXIT_USAGE */
+    int usage_status;            /* zero for EXIT_USAGE */
+    const char *const *examples; /* each follows "postern"; ends with NULL */
 };
 
 /* The option that `argument` names, as --NAME or --NAME=VALUE, or NULL. */
@@ -85,6 +93,11 @@ int options_misused(const struct options *options, const char *format, ...) PRIN
 
 /* A value of --publish. Says why it fails. */
 int options_parse_publish(uint16_t *host, uint16_t *inside, const char *text);
+
+enum policy_mode options_mode(const struct options *options);
+
+/* Whether any rules are given, by whichever option. */
+bool options_name_policy(const struct options *options);
 
 /* The settings that `run` and `daemon` share. */
 struct supervisor_config options_instance(const struct options *options);

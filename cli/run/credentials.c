@@ -7,8 +7,12 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "cli/run/layout.h"
+#include "cli/run/agents.h"
+#include "cli/run/environment.h"
+#include "sys/files.h"
 #include "sys/log.h"
+
+#define SOURCE_MAX_BYTES (64 * MIB)
 
 enum {
     MAX_FROZEN_ENTRIES = 256
@@ -81,9 +85,48 @@ static int freeze_around(struct layout *layout, const char *file)
     return error ? error : path_walk(file, freeze_around_link, &freezing);
 }
 
+/* A variable gets its value from somewhere. Where that file has it, the command gets a copy. */
+static void blank_sources(struct layout *layout, const struct policy *policy)
+{
+    static const char *const sources[] = {"~/.profile",
+                                          "~/.bashrc",
+                                          "~/.bash_profile",
+                                          "~/.bash_aliases",
+                                          "~/.zshrc",
+                                          "~/.zshenv",
+                                          "~/.zprofile",
+                                          "~/.config/fish/config.fish",
+                                          "~/.config/fish/fish_variables",
+                                          "~/.env",
+                                          "~/.claude.json",
+                                          "~/.gemini/.env",
+                                          "~/.codex/.env",
+                                          ".env",
+                                          ".env.local",
+                                          ".envrc",
+                                          ".gemini/.env",
+                                          ".claude/settings.local.json"};
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        char expanded[PATH_MAX], path[PATH_MAX];
+        struct buf text = BUF_SECRET;
+        struct place *copy = NULL;
+        path_join(path, layout->cwd, agents_expand(expanded, sources[i], layout->home));
+        if (file_read_regular(path, SOURCE_MAX_BYTES, &text) == 0 && realpath(path, expanded) &&
+            places_at(&layout->places, expanded)->kind <= PLACE_PROTECTED &&
+            environment_blank(policy, &text))
+            copy = layout_add_default(layout, path, PLACE_COPY, ORIGIN_DEFAULT);
+        if (copy)
+            copy->text = text;
+        else
+            buf_free(&text);
+    }
+}
+
 int credentials_add_places(struct layout *layout, const struct policy *policy)
 {
     size_t cursor = 0;
+    if (policy_next_credential(policy, NULL, &(size_t){0}))
+        blank_sources(layout, policy);
     for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
         int error = freeze_around(layout, each->file);
         if (error)

@@ -5,12 +5,15 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "cli/run/agents.h"
+#include "policy/shipped.h"
 #include "sys/log.h"
 #include "sys/path.h"
 #include "wire/secret_detect.h"
 
 enum {
-    MIN_SOUGHT_BYTES = 8 /* a shorter value could be in another variable by chance */
+    MIN_SOUGHT_BYTES = 8, /* a shorter value could be in another variable by chance */
+    TAIL_BYTES = 20,      /* by which Claude Code remembers a key that its user has approved */
 };
 
 static bool is_named(const char *entry, const char *name)
@@ -37,55 +40,93 @@ static bool is_proxy_setting(const struct buf *kept, const char *entry)
     return false;
 }
 
-/* The size of the credential with which `text` starts, or zero. */
-static size_t credential_size(const struct buf *brokered, const char *text)
+static bool replace_all(struct buf *text, const char *sought, const char *replacement)
 {
-    paths_each (name, brokered) {
-        const char *value = getenv(name);
-        size_t size = value ? strlen(value) : 0;
-        if (size >= MIN_SOUGHT_BYTES && strncmp(text, value, size) == 0)
-            return size;
+    struct buf out = {.secret = text->secret, .failed = text->failed};
+    const uint8_t *at = buf_data(text), *end = at + buf_size(text), *found;
+    for (; (found = memmem(at, (size_t)(end - at), sought, strlen(sought)));
+         at = found + strlen(sought)) {
+        buf_append(&out, at, (size_t)(found - at));
+        buf_append_text(&out, replacement);
     }
-    return 0;
+    if (at == buf_data(text))
+        return false;
+    buf_append(&out, at, (size_t)(end - at));
+    buf_free(text);
+    *text = out;
+    return true;
 }
 
-static void copy_without_credentials(struct buf *out, const struct buf *brokered, const char *entry)
+bool environment_blank(const struct policy *policy, struct buf *text)
 {
-    size_t size = buf_size(brokered) ? strcspn(entry, "=") : strlen(entry);
-    buf_append(out, entry, size);
-    for (const char *at = entry + size; *at; at += size ? size : 1) {
-        size = credential_size(brokered, at);
-        if (size)
-            buf_append_text(out, CREDENTIAL_PLACEHOLDER);
-        else
-            buf_append(out, at, 1);
-    }
-}
-
-void environment_make(const struct policy *policy, const struct buf *kept, struct buf *variables,
-                      struct buf *removed)
-{
-    struct buf brokered = {0}, copy = {0};
+    static const char placeholder[] = CREDENTIAL_PLACEHOLDER;
+    bool found = false;
     size_t cursor = 0;
     for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
-        if (each->env && !paths_have(&brokered, each->env)) {
-            paths_add(&brokered, each->env);
-            buf_printf(variables, "%s=" CREDENTIAL_PLACEHOLDER "%c", each->env, '\0');
-        }
+        const char *value = each->env ? getenv(each->env) : NULL;
+        size_t size = value ? strlen(value) : 0;
+        if (size >= MIN_SOUGHT_BYTES)
+            found |= replace_all(text, value, placeholder);
+        if (size >= 2 * (size_t)TAIL_BYTES)
+            found |= replace_all(text, value + size - TAIL_BYTES,
+                                 placeholder + strlen(placeholder) - TAIL_BYTES);
     }
+    return found;
+}
+
+/* `given` lists the names that are in `variables`. The first value for a name stays. */
+static void give(struct buf *variables, struct buf *given, const char *name, const char *value)
+{
+    if (paths_have(given, name))
+        return;
+    paths_add(given, name);
+    buf_printf(variables, "%s=%s%c", name, value, '\0');
+}
+
+static void give_own(const struct policy *policy, const char *home, struct buf *variables,
+                     struct buf *given)
+{
+    size_t cursor = 0;
+    for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
+        if (each->env)
+            give(variables, given, each->env, CREDENTIAL_PLACEHOLDER);
+        for (const char *const *name = shipped_key_variables(each); *name; name++)
+            give(variables, given, *name, CREDENTIAL_PLACEHOLDER);
+    }
+    const struct access *entry;
+    for (size_t i = 0; (entry = policy_access(policy, i)); i++) {
+        char path[PATH_MAX];
+        if (entry->kind == ACCESS_SET_ENV)
+            give(variables, given, entry->value,
+                 strncmp(entry->text, "~/", 2) == 0 ? agents_expand(path, entry->text, home)
+                                                    : entry->text);
+    }
+}
+
+void environment_make(const struct policy *policy, const struct layout *layout,
+                      struct buf *variables, struct buf *removed)
+{
+    const struct buf *kept = &layout->kept_variables;
+    struct buf given = {0}, value = BUF_SECRET, copy = BUF_SECRET;
+    give_own(policy, layout->home, variables, &given);
     for (char **entry = environ; *entry; entry++) {
-        if (is_listed(&brokered, *entry) || is_listed(removed, *entry) ||
+        if (is_listed(&given, *entry) || is_listed(removed, *entry) ||
             is_proxy_setting(kept, *entry))
             continue;
+        int name_size = (int)strcspn(*entry, "=");
+        buf_clear(&value);
+        buf_append_text(&value, *entry + name_size);
+        environment_blank(policy, &value);
         buf_clear(&copy);
-        copy_without_credentials(&copy, &brokered, *entry);
+        buf_printf(&copy, "%.*s%s", name_size, *entry, buf_text(&value));
         if (is_listed(kept, *entry) || !secret_in_variable(buf_text(&copy)))
             paths_add(variables, buf_text(&copy));
         else
-            buf_printf(removed, "%.*s%c", (int)strcspn(*entry, "="), *entry, '\0');
-        variables->failed |= copy.failed || brokered.failed || removed->failed;
+            buf_printf(removed, "%.*s%c", name_size, *entry, '\0');
+        variables->failed |= value.failed || copy.failed || given.failed || removed->failed;
     }
-    buf_free(&brokered);
+    buf_free(&given);
+    buf_free(&value);
     buf_free(&copy);
 }
 

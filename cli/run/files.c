@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli/run/layer.h"
+#include "cli/run/private.h"
 #include "cli/run/summary.h"
 #include "cli/run/temp_dirs.h"
 #include "cli/run/trust.h"
@@ -109,7 +110,8 @@ static int add_keys(struct run_files *files, const struct policy *policy)
         (void)snprintf(label, sizeof label, "%s: %s", entry->source, access_key(entry->kind));
         if (entry->kind == ACCESS_KEEP_ENV)
             paths_add(&files->layout.kept_variables, entry->value);
-        else if (add_path(&files->layout, label, entry->value, kinds[entry->kind]))
+        else if (entry->kind < COUNT_OF(kinds) &&
+                 add_path(&files->layout, label, entry->value, kinds[entry->kind]))
             return -EINVAL;
     }
     return 0;
@@ -142,13 +144,15 @@ int run_files_open(struct run_files *files, const struct supervisor *supervisor)
     places_each (place, places)
         if (place->kind == PLACE_PROTECTED && place->origin == ORIGIN_DEFAULT)
             mkdir(place->path, 0777);
-    int lock = layer_open_caches(&files->layout, supervisor->log.logs_dir);
+    int lock = layer_open_store(&files->layout, supervisor->log.logs_dir, false);
     if (lock >= 0)
         buf_append(&files->locks, &lock, sizeof lock);
     places_each (place, places)
         if (place->origin == ORIGIN_POSTERN &&
             places_above(places, place->path)->kind == PLACE_WRITE)
             write_log_exempt(&files->write_log, place->path);
+    if (private_open(&files->layout, supervisor->policy, supervisor->log.logs_dir, &files->locks))
+        return -EIO;
     return temp_dirs_open(&files->layout, &files->locks);
 }
 
@@ -190,5 +194,7 @@ void run_files_close(struct run_files *files)
 {
     fdpass_close((const void *)buf_data(&files->locks), buf_size(&files->locks) / sizeof(int));
     buf_free(&files->locks);
+    if (!files->layout.offline)
+        private_close(&files->layout);
     layout_free(&files->layout);
 }

@@ -58,8 +58,10 @@ static const char *const system_secrets[] = {"/etc/shadow*",
                                              NULL};
 
 /* An agent's log-in comes back with the directory that holds it. */
-static const char *const agent_logins[] = {".claude/.credentials.json", ".codex/auth.json",
-                                           ".gemini/oauth_creds.json"};
+static const char *const agent_logins[] = {
+    ".claude/.credentials.json", "$CLAUDE_CONFIG_DIR/.credentials.json",
+    ".codex/auth.json",          "$CODEX_HOME/auth.json",
+    ".gemini/oauth_creds.json",  "$GEMINI_CLI_HOME/.gemini/oauth_creds.json"};
 
 /* A browser cannot start without a profile, so it gets an empty one. */
 static const char *const profiles[] = {".config/chromium",

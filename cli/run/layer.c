@@ -86,16 +86,16 @@ static void remove_unused(const char *caches)
     }
 }
 
-int layer_open_caches(struct layout *layout, const char *directory)
+int layer_open_store(struct layout *layout, const char *directory, bool is_private)
 {
     char caches[PATH_MAX], key[SHA256_HEX_SIZE], name[64], store[PATH_MAX];
     if (!directory || text_sha256(key, layout->project, strlen(layout->project)))
         return -ENOENT;
-    mkdir(path_join(caches, directory, "caches"), S_IRWXU);
+    mkdir(path_join(caches, directory, is_private ? "private" : "caches"), S_IRWXU);
     int lock = -EBUSY;
     for (int slot = 0; lock == -EBUSY && slot < MAX_RUNS_AT_ONCE; slot++) {
         (void)snprintf(name, sizeof name, "%.16s-%d", key, slot);
-        if (mkdir(path_join(store, caches, name), S_IRWXU) == 0)
+        if (mkdir(path_join(store, caches, name), S_IRWXU) == 0 && !is_private)
             remove_unused(caches);
         lock = layer_lock_store(store);
     }
@@ -103,7 +103,8 @@ int layer_open_caches(struct layout *layout, const char *directory)
         return lock;
     futimens(lock, NULL);
     places_each (place, &layout->places)
-        if (place->kind == PLACE_CACHE || place->kind == PLACE_PRIVATE)
+        if ((place->kind == PLACE_CACHE || place->kind == PLACE_PRIVATE) &&
+            place->is_private == is_private)
             buf_append_text(&place->text, store);
     return lock;
 }

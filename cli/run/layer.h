@@ -27,8 +27,9 @@ typedef bool layer_filter(const void *context, const struct stat *status);
 bool layer_remove(int directory, const char *name, layer_filter *keep, const void *context);
 
 /*
- * Gives the caches and browser profiles a store under `directory`. Each project has its own, so
- * that a run cannot poison what another project's runs execute; and one more for each run at once.
- * Returns a descriptor that holds its lock, or a negative errno; the places then end with the run.
+ * Gives the caches and browser profiles, or else the places of `files.private`, a store under
+ * `directory`. Each project has its own, so that a run cannot poison what another project's runs
+ * execute; and one more for each run at once. Returns a descriptor that holds its lock, or a
+ * negative errno; the places then end with the run.
  */
-int layer_open_caches(struct layout *layout, const char *directory);
+int layer_open_store(struct layout *layout, const char *directory, bool is_private);

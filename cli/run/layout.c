@@ -294,8 +294,8 @@ int layout_finish(struct layout *layout, const struct policy *policy)
     add_tmpdir(layout);
     home_add_places(layout);
     protect_policy(layout);
-    error = credentials_add_places(layout, policy);
-    if (error)
+    if ((error = private_add_places(layout, policy)) ||
+        (error = credentials_add_places(layout, policy)))
         return error;
     project_add_places(layout);
     hide_aliases(layout);

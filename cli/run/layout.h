@@ -55,9 +55,10 @@ struct place *layout_add_default(struct layout *layout, const char *path, enum p
 /* Whether a canonical path is a home directory, or lies above one. */
 bool layout_holds_home(const struct layout *layout, const char *path);
 
-/* home.c, ssh_config.c, host_sockets.c, project_places.c and credentials.c add their defaults. */
+/* Each is in the file of its name, and adds that file's places. */
 void home_add_places(struct layout *layout);
 void ssh_config_add_places(struct layout *layout, const char *home);
 void host_sockets_add_places(struct layout *layout);
+int private_add_places(struct layout *layout, const struct policy *policy);
 void project_add_places(struct layout *layout);
 int credentials_add_places(struct layout *layout, const struct policy *policy);

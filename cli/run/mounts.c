@@ -87,7 +87,8 @@ static void make_entry(const char *base, const char *from, struct place *place, 
     if (whiteout)
         place->left_out = mknod(path, S_IFCHR, 0) == 0;
     else if (place->kind != PLACE_LINK)
-        make_node(path, mode_of(place->path, S_IFDIR | 0755));
+        make_node(path,
+                  mode_of(place->path, (place->kind == PLACE_COPY ? S_IFREG : S_IFDIR) | 0755));
     else if (symlink(buf_text(&place->text), path))
         return; /* it is there already, or its directory is the host's */
 }

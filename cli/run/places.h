@@ -43,6 +43,8 @@ struct place {
     bool movable;       /* the directories above it may be renamed */
     bool is_git_config; /* `text` is what it held at the start */
     bool left_out;      /* a whiteout hides it, so it needs no mount */
+    bool is_private;    /* a cache from `files.private`, whose changes never expire */
+    bool holds_place;   /* a copy that needs a file of the host's to be mounted on */
     bool reads_empty;   /* a hidden file that can be opened */
     struct buf text;    /* for PLACE_TEMP and caches: the directory that takes the changes */
 };

@@ -64,8 +64,9 @@ static void exclude_hidden(struct layout *layout)
         layout_holds_home(layout, repository.top))
         return;
     places_each (place, &layout->places)
-        if ((place->kind == PLACE_HIDDEN || place->kind == PLACE_FROZEN) &&
-            path_within(place->path, repository.top) && access(place->path, F_OK) == 0)
+        if (path_within(place->path, repository.top) &&
+            (place->holds_place || ((place->kind == PLACE_HIDDEN || place->kind == PLACE_FROZEN) &&
+                                    access(place->path, F_OK) == 0)))
             append_pattern(&patterns, place->path + strlen(repository.top));
     path_join(path, repository.common, "info/exclude");
     char real[PATH_MAX];

@@ -11,6 +11,8 @@ enum {
 
 static enum summary_group group_of(const struct layout *layout, const struct place *place)
 {
+    if (place->is_private)
+        return SUMMARY_PRIVATE;
     if (place->origin == ORIGIN_SYSTEM ||
         (place->origin != ORIGIN_USER && access(place->path, F_OK)))
         return SUMMARY_GROUPS;
@@ -91,6 +93,7 @@ void summary_explain(struct buf *out, const struct layout *layout, bool brief)
     struct buf paths = {0};
     buf_append_text(out, "postern: the command failed; in case the sandbox is why:\n");
     summary_list(layout, SUMMARY_WRITABLE, &paths);
+    summary_list(layout, SUMMARY_PRIVATE, &paths);
     summary_list(layout, SUMMARY_TEMPORARY, &paths);
     append_row(out, layout, "    read-only: all but caches, ", &paths, " (--write PATH)\n");
     if (places_at(&layout->places, layout->cwd)->kind == PLACE_READ)

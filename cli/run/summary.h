@@ -7,6 +7,7 @@ enum summary_group {
     SUMMARY_WRITABLE,
     SUMMARY_TEMPORARY,
     SUMMARY_CACHES,
+    SUMMARY_PRIVATE,
     SUMMARY_READ_ONLY, /* within what is writable */
     SUMMARY_HIDDEN,
     SUMMARY_GROUPS,

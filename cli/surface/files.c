@@ -8,7 +8,7 @@
 static const char *const keys[SUMMARY_GROUPS] = {
     [SUMMARY_WRITABLE] = "writable", [SUMMARY_TEMPORARY] = "temporary",
     [SUMMARY_CACHES] = "caches",     [SUMMARY_READ_ONLY] = "read_only",
-    [SUMMARY_HIDDEN] = "hidden",
+    [SUMMARY_HIDDEN] = "hidden",     [SUMMARY_PRIVATE] = "private",
 };
 
 /* Frees `list`. */
@@ -37,7 +37,7 @@ json_t *surface_files(const struct policy *policy, const struct options *options
         whole = add_list(report, keys[group], &list);
     }
     struct buf variables = BUF_SECRET;
-    environment_make(policy, &files.layout.kept_variables, &variables, &list);
+    environment_make(policy, &files.layout, &variables, &list);
     buf_free(&variables);
     whole &= add_list(report, "removed_variables", &list);
     whole &= add_list(report, "kept_variables", &files.layout.kept_variables);

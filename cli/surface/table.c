@@ -174,6 +174,7 @@ static void draw_files(struct buf *out, const json_t *files)
         {"writable", "writable"},
         {"temporary", "writable, moved at exit"},
         {"caches", "private cache"},
+        {"private", "writable, kept from the host"},
         {"read_only", "read-only"},
         {"hidden", "hidden"},
         {"removed_variables", "removed variable"},

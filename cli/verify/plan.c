@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/suggest.h"
 #include "policy/document.h"
 #include "policy/quantity.h"
 #include "policy/rule.h"
@@ -314,7 +315,11 @@ static int on_value(struct document *document, void *context)
 static int fail_key(struct document *document, const struct key *keys, const char *name)
 {
     struct buf cause = {0};
-    buf_printf(&cause, "unknown key \"%.80s\": the keys here are", quotable(name));
+    struct suggestion near = {.typed = name};
+    for (const struct key *key = keys; key->name; key++)
+        suggest_consider(&near, key->name);
+    buf_printf(&cause, "unknown key \"%.80s\"%s: the keys here are", quotable(name),
+               suggest_text(&near, ""));
     for (const struct key *key = keys; key->name; key++)
         buf_printf(&cause, "%s %s%s", key[1].name ? "" : " and", key->name,
                    key[1].name && key[2].name ? "," : "");

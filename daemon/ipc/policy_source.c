@@ -12,7 +12,7 @@ struct file_head {
 
 /* The parts follow, and then the grants. */
 struct source_head {
-    uint32_t part_count, observe;
+    uint32_t part_count, mode;
 };
 
 struct sent_part {
@@ -30,7 +30,7 @@ void policy_file_write(struct buf *out, const struct policy_file *file)
 void policy_source_write(struct buf *out, const struct policy *policy)
 {
     const struct policy_source *source = policy_source(policy);
-    struct source_head head = {(uint32_t)source->count, source->observe};
+    struct source_head head = {(uint32_t)source->count, source->mode};
     buf_append(out, &head, sizeof head);
     for (size_t i = 0; i < source->count; i++) {
         const struct policy_part *part = &source->parts[i];
@@ -61,7 +61,7 @@ int policy_file_receive(struct list *files, const struct buf *payload)
 {
     struct reader reader = reader_make(buf_data(payload), buf_size(payload));
     struct file_head head;
-    if (!take(&reader, &head, sizeof head) || head.kind > POLICY_FILE_FRAGMENT ||
+    if (!take(&reader, &head, sizeof head) || head.kind > POLICY_FILE_PROFILE ||
         !memchr(reader.data, '\0', reader.size))
         return -EBADMSG;
     const char *name = (const char *)reader.data;
@@ -89,9 +89,9 @@ int policy_source_read(struct policy_source *source, struct buf *grants, const s
 {
     struct reader reader = reader_make(buf_data(payload), buf_size(payload));
     struct source_head head;
-    if (!take(&reader, &head, sizeof head))
+    if (!take(&reader, &head, sizeof head) || head.mode > POLICY_CLOSED)
         return -EBADMSG;
-    source->observe = head.observe;
+    source->mode = (enum policy_mode)head.mode;
     for (uint32_t i = 0; i < head.part_count; i++) {
         struct sent_part part;
         struct policy_file *file =

@@ -1,8 +1,9 @@
-/* The `files` and `env` keys. */
+/* The `files`, `env` and `command` keys. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/suggest.h"
 #include "policy/model.h"
 
 enum {
@@ -10,10 +11,10 @@ enum {
 };
 
 static const char *const keys[] = {
-    [ACCESS_WRITE] = "files.write",
-    [ACCESS_READ] = "files.read",
-    [ACCESS_HIDE] = "files.hide",
-    [ACCESS_KEEP_ENV] = "env.keep",
+    [ACCESS_WRITE] = "files.write", [ACCESS_READ] = "files.read",
+    [ACCESS_HIDE] = "files.hide",   [ACCESS_PRIVATE] = "files.private",
+    [ACCESS_TEXT] = "files.text",   [ACCESS_KEEP_ENV] = "env.keep",
+    [ACCESS_SET_ENV] = "env.set",   [ACCESS_COMMAND] = "command",
 };
 
 struct access_reader {
@@ -21,6 +22,7 @@ struct access_reader {
     enum access_kind first, last, kind; /* the keys of this mapping, and the current one */
     const char *expected;
     unsigned seen_keys;
+    size_t word_count;
 };
 
 const char *access_key(enum access_kind kind)
@@ -30,7 +32,19 @@ const char *access_key(enum access_kind kind)
 
 const struct access *policy_access(const struct policy *policy, size_t index)
 {
-    return index < policy->settings->access_count ? &policy->settings->access[index] : NULL;
+    if (index < policy->settings->access_count)
+        return &policy->settings->access[index];
+    index -= policy->settings->access_count;
+    return index < policy->profile->access_count ? &policy->profile->access[index] : NULL;
+}
+
+void policy_list_command(const struct policy *policy, struct buf *words)
+{
+    const struct settings *files[] = {policy->settings, policy->profile};
+    for (size_t i = 0; i < COUNT_OF(files) && buf_size(words) == 0; i++)
+        for (size_t at = 0; at < files[i]->access_count; at++)
+            if (files[i]->access[at].kind == ACCESS_COMMAND)
+                buf_append(words, &files[i]->access[at].value, sizeof(char *));
 }
 
 /* To YAML a bare `~` is null, and to whoever wrote it among paths it is the home directory. */
@@ -40,11 +54,18 @@ static bool is_bare_tilde(const struct document *document)
            strcmp((const char *)document->event.data.scalar.value, "~") == 0;
 }
 
+static bool takes_paths(enum access_kind kind)
+{
+    return kind < ACCESS_KEEP_ENV;
+}
+
 static const char *find_fault(enum access_kind kind, const char *text)
 {
+    if (kind == ACCESS_COMMAND)
+        return text ? NULL : "takes a list of words";
     if (!text || !*text)
-        return kind == ACCESS_KEEP_ENV ? "takes a list of names" : "takes a list of paths";
-    if (kind == ACCESS_KEEP_ENV)
+        return takes_paths(kind) ? "takes a list of paths" : "takes a list of names";
+    if (!takes_paths(kind))
         return strpbrk(text, "=$*, ") ? "takes the bare name of each variable, as in [A, B]" : NULL;
     if (text[0] == '$')
         return "does not expand variables: write ~ for the home directory";
@@ -53,15 +74,41 @@ static const char *find_fault(enum access_kind kind, const char *text)
     return NULL;
 }
 
+/* Steps from the key of `files.text` or `env.set` to its value. */
+static int read_text(struct document *document, struct access *entry, struct buf *written)
+{
+    int result = document_next(document);
+    if (result < 0)
+        return result;
+    const char *text = document_exact(document);
+    if (!text)
+        return document_fail(document, document_line(document), "`%s` takes a text for %.80s",
+                             keys[entry->kind], buf_text(written));
+    buf_printf(written, " = %s", text);
+    return (entry->text = strdup(text)) ? 0 : -ENOMEM;
+}
+
+static bool is_repeat(const struct settings *settings, const struct access *entry)
+{
+    for (const struct access *each = settings->access; each < entry; each++)
+        if (each->kind == entry->kind && strcmp(each->value, entry->value) == 0)
+            return true;
+    return false;
+}
+
 static int on_entry(struct document *document, void *context)
 {
-    const struct access_reader *reader = context;
+    struct access_reader *reader = context;
     struct settings *settings = reader->settings;
+    enum access_kind kind = reader->kind;
     size_t line = document_line(document);
-    const char *text = is_bare_tilde(document) ? "~" : document_scalar(document);
-    const char *fault = find_fault(reader->kind, text);
-    if (fault)
-        return document_fail(document, line, "`%s` %s", keys[reader->kind], fault);
+    const char *text =
+        kind == ACCESS_COMMAND ? document_exact(document) : document_scalar(document);
+    if (is_bare_tilde(document))
+        text = "~";
+    const char *fault = find_fault(kind, text);
+    if (!text || fault)
+        return document_fail(document, line, "`%s` %s", keys[kind], fault);
     if (settings->access_count == ACCESS_MAX_ENTRIES)
         return document_fail(document, line, "`files` and `env` have more than %d entries",
                              ACCESS_MAX_ENTRIES);
@@ -70,34 +117,54 @@ static int on_entry(struct document *document, void *context)
         return -ENOMEM;
     settings->access = entries;
     struct access *entry = &entries[settings->access_count++];
-    *entry = (struct access){.kind = reader->kind, .written = strdup(text)};
+    *entry = (struct access){.kind = kind};
 
-    struct buf value = {0};
-    bool as_written = reader->kind == ACCESS_KEEP_ENV || text[0] == '~';
-    spelling_join_path(&value, as_written ? "" : document->name, text);
-    buf_append_text(&value, buf_size(&value) ? "" : ".");
-    if (take_text(&entry->value, &value) < 0 || !entry->written)
+    struct buf value = {0}, written = {0};
+    if (takes_paths(kind)) {
+        spelling_join_path(&value, text[0] == '~' ? "" : document->name, text);
+        buf_append_text(&value, buf_size(&value) ? "" : ".");
+    } else {
+        buf_append_text(&value, text);
+    }
+    if (take_text(&entry->value, &value) < 0 || document_source(document, &entry->source) < 0)
         return -ENOMEM;
-    return document_source(document, &entry->source);
+    if (kind == ACCESS_COMMAND)
+        buf_printf(&written, "word %zu: ", ++reader->word_count);
+    buf_append_text(&written, text);
+    int result = 0;
+    if (kind == ACCESS_TEXT || kind == ACCESS_SET_ENV)
+        result = is_repeat(settings, entry)
+                     ? document_fail(document, line, "`%s` has %.80s twice", keys[kind], text)
+                     : read_text(document, entry, &written);
+    return take_text(&entry->written, &written) < 0 ? -ENOMEM : result;
 }
 
 static int on_key(struct document *document, void *context)
 {
     struct access_reader *reader = context;
-    const char *name = document_scalar(document);
+    struct suggestion near = {.typed = document_scalar(document)};
     enum access_kind kind = reader->first;
-    while (name && kind <= reader->last && strcasecmp(name, strchr(keys[kind], '.') + 1) != 0)
-        kind++;
-    if (!name || kind > reader->last)
-        return document_fail(document, document_line(document), "unknown key \"%.80s\": %s",
-                             name ? name : "", reader->expected);
+    for (; near.typed && kind <= reader->last; kind++) {
+        if (strcasecmp(near.typed, strchr(keys[kind], '.') + 1) == 0)
+            break;
+        suggest_consider(&near, strchr(keys[kind], '.') + 1);
+    }
+    if (!near.typed || kind > reader->last)
+        return document_fail(document, document_line(document), "unknown key \"%.80s\"%s: %s",
+                             near.typed ? near.typed : "", suggest_text(&near, ""),
+                             reader->expected);
     reader->kind = kind;
     int result = document_enter(document, keys[kind], &reader->seen_keys, kind);
     if (result < 0)
         return result;
-    return is_bare_tilde(document) && kind != ACCESS_KEEP_ENV
-               ? on_entry(document, reader)
-               : document_each_item(document, on_entry, reader);
+    if (kind != ACCESS_TEXT && kind != ACCESS_SET_ENV)
+        return is_bare_tilde(document) && takes_paths(kind)
+                   ? on_entry(document, reader)
+                   : document_each_item(document, on_entry, reader);
+    if (document->event.type == YAML_MAPPING_START_EVENT)
+        return document_each_key(document, on_entry, reader);
+    return document_fail(document, document_line(document), "`%s` takes pairs, as in {%s}",
+                         keys[kind], takes_paths(kind) ? "PATH: text" : "NAME: value");
 }
 
 static int read_mapping(struct document *document, struct access_reader reader)
@@ -111,12 +178,13 @@ static int read_mapping(struct document *document, struct access_reader reader)
 
 int access_read_files(struct settings *settings, struct document *document)
 {
-    return read_mapping(document, (struct access_reader){
-                                      .settings = settings,
-                                      .first = ACCESS_WRITE,
-                                      .last = ACCESS_HIDE,
-                                      .expected = "`files` takes the keys write, read and hide",
-                                  });
+    return read_mapping(
+        document, (struct access_reader){
+                      .settings = settings,
+                      .first = ACCESS_WRITE,
+                      .last = ACCESS_TEXT,
+                      .expected = "`files` takes the keys write, read, hide, private and text",
+                  });
 }
 
 int access_read_env(struct settings *settings, struct document *document)
@@ -124,9 +192,19 @@ int access_read_env(struct settings *settings, struct document *document)
     return read_mapping(document, (struct access_reader){
                                       .settings = settings,
                                       .first = ACCESS_KEEP_ENV,
-                                      .last = ACCESS_KEEP_ENV,
-                                      .expected = "`env` takes the key keep",
+                                      .last = ACCESS_SET_ENV,
+                                      .expected = "`env` takes the keys keep and set",
                                   });
+}
+
+int access_read_command(struct settings *settings, struct document *document)
+{
+    const char *line = document_scalar(document);
+    if (line && strchr(line, ' '))
+        return document_fail(document, document_line(document),
+                             "no shell splits `command`: write a list, as in [npm, test]");
+    return document_each_item(document, on_entry,
+                              &(struct access_reader){settings, .kind = ACCESS_COMMAND});
 }
 
 void access_free(struct settings *settings)
@@ -135,6 +213,7 @@ void access_free(struct settings *settings)
         free(settings->access[i].source);
         free(settings->access[i].written);
         free(settings->access[i].value);
+        free(settings->access[i].text);
     }
     free(settings->access);
 }

@@ -56,10 +56,10 @@ static int check_credential(const struct policy *policy, const struct credential
 
 int policy_check_credentials(const struct policy *policy, struct buf *error)
 {
-    const struct credentials *set = &policy->settings->credentials;
     int result = 0;
-    for (size_t i = 0; result == 0 && i < set->count; i++)
-        result = check_credential(policy, &set->entries[i].credential, error);
+    const struct credential *each;
+    for (size_t at = 0; result == 0 && (each = policy_next_credential(policy, NULL, &at));)
+        result = check_credential(policy, each, error);
     return result;
 }
 
@@ -83,19 +83,40 @@ void credentials_free(struct credentials *set)
     free(set->entries);
 }
 
-const struct credential *policy_next_credential(const struct policy *policy, const char *host,
-                                                size_t *cursor)
+static struct map_node *find_host(const struct credentials *set, const char *host)
 {
-    const struct credentials *set = &policy->settings->credentials;
-    if (host && *cursor == 0) {
-        struct map_node *node = map_find(&set->by_host, host, strlen(host));
+    return map_find(&set->by_host, host, strlen(host));
+}
+
+static const struct credential *next_of_host(const struct credentials *set, const char *host,
+                                             size_t *cursor)
+{
+    if (*cursor == 0) {
+        struct map_node *node = find_host(set, host);
         if (!node)
             return NULL;
         *cursor = (size_t)(CONTAINER_OF(node, struct credential_entry, node) - set->entries);
     }
-    if (*cursor >= set->count || (host && strcmp(set->entries[*cursor].credential.host, host) != 0))
+    if (*cursor >= set->count || strcmp(set->entries[*cursor].credential.host, host) != 0)
         return NULL;
     return &set->entries[(*cursor)++].credential;
+}
+
+const struct credential *policy_next_credential(const struct policy *policy, const char *host,
+                                                size_t *cursor)
+{
+    const struct credentials *own = &policy->settings->credentials;
+    const struct credentials *profile = &policy->profile->credentials;
+    if (host)
+        return next_of_host(find_host(own, host) ? own : profile, host, cursor);
+    if (*cursor < own->count)
+        return &own->entries[(*cursor)++].credential;
+    while (*cursor - own->count < profile->count) {
+        const struct credential *each = &profile->entries[(*cursor)++ - own->count].credential;
+        if (!find_host(own, each->host))
+            return each;
+    }
+    return NULL;
 }
 
 struct site {

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/suggest.h"
 #include "policy/model.h"
 
 #define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
@@ -149,13 +150,17 @@ static int on_key(struct document *document, void *context)
         int result = document_enter(document, "keep", &reader->seen_keys, KEY_COUNT);
         return result < 0 ? result : document_each_item(document, on_kept_name, reader->credential);
     }
+    struct suggestion near = {.typed = name};
+    suggest_consider(&near, "keep");
     for (enum key key = 0; name && key < KEY_COUNT; key++) {
+        suggest_consider(&near, keys[key].name);
         if (strcasecmp(name, keys[key].name) == 0) {
             int result = document_enter(document, keys[key].name, &reader->seen_keys, key);
             return result < 0 ? result : read_value(document, reader, key);
         }
     }
-    return document_fail(document, document_line(document), "unknown key: " KEYS_HINT);
+    return document_fail(document, document_line(document), "unknown key%s: " KEYS_HINT,
+                         suggest_text(&near, ""));
 }
 
 static const char *entry_fault(const struct credential *credential)

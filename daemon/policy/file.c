@@ -1,7 +1,7 @@
 /*
  * Walks the includes, and lists the files in order of precedence: the main file, --allow, and then
- * each include followed by its own, those of --include first. A file that is included twice counts
- * twice against the limits, which so bound the whole expansion.
+ * each include followed by its own: the profile, those of --include, and the main file's. A file
+ * that is included twice counts twice against the limits, which so bound the whole expansion.
  */
 #include "policy/file.h"
 
@@ -9,19 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/suggest.h"
 #include "policy/model.h"
+#include "policy/shipped.h"
 
 enum {
     MAX_FILES = 256,
     MAX_DEPTH = 16,
-};
-
-/* The files of policies/, as mk/fragments.mk writes them. */
-static const struct {
-    const char *name, *text;
-} fragments[] = {
-#include "fragments.inc"
 };
 
 /* A file whose includes are being read. */
@@ -97,7 +90,7 @@ void policy_source_free(struct policy_source *source)
 /* The same files in the same order have the same places. */
 bool policy_source_equal(const struct policy_source *one, const struct policy_source *other)
 {
-    bool equal = one->count == other->count && one->observe == other->observe;
+    bool equal = one->count == other->count && one->mode == other->mode;
     for (size_t i = 0; equal && i < one->count; i++)
         equal = one->parts[i].file == other->parts[i].file;
     return equal;
@@ -121,11 +114,6 @@ const struct policy_file *policy_root_at(const struct policy *policy, size_t ind
         if (source->parts[i].is_root && index-- == 0)
             return source->parts[i].file;
     return NULL;
-}
-
-const char *policy_fragment_at(size_t index)
-{
-    return index < COUNT_OF(fragments) ? fragments[index].name : NULL;
 }
 
 /* Takes `file`, and returns a reference to it or to its equal in the cache. */
@@ -216,21 +204,41 @@ static int read_file(struct loader *loader, size_t depth, struct buf *text, stru
 
 static int read_fragment(const char *name, struct level *level, struct buf *text, struct buf *cause)
 {
-    struct suggestion near = {.typed = name};
-    for (size_t i = 0; i < COUNT_OF(fragments); i++) {
-        suggest_consider(&near, fragments[i].name);
-        if (strcasecmp(name, fragments[i].name) == 0) {
-            buf_printf(&level->name, "<%s>", fragments[i].name);
-            buf_append_text(text, fragments[i].text);
-            return 0;
-        }
+    const struct shipped *fragment = shipped_find(shipped_fragments, name);
+    if (!fragment) {
+        shipped_explain(cause, shipped_fragments, name);
+        return -EINVAL;
     }
-    buf_printf(cause,
-               "no fragment is named \"%.80s\"%s: for a file, write ./%.80s; the fragments are",
-               name, suggest_text(&near, ""), name);
-    for (size_t i = 0; i < COUNT_OF(fragments); i++)
-        buf_printf(cause, "%s %s", i == 0 ? "" : ",", fragments[i].name);
-    return -EINVAL;
+    buf_printf(&level->name, "<%s>", fragment->name);
+    buf_append_text(text, fragment->text);
+    return 0;
+}
+
+/* A credential of the main file stands for the variable that it would otherwise come from. */
+static bool is_set(const void *context, const char *name)
+{
+    const struct loader *loader = context;
+    const struct credentials *set =
+        loader->input->path ? &loader->source->parts[0].file->content->settings.credentials : NULL;
+    for (size_t i = 0; set && i < set->count; i++)
+        if (text_matches_any(name, shipped_key_variables(&set->entries[i].credential)))
+            return true;
+    const char *value = loader->input->getenv(name);
+    return value && *value;
+}
+
+static int load_profile(struct loader *loader, struct level *level)
+{
+    const struct shipped *profile = shipped_find(shipped_profiles, loader->input->profile);
+    if (!profile) {
+        buf_append_text(loader->error, "--profile: ");
+        shipped_explain(loader->error, shipped_profiles, loader->input->profile);
+        return -EINVAL;
+    }
+    struct buf text = {0};
+    buf_printf(&level->name, "<%s>", profile->name);
+    shipped_expand(&text, profile, is_set, loader);
+    return add_file(loader, level, POLICY_FILE_PROFILE, &text);
 }
 
 /* Loads stack[depth]. `line` is where stack[depth - 1] names it, or zero for --include. */
@@ -271,7 +279,10 @@ static int load_includes(struct loader *loader)
     struct policy_source *source = loader->source;
     size_t top_level_count = source->count;
     struct text_list named = loader->input->include;
-    for (size_t depth = 0; depth > 0 || named.count > 0 || loader->stack[0].next;) {
+    size_t depth = loader->input->profile ? 1 : 0;
+    if (depth > 0 && load_profile(loader, &loader->stack[depth]) < 0)
+        return -EINVAL;
+    while (depth > 0 || named.count > 0 || loader->stack[0].next) {
         struct level *level = &loader->stack[depth];
         const struct include *include = level->next;
         int result = 0;
@@ -303,9 +314,10 @@ static int load_main(struct loader *loader)
     if (result == 0)
         result = add_file(loader, &loader->stack[0], POLICY_FILE_MAIN, &text);
     buf_free(&text);
-    if (result == 0 && input->observe &&
+    if (result == 0 && input->mode != POLICY_ENFORCE &&
         loader->source->parts[0].file->content->settings.mode == POLICY_CLOSED)
-        return refuse(loader->error, "%s: `mode: closed` contradicts --observe", input->path);
+        return refuse(loader->error, "%s: `mode: closed` contradicts --%s", input->path,
+                      policy_mode_name(input->mode));
     return result;
 }
 
@@ -324,7 +336,7 @@ static int load_arguments(struct loader *loader)
 int source_load(struct policy_source *source, const struct policy_input *input, struct buf *error)
 {
     struct loader loader = {.input = input, .source = source, .error = error, .file_count = 1};
-    source->observe = input->observe;
+    source->mode = input->mode;
     int result = input->path ? load_main(&loader) : 0;
     if (result == 0 && input->allow_count > 0)
         result = load_arguments(&loader);

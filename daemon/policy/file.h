@@ -18,6 +18,7 @@ enum policy_file_kind {
     POLICY_FILE_GRANTS, /* in the same form */
     POLICY_FILE_INCLUDE,
     POLICY_FILE_FRAGMENT, /* an include that is built into the binary */
+    POLICY_FILE_PROFILE,  /* a fragment that may also have `credentials`, `files` and `env` */
 };
 
 struct policy_file {
@@ -59,7 +60,7 @@ struct policy_part {
 struct policy_source {
     struct policy_part *parts; /* in order of precedence */
     size_t count;
-    bool observe; /* --observe */
+    enum policy_mode mode; /* as in struct policy_input */
 };
 
 const struct policy_source *policy_source(const struct policy *policy);
@@ -78,9 +79,6 @@ const struct policy_file *policy_file_at(const struct policy *policy, size_t ind
 
 /* The same, of those that the command line named: with --policy or --include. */
 const struct policy_file *policy_root_at(const struct policy *policy, size_t index);
-
-/* The names of the fragments; NULL past the last. */
-const char *policy_fragment_at(size_t index);
 
 /* The policy without its grants; and those, as policy_grant() took them. */
 struct policy *policy_base(struct policy *policy);

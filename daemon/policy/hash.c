@@ -108,16 +108,16 @@ static int compare_lines(const void *a, const void *b)
 }
 
 /* Returns the settings' lines, sorted and followed by NULL, or NULL. They are kept in `text`. */
-static const char **describe_settings(struct buf *text, const struct settings *settings)
+static const char **describe_settings(struct buf *text, const struct policy *policy)
 {
-    for (size_t i = 0; i < settings->credentials.count; i++)
-        describe_credential(text, &settings->credentials.entries[i]);
-    for (size_t i = 0; i < settings->access_count; i++) {
-        const struct access *entry = &settings->access[i];
+    size_t count = 0;
+    const struct credential *credential;
+    for (size_t at = 0; (credential = policy_next_credential(policy, NULL, &at)); count++)
+        describe_credential(text, CONTAINER_OF(credential, struct credential_entry, credential));
+    const struct access *entry;
+    for (size_t i = 0; (entry = policy_access(policy, i)); i++, count++)
         buf_printf(text, "%s %zu:%s\n%c", access_key(entry->kind), strlen(entry->written),
                    entry->written, '\0');
-    }
-    size_t count = settings->credentials.count + settings->access_count;
     const char **lines = text->failed ? NULL : calloc(count + 1, sizeof *lines);
     if (!lines)
         return NULL;
@@ -151,7 +151,7 @@ static int hash_last_line(char hash[SHA256_HEX_SIZE], SHA256_CTX context,
 int policy_compute_hashes(struct policy *policy, char closed_hash[SHA256_HEX_SIZE])
 {
     struct buf text = {0};
-    const char **lines = describe_settings(&text, policy->settings);
+    const char **lines = describe_settings(&text, policy);
     SHA256_CTX context;
     SHA256_Init(&context);
     size_t cursor[INDEX_MAX_LAYERS] = {0};

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/suggest.h"
 #include "policy/model.h"
 
 #define KEYS_HINT "connections, requests, concurrent, upload, url and duration"
@@ -46,7 +47,9 @@ static int on_key(struct document *document, void *context)
 {
     struct limits_reader *reader = context;
     const char *name = document_scalar(document);
+    struct suggestion near = {.typed = name};
     for (size_t i = 0; name && i < COUNT_OF(limit_keys); i++) {
+        suggest_consider(&near, limit_keys[i].name);
         if (strcasecmp(name, limit_keys[i].name) != 0)
             continue;
         int result = document_enter(document, limit_keys[i].name, &reader->seen_keys, i);
@@ -54,8 +57,8 @@ static int on_key(struct document *document, void *context)
     }
     /* In braces, YAML ends the value 1,000 at its comma, and takes the rest for a key. */
     bool is_digits = name && name[0] >= '0' && name[0] <= '9';
-    return document_fail(document, document_line(document), "unknown key \"%.80s\": %s",
-                         name ? name : "",
+    return document_fail(document, document_line(document), "unknown key \"%.80s\"%s: %s",
+                         name ? name : "", suggest_text(&near, ""),
                          is_digits ? "write numbers without commas" : "`limits` takes " KEYS_HINT);
 }
 

@@ -20,7 +20,7 @@ struct credentials {
     struct map by_host;
 };
 
-/* What only a main file can say. Zeroed settings are the defaults. */
+/* What only a main file or a profile can say. Zeroed settings are the defaults. */
 struct settings {
     enum policy_mode mode;
     bool reroutes;
@@ -42,6 +42,7 @@ struct file_content {
     struct include *includes;
     struct rule *rules, *special_rules;
     size_t rule_count;
+    struct buf doubts;         /* for policy_list_doubts() */
     struct map denied_domains; /* for sibling.c */
 
     /* Of its rules alone. It is built when a policy first wants it, and that may fail. */
@@ -68,7 +69,7 @@ struct policy {
 
     struct policy *base;         /* the policy that grants are laid over, or NULL */
     struct policy_source source; /* with any grants */
-    const struct settings *settings;
+    const struct settings *settings, *profile;
     size_t rule_count;
 
     struct index own; /* the top of `indexes` */
@@ -95,11 +96,15 @@ void schema_free(struct file_content *content);
 int credentials_read(struct credentials *set, struct document *document);
 int access_read_files(struct settings *settings, struct document *document);
 int access_read_env(struct settings *settings, struct document *document);
+int access_read_command(struct settings *settings, struct document *document);
 int limits_read(struct limits *limits, struct document *document);
 
 int credentials_index(struct credentials *set, struct buf *error);
 void credentials_free(struct credentials *set);
 void access_free(struct settings *settings);
+
+/* doubts.c. Whether the rule looks like a typing error, which `doubt` then describes. */
+bool doubts_find(const struct rule *rule, bool is_argument, struct buf *doubt);
 
 /* Notes a rule in its file's `denied_domains`, if it denies HTTPS to a host. */
 int siblings_note_denial(struct map *domains, const struct rule *rule);

@@ -161,7 +161,7 @@ static int index_rules(struct policy *policy, struct buf *error)
 static int read_files(struct policy *policy, struct buf *error)
 {
     static const struct settings defaults;
-    policy->settings = &defaults;
+    policy->settings = policy->profile = &defaults;
     for (size_t i = 0; i < policy->source.count; i++) {
         struct policy_file *file = policy->source.parts[i].file;
         int result = schema_parse(file, error);
@@ -169,8 +169,11 @@ static int read_files(struct policy *policy, struct buf *error)
             return result;
         if (file->kind == POLICY_FILE_MAIN)
             policy->settings = &file->content->settings;
+        if (file->kind == POLICY_FILE_PROFILE)
+            policy->profile = &file->content->settings;
     }
-    policy->mode = policy->source.observe ? POLICY_OBSERVE : policy->settings->mode;
+    policy->mode =
+        policy->source.mode != POLICY_ENFORCE ? policy->source.mode : policy->settings->mode;
     return 0;
 }
 
@@ -248,7 +251,7 @@ int policy_parse(struct policy **policy, const struct policy_input *input, struc
 static int copy_parts(struct policy_source *to, const struct policy_source *from)
 {
     int result = 0;
-    to->observe = from->observe;
+    to->mode = from->mode;
     for (size_t i = 0; result == 0 && i < from->count; i++)
         result = policy_source_add(to, policy_file_ref(from->parts[i].file), from->parts[i].place);
     return result;
@@ -355,8 +358,10 @@ enum policy_mode policy_mode(const struct policy *policy)
 
 const char *policy_mode_name(enum policy_mode mode)
 {
-    static const char *const names[] = {
-        [POLICY_ENFORCE] = "enforce", [POLICY_OBSERVE] = "observe", [POLICY_CLOSED] = "closed"};
+    static const char *const names[] = {[POLICY_ENFORCE] = "enforce",
+                                        [POLICY_OBSERVE] = "observe",
+                                        [POLICY_ASK] = "ask",
+                                        [POLICY_CLOSED] = "closed"};
     return names[mode];
 }
 

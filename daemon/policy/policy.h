@@ -28,6 +28,7 @@ struct policy_cache;
 enum policy_mode {
     POLICY_ENFORCE,
     POLICY_OBSERVE,
+    POLICY_ASK,
     POLICY_CLOSED,
 };
 
@@ -36,7 +37,10 @@ struct policy_input {
     const char *const *allow; /* --allow strings */
     size_t allow_count;
     struct text_list include; /* --include names */
-    bool observe;             /* --observe */
+    enum policy_mode mode;    /* --observe or --ask; POLICY_ENFORCE leaves it to the main file */
+
+    const char *profile;               /* NULL for none */
+    char *(*getenv)(const char *name); /* a profile depends on which variables are set */
 
     /* Either may be NULL. Policies that have the same cache share their files (policy/file.h). */
     struct policy_cache *cache;
@@ -171,7 +175,10 @@ struct credential {
     size_t keep_count;
 };
 
-/* The host's credentials, or all for NULL: one for each call, then NULL. `*cursor` is zeroed. */
+/*
+ * The host's credentials, or all for NULL: one for each call, then NULL. `*cursor` is zeroed. The
+ * main file's for a host replace the profile's.
+ */
 const struct credential *policy_next_credential(const struct policy *policy, const char *host,
                                                 size_t *cursor);
 
@@ -188,26 +195,34 @@ bool policy_find_client_key(const struct policy *policy, const char *host,
 void policy_strip_client_auth(const struct policy *policy, const char *host, struct buf *fields,
                               struct buf *removed);
 
-/* The `files` and `env` keys: what the command of `run` may touch besides the network. */
+/* The keys that only `run` reads: its command, and what that may touch besides the network. */
 enum access_kind {
     ACCESS_WRITE,
     ACCESS_READ,
     ACCESS_HIDE,
+    ACCESS_PRIVATE,
+    ACCESS_TEXT,
     ACCESS_KEEP_ENV,
+    ACCESS_SET_ENV,
+    ACCESS_COMMAND, /* one word of it */
 };
 
 struct access {
     enum access_kind kind;
     char *source;  /* "FILE:LINE" */
-    char *written; /* as it stands in the file */
-    char *value;   /* a variable's name, or a path: under `~`, or joined to the policy's folder */
+    char *written; /* all that the file says of it */
+    char *value;   /* a word, a name, or a path: under `~`, or joined to the policy's folder */
+    char *text;    /* of ACCESS_TEXT and ACCESS_SET_ENV */
 };
 
 /* Such as "files.write". */
 const char *access_key(enum access_kind kind);
 
-/* The entries in the order of the file; NULL past the last. */
+/* The main file's entries in their order, and then the profile's; NULL past the last. */
 const struct access *policy_access(const struct policy *policy, size_t index);
+
+/* Fills an empty buf with a `char *` for each word of the main file's command, or the profile's. */
+void policy_list_command(const struct policy *policy, struct buf *words);
 
 /* Whether a rule about a name on this port must be applied even where an address is allowed. */
 bool policy_port_needs_name(const struct policy *policy, uint16_t port);

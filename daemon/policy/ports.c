@@ -110,9 +110,9 @@ int policy_collect_ports(struct policy *policy)
         for (size_t i = 0; target->marks_ports && i < target->span_count; i++)
             collect_span(policy, &target->spans[i]);
     }
-    const struct credentials *credentials = &policy->settings->credentials;
-    for (size_t i = 0; i < credentials->count; i++)
-        collect_credential(policy, &credentials->entries[i].credential);
+    const struct credential *credential;
+    for (size_t at = 0; (credential = policy_next_credential(policy, NULL, &at));)
+        collect_credential(policy, credential);
 
     struct buf *hosts = &policy->tcp_hosts;
     size_t size = sizeof(struct tcp_host);

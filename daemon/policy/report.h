@@ -33,6 +33,9 @@ bool policy_is_wide(const struct policy *policy, struct buf *why);
 
 typedef void change_visitor(void *context, const char *line);
 
+/* Visits a line, safe for a terminal, for each rule that is valid but looks like a typing error. */
+void policy_list_doubts(const struct policy *policy, change_visitor *visit, void *context);
+
 /*
  * Visits each setting, rule and credential that `policy` has and `other` lacks, as a line such as
  * "allow example.com:443 tls GET /a (policy.yaml:3)". A line is safe for a terminal. A rule

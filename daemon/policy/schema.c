@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/suggest.h"
 #include "policy/model.h"
 
 #define QUOTE_HINT "put an IPv6 rule in quotes, as in \"[2001:db8::7]:443\""
@@ -31,7 +32,7 @@ static const struct rule_key {
 
 struct file_reader {
     struct file_content *content;
-    bool is_include;
+    bool is_include, is_profile;
     struct rule **rules_end;
     struct include **includes_end;
     unsigned seen_keys;
@@ -89,10 +90,13 @@ static int fail_rule_key(struct document *document, const char *name)
                              "unknown key \"%.80s\": write HOST:PORT with no space after the "
                              "colon, or `host: HOST` with other keys under it",
                              name);
+    struct suggestion near = {.typed = name};
+    for (size_t i = 0; i < COUNT_OF(rule_keys); i++)
+        suggest_consider(&near, rule_keys[i].name);
     return document_fail(document, line,
-                         "unknown key \"%.80s\": a rule takes host, cidr, ports, protocol, "
+                         "unknown key \"%.80s\"%s: a rule takes host, cidr, ports, protocol, "
                          "addresses, ech, methods, paths, upgrade, inspect, ask and limits",
-                         name);
+                         name, suggest_text(&near, ""));
 }
 
 static int on_rule_key(struct document *document, void *context)
@@ -169,6 +173,9 @@ static int read_rule(struct document *document, struct file_reader *reader, bool
         result = read_rule_string(document, rule);
     if (result == 0)
         result = document_report(document, line, rule_finish(rule, &cause), &cause);
+    if (result == 0 && doubts_find(rule, false, &cause))
+        buf_printf(&reader->content->doubts, "%s: %s%c", rule->source, buf_text(&cause), '\0');
+    buf_free(&cause);
     return result < 0 ? result : siblings_note_denial(&reader->content->denied_domains, rule);
 }
 
@@ -204,6 +211,12 @@ static int on_env(struct document *document, void *context)
 {
     struct file_reader *reader = context;
     return access_read_env(&reader->content->settings, document);
+}
+
+static int on_command(struct document *document, void *context)
+{
+    struct file_reader *reader = context;
+    return access_read_command(&reader->content->settings, document);
 }
 
 static int on_include(struct document *document, void *context)
@@ -247,7 +260,8 @@ static int on_mode(struct document *document, void *context)
             return 0;
         }
     }
-    return document_fail(document, document_line(document), "`mode` is enforce, observe or closed");
+    return document_fail(document, document_line(document),
+                         "`mode` is enforce, observe, ask or closed");
 }
 
 static int on_mismatch(struct document *document, void *context)
@@ -276,6 +290,7 @@ static const struct file_key {
     {.name = "limits", .read = on_limits, .main_only = true},
     {.name = "files", .read = on_files, .main_only = true},
     {.name = "env", .read = on_env, .main_only = true},
+    {.name = "command", .read = on_command, .main_only = true},
 };
 
 static int on_file_key(struct document *document, void *context)
@@ -283,16 +298,17 @@ static int on_file_key(struct document *document, void *context)
     struct file_reader *reader = context;
     const char *name = document_scalar(document);
     size_t line = document_line(document), i = 0;
+    struct suggestion near = {.typed = name};
     while (name && i < COUNT_OF(file_keys) && strcasecmp(name, file_keys[i].name) != 0)
-        i++;
+        suggest_consider(&near, file_keys[i++].name);
     if (!name || i == COUNT_OF(file_keys))
         return document_fail(document, line,
-                             "unknown key \"%.80s\": a policy takes version, mode, on_mismatch, "
-                             "include, allow, deny, credentials, limits, files and env",
-                             name ? name : "");
+                             "unknown key \"%.80s\"%s: a policy takes version, mode, on_mismatch, "
+                             "include, allow, deny, credentials, limits, files, env and command",
+                             name ? name : "", suggest_text(&near, ""));
 
     const struct file_key *key = &file_keys[i];
-    if (key->main_only && reader->is_include)
+    if (key->main_only && reader->is_include && !reader->is_profile)
         return document_fail(document, line, "`%s` belongs in the main file, not in an include",
                              key->name);
     int result = document_enter(document, key->name, &reader->seen_keys, i);
@@ -331,6 +347,8 @@ static int read_argument(struct rule *rule, const char *kind, char *text, struct
     result = is_mapping ? check_term(&reader, &cause) : rule_set_string(rule, text, &cause);
     if (result == 0)
         result = rule_finish(rule, &cause);
+    if (result == 0 && doubts_find(rule, true, &cause))
+        result = -EINVAL;
     if (result == -EINVAL)
         buf_printf(error, "%.300s: %s", label, buf_text(&cause));
     buf_free(&cause);
@@ -360,6 +378,7 @@ static int read_content(const struct policy_file *file, struct file_content *con
                                               .if_empty = "to allow nothing, write `version: 1`"};
     struct file_reader reader = {.content = content,
                                  .is_include = file->kind >= POLICY_FILE_INCLUDE,
+                                 .is_profile = file->kind == POLICY_FILE_PROFILE,
                                  .rules_end = &content->rules,
                                  .includes_end = &content->includes};
     if (file->kind == POLICY_FILE_ALLOW)
@@ -398,6 +417,7 @@ void schema_free(struct file_content *content)
     if (content->index)
         index_free(content->index);
     free(content->index);
+    buf_free(&content->doubts);
     siblings_free_domains(&content->denied_domains);
     for (struct rule *rule = content->rules, *next; rule; rule = next) {
         next = rule->next;

@@ -1,7 +1,7 @@
 /* The options of `run` and `daemon`. */
 #pragma once
 
-#include "base/text.h"
+#include "policy/policy.h"
 
 /* The strings must outlive the supervisor. Zero and NULL choose the defaults. */
 struct supervisor_config {
@@ -9,7 +9,7 @@ struct supervisor_config {
     const char *const *allow;
     size_t allow_count;
     struct text_list include;
-    bool observe;
+    enum policy_mode mode;
     const char *const *resolvers;
     size_t resolver_count;
     const char *audit, *state_dir, *approval_timeout;
@@ -17,6 +17,7 @@ struct supervisor_config {
     bool proxy_resolves;
 
     /* `run` only. */
+    const char *profile;
     const char *name;   /* of its sandbox */
     char *const *argv;  /* its command, up to a NULL */
     bool shares_user;   /* the workload has this process's user, and so its rights to files */

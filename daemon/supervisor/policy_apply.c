@@ -39,10 +39,10 @@ void policy_apply_finish(struct supervisor *supervisor, const struct sandbox_ent
             worker_sync_policy(sandbox);
 }
 
-static void warn(json_t *warnings, struct buf *text)
+static void warn(void *warnings, const char *text)
 {
-    log_msg("warning: %s", buf_text(text));
-    json_array_append_new(warnings, json_string(buf_text(text)));
+    log_msg("warning: %s", text);
+    json_array_append_new(warnings, json_string(text));
 }
 
 void policy_announce(struct supervisor *supervisor, const struct sandbox_entry *sandbox,
@@ -50,6 +50,7 @@ void policy_announce(struct supervisor *supervisor, const struct sandbox_entry *
 {
     if (!policy)
         return;
+    policy_list_doubts(policy, warn, warnings);
     struct buf text = {0};
     /* --match-user and --match-cgroup filter loopback like any address. */
     bool skips_loopback = supervisor->config.all || supervisor->config.interfaces.count > 0;
@@ -58,13 +59,13 @@ void policy_announce(struct supervisor *supervisor, const struct sandbox_entry *
         text_escape(&text, source, strlen(source));
         buf_append_text(&text, " names loopback, which --all does not filter and which no "
                                "guest can reach: the rule has no effect there");
-        warn(warnings, &text);
+        warn(warnings, buf_text(&text));
         buf_clear(&text);
     }
     buf_printf(&text, "the policy%s%s is wide: ", sandbox ? " of " : "",
                sandbox ? sandbox->name : "");
     if (policy_is_wide(policy, &text)) {
-        warn(warnings, &text);
+        warn(warnings, buf_text(&text));
         supervisor_record(supervisor, AUDIT_POLICY, sandbox,
                           json_pack("{ss ss}", "action", "wide", "detail", buf_text(&text)));
     }

@@ -117,7 +117,7 @@ static bool has_same_access(const struct policy *one, const struct policy *other
         const struct access *own = policy_access(one, i), *others = policy_access(other, i);
         if (!own || !others)
             return own == others;
-        if (own->kind != others->kind || strcmp(own->value, others->value) != 0)
+        if (own->kind != others->kind || strcmp(own->written, others->written) != 0)
             return false;
     }
 }
@@ -134,7 +134,8 @@ int reload_check_policy(const struct supervisor *supervisor, const struct policy
         return -EINVAL;
     }
     if (!has_same_access(policy, first)) {
-        buf_append_text(cause, "`files` and `env` cannot change during a run" START_AGAIN);
+        buf_append_text(cause,
+                        "`files`, `env` and `command` cannot change during a run" START_AGAIN);
         return -EINVAL;
     }
     if (policy_inspects_any(policy) && !policy_inspects_any(first)) {
