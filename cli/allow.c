@@ -2,26 +2,12 @@
 #include "cli/client/client.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
-#include "policy/policy.h"
 
 static void print_grant(const json_t *grant)
 {
     print_fields(grant, *field_text(grant, "sandbox")
                             ? "Granted {rule} to {sandbox}, until {expires}.\n"
                             : "Granted {rule} to every sandbox, until {expires}.\n");
-}
-
-static int parse_duration(uint64_t *duration_ms, const struct options *options)
-{
-    struct buf cause = {0}, shown = {0};
-    int status = 0;
-    if (policy_parse_duration(duration_ms, options->duration, &cause)) {
-        text_escape(&shown, buf_data(&cause), buf_size(&cause));
-        status = options_misused(options, "--for: %s", buf_text(&shown));
-    }
-    buf_free(&cause);
-    buf_free(&shown);
-    return status;
 }
 
 int command_allow(const struct options *options)
@@ -31,7 +17,7 @@ int command_allow(const struct options *options)
     if (!options->duration)
         return options_misused(options, "say how long the grant lasts, as in --for 10m");
     uint64_t duration_ms;
-    int status = parse_duration(&duration_ms, options);
+    int status = options_parse_duration(options, &duration_ms);
     if (status)
         return status;
     json_t *body = json_pack("{ss ss sI}", "op", "allow", "rule", options->operands[0],

@@ -28,6 +28,10 @@ int command_approvals(const struct options *options)
         return options_misused(options, "--watch does not go with --json");
     if (options->prompt && (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO)))
         return options_misused(options, "--watch needs a terminal; a script can use --json");
+    if (options->prompt) {
+        prompt_run(options->state_dir, options->sandbox);
+        return EXIT_SUCCESS;
+    }
 
     struct broadcast broadcast = {.state_dir = options->state_dir,
                                   .request = client_make_request("approvals", options->sandbox)};
@@ -37,12 +41,10 @@ int command_approvals(const struct options *options)
     broadcast_each (response, &broadcast)
         answered |= !response->error;
     broadcast_free(&broadcast);
-    if (answered && options->prompt)
-        prompt_run(options->state_dir, options->sandbox);
-    else if (answered)
+    if (answered)
         print_list(requests, options, complete);
     json_decref(requests);
-    return complete || (answered && options->prompt) ? EXIT_SUCCESS : EXIT_FAILURE;
+    return complete ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 int command_decide(const struct options *options)
@@ -53,14 +55,18 @@ int command_decide(const struct options *options)
     if (!*id || id[strspn(id, "0123456789abcdefABCDEF")])
         return options_misused(options, "'%s' is not an ID from `postern approvals`", id);
 
-    bool approve = strcmp(command, "approve") == 0;
-    json_t *request = held_decide(options->state_dir, id, approve);
+    struct held_answer answer = {.approve = strcmp(command, "approve") == 0};
+    int status = options->duration ? options_parse_duration(options, &answer.lasts_ms) : 0;
+    if (status)
+        return status;
+    json_t *request = held_decide(options->state_dir, id, answer);
     if (!request)
         return EXIT_FAILURE;
     if (options->json)
         print_json(request);
     else
-        held_print_decision(request, approve);
+        held_print_decision(request, answer);
+    bool lacks_grant = answer.approve && answer.lasts_ms && !json_object_get(request, "grant");
     json_decref(request);
-    return EXIT_SUCCESS;
+    return lacks_grant ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -218,6 +218,9 @@ static void find_answer(struct answer *answer, struct policy *policy,
     suggest(&answer->suggestion, policy, &target, answer->verdict);
     if (answer->verdict.rule && (!answer->verdict.allow || rule_asks(answer->verdict.rule)))
         answer->bypass = find_bypasses(policy, &target, answer->verdict.rule);
+    if (answer->verdict.reason == REASON_NOT_ALLOWED && target.protocol <= PROTOCOL_HTTP &&
+        target.host[0] && policy_asks_about(policy, target.host, target.destination.port))
+        answer->detail = "the mode is ask, so a person may approve it";
     if (!answer->verdict.allow)
         return;
     answer->asks = rule_asks(answer->verdict.rule);

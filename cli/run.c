@@ -6,67 +6,28 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/run/child.h"
 #include "cli/run/environment.h"
 #include "cli/run/files.h"
+#include "cli/run/live.h"
 #include "cli/run/summary.h"
+#include "nft/nft.h"
 #include "supervisor/acceptance.h"
-#include "supervisor/attach/namespace.h"
 #include "sys/log.h"
-#include "sys/loopback.h"
 
 enum {
-    DNS_PORT = 53,
     INSTANCES_TICK_MS = 200,
 };
 
 struct run {
     const struct options *options;
     struct supervisor *supervisor;
-    struct init_network network;
+    struct live live;
     struct run_files files;
     struct buf argv; /* the policy's `command`, if the options give none */
-    struct child *child;
     bool has_worker;
     uv_timer_t instances_tick;
     struct buf others; /* the paths of other instances that init has been told of */
 };
-
-/* Leaves out the denials after the last range that allows, which say nothing. */
-static int list_relayed(const struct policy *policy, struct own_network own, struct buf *ranges)
-{
-    struct address_range *all = NULL;
-    size_t count = 0;
-    int error = policy_address_ranges(policy, PROTOCOL_UDP, own, &all, &count);
-    while (count > 0 && !all[count - 1].allow)
-        count--;
-    if (count > 0)
-        buf_append(ranges, all, count * sizeof(*all));
-    free(all);
-    return ranges->failed ? -ENOMEM : error;
-}
-
-static int list_ranges(struct run *run)
-{
-    const struct policy *policy = run->supervisor->policy;
-    struct own_network own = supervisor_own_addresses(run->supervisor);
-    int error = loopback_list_forwarded(policy, own, &run->network.loopback);
-    errno = -(error ? error : list_relayed(policy, own, &run->network.udp));
-    return errno ? cannot("list the address rules") : 0;
-}
-
-static int check_published(const struct run *run, const char *text)
-{
-    uint16_t host_port, port;
-    if (options_parse_publish(&host_port, &port, text))
-        return -EINVAL;
-    if (port != DNS_PORT && !loopback_is_forwarded(&run->network.loopback, port))
-        return 0;
-    log_msg("--publish %s: port %u is not the command's own, because %s", text, port,
-            port == DNS_PORT ? "postern answers DNS there"
-                             : "a rule forwards it to the host's loopback");
-    return -EINVAL;
-}
 
 static int check_acceptance(const struct supervisor *supervisor)
 {
@@ -98,11 +59,11 @@ static int send_command(struct run *run)
         paths_add(&command.arguments, *word);
     environment_make(policy, &run->files.layout, &command.variables, &removed);
     environment_report(&removed);
-    if (policy_inspects_any(policy)) {
+    if (run->live.trusts_ca) {
         command.ca = run->supervisor->secrets.ca.certificate;
         command.roots = run->supervisor->secrets.roots;
     }
-    int error = child_send_command(run->child, &command, &run->files.layout);
+    int error = child_send_command(run->live.child, &command, &run->files.layout);
     buf_free(&command.arguments);
     buf_free(&command.variables);
     buf_free(&removed);
@@ -116,36 +77,39 @@ static void on_instances_tick(uv_timer_t *timer)
     struct buf others = {0};
     instances_list(&run->supervisor->instance, &others);
     paths_each (path, &others)
-        if (*path && !paths_have(&run->others, path) && child_hide(run->child, path))
+        if (*path && !paths_have(&run->others, path) && child_hide(run->live.child, path))
             paths_add(&run->others, path);
     buf_free(&others);
 }
 
-static int start(struct run *run)
+static int attach(struct run *run)
 {
-    const struct supervisor *supervisor = run->supervisor;
     const struct text_list *published = &run->options->publish;
-    if (choose_command(run) || check_acceptance(supervisor) || list_ranges(run))
+    struct report network;
+    if (child_await_network(run->live.child, &network))
         return -EINVAL;
-    for (size_t i = 0; i < published->count; i++)
-        if (check_published(run, published->items[i]))
-            return -EINVAL;
-    struct listeners listeners;
-    int nflog_fd;
-    if (child_create(&run->child, &run->network) ||
-        run_files_plan(&run->files, run->options, supervisor->policy, supervisor) ||
-        run_files_open(&run->files, supervisor) || send_command(run) ||
-        !(run->has_worker = namespace_start_worker() == 0) ||
-        child_await_network(run->child, &listeners, &nflog_fd))
-        return -EINVAL;
-    if (published->count &&
-        child_publish(run->child, published->items, published->count, nflog_fd)) {
-        listeners_close(&listeners);
-        close(nflog_fd);
+    if (((errno = -nft_from_fd(&run->live.nft, network.nft_fd)) &&
+         cannot("take the sandbox's rules")) ||
+        (published->count &&
+         child_publish(run->live.child, published->items, published->count, network.nflog_fd))) {
+        listeners_close(&network.listeners);
+        close(network.nflog_fd);
         return -EINVAL;
     }
-    int error = namespace_attach(&listeners, nflog_fd, child_init(run->child));
-    return error ? error : namespace_await_ready();
+    return namespace_attach(&network.listeners, network.nflog_fd, child_init(run->live.child),
+                            live_hooks(&run->live));
+}
+
+static int start(struct run *run)
+{
+    struct supervisor *supervisor = run->live.supervisor = run->supervisor;
+    if (choose_command(run) || check_acceptance(supervisor) || live_plan(&run->live) ||
+        child_create(&run->live.child, &run->live.network) ||
+        run_files_plan(&run->files, run->options, supervisor->policy, supervisor) ||
+        run_files_open(&run->files, supervisor) || send_command(run) ||
+        !(run->has_worker = namespace_start_worker() == 0) || attach(run))
+        return -EINVAL;
+    return namespace_await_ready();
 }
 
 /* A stopped postern ends no grant and takes no kill, and the command can stop it at will. */
@@ -191,17 +155,17 @@ static struct child_end run_command(const struct options *options)
 {
     struct supervisor_config config = options_instance(options);
     struct child_end end = {.status = EXIT_RUN_FAILURE};
-    struct run run = {.options = options, .network.sandbox_id = SANDBOX_FIRST_ID};
+    struct run run = {.options = options, .live.options = options};
     bool started = (run.supervisor = namespace_prepare(&config)) && start(&run) == 0 &&
-                   run_files_begin(&run.files) == 0 && child_await_command(run.child) == 0;
+                   run_files_begin(&run.files) == 0 && child_await_command(run.live.child) == 0;
     if (started) {
         uv_loop_t *loop = uv_default_loop();
         uv_timer_init(loop, &run.instances_tick);
         uv_timer_start(&run.instances_tick, on_instances_tick, INSTANCES_TICK_MS,
                        INSTANCES_TICK_MS);
-        end = child_run(run.child, loop, on_stop, NULL);
+        end = child_run(run.live.child, loop, on_stop, NULL);
     }
-    child_kill(run.child);
+    child_kill(run.live.child);
     int64_t ended_ns = write_log_latest_ns();
     struct worker_summary network = {0};
     if (run.has_worker)
@@ -220,12 +184,11 @@ static struct child_end run_command(const struct options *options)
     buf_free(&network.text);
     buf_free(&network.refused_ports);
     namespace_close();
-    child_free(run.child);
+    child_free(run.live.child);
     run_files_close(&run.files);
     buf_free(&run.argv);
     buf_free(&run.others);
-    buf_free(&run.network.loopback);
-    buf_free(&run.network.udp);
+    live_close(&run.live);
     return end;
 }
 

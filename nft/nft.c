@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "nft/events.h"
 #include "nft/host_firewall.h"
@@ -134,6 +135,27 @@ int nft_open(struct nft **nft, struct buf *error)
         *nft = NULL;
     }
     return explain(result, "use nftables", error);
+}
+
+int nft_into_fd(struct nft *nft)
+{
+    int fd = netlink_into_fd(nft->socket);
+    nft->socket = NULL;
+    nft_close(nft);
+    return fd;
+}
+
+int nft_from_fd(struct nft **nft, int fd)
+{
+    *nft = calloc(1, sizeof **nft);
+    if (*nft && ((*nft)->socket = mnl_socket_fdopen(fd))) {
+        (*nft)->applied = true;
+        return 0;
+    }
+    close(fd);
+    free(*nft);
+    *nft = NULL;
+    return -ENOMEM;
 }
 
 void nft_close(struct nft *nft)

@@ -93,6 +93,13 @@ struct nft;
  */
 int nft_open(struct nft **nft, struct buf *error);
 
+/*
+ * NFT_PRIVATE rules can be changed from outside their namespace, by the user who owns it. The first
+ * frees the handle and returns its socket, and the second takes that socket.
+ */
+int nft_into_fd(struct nft *nft);
+int nft_from_fd(struct nft **nft, int fd);
+
 /* Sends nothing to the kernel. Takes NULL. */
 void nft_close(struct nft *nft);
 

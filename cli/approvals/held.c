@@ -40,17 +40,35 @@ json_t *held_gather(const struct broadcast *broadcast)
     return all;
 }
 
-/* IDs are random, so at most one instance knows this one. */
-json_t *held_decide(const char *state_dir, const char *id, bool approve)
+static void grant(json_t *host, const char *state_dir, uint64_t duration_ms)
 {
-    struct broadcast broadcast = {
-        .state_dir = state_dir,
-        .request = json_pack("{ss ss sb}", "op", "decide", "id", id, "approve", approve)};
+    struct message reply;
+    json_t *body =
+        json_pack("{ss ss ss sI}", "op", "allow", "sandbox", field_text(host, "sandbox"), "rule",
+                  field_text(host, "allow"), "duration_ms", (json_int_t)duration_ms);
+    if (client_request(state_dir, NULL, body, &reply))
+        return;
+    json_object_set(host, "grant", json_object_get(reply.body, "rule"));
+    json_object_set(host, "expires", json_object_get(reply.body, "expires"));
+    message_free(&reply);
+}
+
+/* IDs are random, so at most one instance knows this one. */
+json_t *held_decide(const char *state_dir, const char *id, struct held_answer answer)
+{
+    struct broadcast broadcast = {.state_dir = state_dir,
+                                  .request = json_pack("{ss ss sb sI}", "op", "decide", "id", id,
+                                                       "approve", answer.approve, "duration_ms",
+                                                       (json_int_t)answer.lasts_ms)};
     broadcast_run(&broadcast);
     json_t *request = NULL;
-    broadcast_each (response, &broadcast)
-        if (!request && !response->error)
-            request = client_take_report(&response->reply, JSON_OBJECT);
+    broadcast_each (response, &broadcast) {
+        if (request || response->error)
+            continue;
+        request = client_take_report(&response->reply, JSON_OBJECT);
+        if (request && answer.approve && answer.lasts_ms)
+            grant(request, buf_text(&response->dir), answer.lasts_ms);
+    }
     if (!request)
         (void)broadcast_check(&broadcast);
     broadcast_free(&broadcast);
@@ -77,13 +95,38 @@ static void print_sandbox(const json_t *request)
                                                           : "sandbox {sandbox}");
 }
 
+static bool is_no_object(const char *id)
+{
+    return id[strspn(id, "0")] == '\0';
+}
+
+static void print_refs(const json_t *refs)
+{
+    size_t i;
+    const json_t *update;
+    json_array_foreach (refs, i, update) {
+        if (is_no_object(field_text(update, "new")))
+            print_fields(update, "  deletes   {ref}, now at {old}\n");
+        else if (is_no_object(field_text(update, "old")))
+            print_fields(update, "  creates   {ref} at {new}\n");
+        else
+            print_fields(update, "  moves     {ref} from {old} to {new}\n");
+    }
+}
+
 void held_print(const json_t *request)
 {
     print_fields(request, "{id}: ");
     print_sandbox(request);
     fputs(", lapses in ", stdout);
     print_duration(field_number(request, "expires_in_ms"));
-    print_fields(request, "\n  request   {method} {url}\n  rule      {rule}\n");
+    bool is_host = field_is(request, "kind", "host");
+    print_fields(request, is_host ? "\n  host      {host}:{#port}\n  waiting   {#connections}\n"
+                                  : "\n  request   {method} {url}\n  rule      {rule}\n");
+    print_if_set(request, "program", "  program   {program} (pid {#program_pid})\n");
+    if (is_host)
+        return;
+    print_refs(json_object_get(request, "refs"));
     print_headers("header", json_object_get(request, "headers"));
     if (field_number(request, "body_size"))
         print_fields(request, "  body      {#body_size} bytes, SHA-256 {body_sha256}\n"
@@ -93,6 +136,8 @@ void held_print(const json_t *request)
     print_headers("trailer", json_object_get(request, "trailers"));
 
     /* What an approval lets out beyond what was shown. */
+    if (field_flag(request, "refs_cut"))
+        puts("  warning   the push may change refs that are not shown");
     if (field_flag(request, "headers_cut"))
         puts("  warning   some headers or trailers are not shown");
     if (field_flag(request, "body_preview_cut"))
@@ -104,13 +149,22 @@ void held_print(const json_t *request)
 
 void held_print_summary(const json_t *request)
 {
-    print_fields(request, "{method} to {host} from ");
+    print_fields(request, field_is(request, "kind", "host") ? "{host}:{#port} for "
+                                                            : "{method} to {host} from ");
     print_sandbox(request);
 }
 
-void held_print_decision(const json_t *request, bool approve)
+void held_print_decision(const json_t *request, struct held_answer answer)
 {
-    fputs(approve ? "Approved " : "Rejected ", stdout);
+    fputs(answer.approve ? "Approved " : "Rejected ", stdout);
     held_print_summary(request);
+    if (answer.approve && field_is(request, "kind", "host") && !*field_text(request, "grant")) {
+        fputs(", once", stdout);
+    } else if (answer.lasts_ms == DURATION_OF_RUN_MS) {
+        fputs(", until postern exits", stdout);
+    } else if (answer.lasts_ms) {
+        fputs(", for ", stdout);
+        print_duration(answer.lasts_ms);
+    }
     puts(".");
 }

@@ -20,6 +20,7 @@
 enum {
     REFRESH_MS = 250,
     ANSWER_WITHIN_MS = 1000,
+    HOUR_MS = 3600 * 1000,
     NUMBER_MIN = 100,
     NUMBER_COUNT = 900,
     LINE_SIZE = 4096, /* a terminal's longest */
@@ -38,7 +39,12 @@ static void ask(const struct prompt *prompt)
 {
     /* A long request may have pushed its own beginning off the screen. */
     held_print_summary(prompt->shown);
-    printf(": 'y %u' approves, 'n %u' rejects\n> ", prompt->number, prompt->number);
+    unsigned number = prompt->number;
+    if (field_is(prompt->shown, "kind", "host"))
+        printf(":\n'y %u' once, 'h %u' for an hour, 'r %u' for this run, 'n %u' never\n> ", number,
+               number, number, number);
+    else
+        printf(": 'y %u' approves, 'n %u' rejects\n> ", number, number);
 }
 
 static void show(struct prompt *prompt, json_t *request)
@@ -48,7 +54,7 @@ static void show(struct prompt *prompt, json_t *request)
         prompt->number = NUMBER_MIN + random_below(NUMBER_COUNT);
     prompt->shown = json_incref(request);
     prompt->said_waiting = false;
-    putchar('\n');
+    puts("\a");
     held_print(request);
     fflush(stdout);
     tcflush(STDIN_FILENO, TCIFLUSH);
@@ -83,8 +89,7 @@ static void report_new_failures(struct prompt *prompt, const struct broadcast *b
     prompt->silent = silent;
 }
 
-/* Returns whether any instance is left. */
-static bool refresh(struct prompt *prompt)
+static void refresh(struct prompt *prompt)
 {
     struct broadcast broadcast = {.state_dir = prompt->state_dir,
                                   .request = client_make_request("approvals", prompt->sandbox),
@@ -108,7 +113,6 @@ static bool refresh(struct prompt *prompt)
         prompt->said_waiting = true;
     }
     json_decref(requests);
-    return prompt->last.count > 0;
 }
 
 /* Letter case and spaces do not matter. */
@@ -126,17 +130,21 @@ static void take_answer(struct prompt *prompt, char *line)
     char number[16];
     snprintf(number, sizeof number, "%u", prompt->number);
     normalise(line);
-    bool approve = line[0] == 'y';
+    bool is_host = field_is(prompt->shown, "kind", "host");
+    struct held_answer answer = {.approve = line[0] != 'n'};
+    if (is_host && line[0] != 'y')
+        answer.lasts_ms = line[0] == 'h' ? HOUR_MS : DURATION_OF_RUN_MS;
     const char *id = json_string_value(json_object_get(prompt->shown, "id"));
-    if (!id || (!approve && line[0] != 'n') || strcmp(line + 1, number) != 0) {
+    if (!id || !line[0] || !strchr(is_host ? "yhrn" : "yn", line[0]) ||
+        strcmp(line + 1, number) != 0) {
         puts("Nothing was decided.");
         ask(prompt);
         return;
     }
     const char *dir = field_text(prompt->shown, "state_dir");
-    json_t *request = held_decide(*dir ? dir : prompt->state_dir, id, approve);
+    json_t *request = held_decide(*dir ? dir : prompt->state_dir, id, answer);
     if (request)
-        held_print_decision(request, approve);
+        held_print_decision(request, answer);
     json_decref(request);
     forget(prompt);
 }
@@ -161,10 +169,10 @@ static bool await_answer(struct prompt *prompt)
 void prompt_run(const char *state_dir, const char *sandbox)
 {
     struct prompt prompt = {.state_dir = state_dir, .sandbox = sandbox};
-    bool live = refresh(&prompt);
-    while (live && await_answer(&prompt))
-        live = refresh(&prompt);
+    do
+        refresh(&prompt);
+    while (await_answer(&prompt));
     broadcast_free(&prompt.last);
     forget(&prompt);
-    puts(live ? "" : "\npostern has ended.");
+    putchar('\n');
 }

@@ -91,6 +91,12 @@ void options_free(struct options *options);
 /* Says what is wrong and where the help is. Returns the command's exit status for that. */
 int options_misused(const struct options *options, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* `--for run`: as long as a grant may last. None outlasts its instance. */
+#define DURATION_OF_RUN_MS (30ULL * 24 * 3600 * 1000)
+
+/* The value of --for. Returns zero, or the exit status for a usage error that it has reported. */
+int options_parse_duration(const struct options *options, uint64_t *duration_ms);
+
 /* A value of --publish. Says why it fails. */
 int options_parse_publish(uint16_t *host, uint16_t *inside, const char *text);
 

@@ -12,6 +12,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -25,6 +26,10 @@
 #include "sys/log.h"
 #include "sys/netlink.h"
 
+enum {
+    TRUST_TIMEOUT_MS = 2000
+};
+
 struct child {
     pid_t init, command;
     pid_t caller_group;
@@ -34,6 +39,7 @@ struct child {
     bool own_group; /* the command has one */
     bool is_empty;  /* only init is left, which the kernel is taking apart */
     bool orphaned;  /* no shell does job control for the caller's group */
+    bool awaits_trust;
     int reports, orders, signals, terminal, publisher_channel;
     uv_poll_t report_poll, signal_poll;
     child_stop_listener *on_stop;
@@ -146,15 +152,9 @@ int child_send_command(struct child *child, struct init_command *command,
     return init_send_command(child->orders, command, layout);
 }
 
-int child_await_network(struct child *child, struct listeners *listeners, int *nflog_fd)
+int child_await_network(struct child *child, struct report *network)
 {
-    struct report network;
-    int error = await_report(child, REPORT_NETWORK, &network);
-    if (error)
-        return error;
-    *listeners = network.listeners;
-    *nflog_fd = network.nflog_fd;
-    return 0;
+    return await_report(child, REPORT_NETWORK, network);
 }
 
 int child_publish(struct child *child, const char *const *ports, size_t count, int inside)
@@ -203,6 +203,21 @@ pid_t child_init(const struct child *child)
 bool child_hide(const struct child *child, const char *path)
 {
     return send(child->orders, path, strlen(path) + 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+}
+
+/* After a time-out, the next call waits for the same reply. */
+int child_trust(struct child *child, const struct buf *ca, const struct buf *roots)
+{
+    int error = child->awaits_trust ? 0 : init_send_trust(child->orders, ca, roots);
+    if (error)
+        return error;
+    child->awaits_trust = true;
+    bool trusts;
+    if (poll(&(struct pollfd){.fd = child->orders, .events = POLLIN}, 1, TRUST_TIMEOUT_MS) <= 0 ||
+        recv(child->orders, &trusts, sizeof trusts, 0) <= 0)
+        return -ETIMEDOUT;
+    child->awaits_trust = false;
+    return trusts ? 0 : -EIO;
 }
 
 /* Returns whether the command now has the terminal, which postern had. */

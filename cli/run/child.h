@@ -25,7 +25,7 @@ int child_send_command(struct child *child, struct init_command *command,
                        const struct layout *layout);
 
 /* The caller owns the descriptors. */
-int child_await_network(struct child *child, struct listeners *listeners, int *nflog_fd);
+int child_await_network(struct child *child, struct report *network);
 
 /* Starts the publisher, and waits until it serves. `inside` is any socket of the network. */
 int child_publish(struct child *child, const char *const *ports, size_t count, int inside);
@@ -38,6 +38,9 @@ pid_t child_init(const struct child *child);
 
 /* Asks for one more path to be hidden from the command. False if it must be asked again. */
 bool child_hide(const struct child *child, const char *path);
+
+/* Has a live sandbox trust a CA, and waits briefly for that. Says nothing if it fails. */
+int child_trust(struct child *child, const struct buf *ca, const struct buf *roots);
 
 /* Called just before postern stops with its command, and again when it goes on. */
 typedef void child_stop_listener(void *context, bool stopped);

@@ -132,8 +132,7 @@ int run_files_plan(struct run_files *files, const struct options *options,
             return -EINVAL;
     }
     layout->proxy_auth_file = options->proxy_auth_file;
-    if (policy_inspects_any(policy))
-        trust_add_places(layout);
+    trust_add_places(layout);
     return layout_finish(layout, policy);
 }
 

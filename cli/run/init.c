@@ -170,6 +170,17 @@ static void reap(pid_t command, const int *fds)
     }
 }
 
+static void take_trust(int orders, const struct layout *layout)
+{
+    struct buf ca, roots;
+    if (init_receive_trust(orders, &ca, &roots))
+        _exit(INIT_FAILED_STATUS);
+    bool trusts = trust_install_late(layout, &ca, &roots) == 0;
+    send(orders, &trusts, sizeof trusts, MSG_NOSIGNAL);
+    buf_free(&ca);
+    buf_free(&roots);
+}
+
 static _Noreturn void serve(pid_t command, const int *fds, struct upkeep *upkeep)
 {
     struct pollfd polled[FD_ORDERS + 1];
@@ -184,7 +195,9 @@ static _Noreturn void serve(pid_t command, const int *fds, struct upkeep *upkeep
             git_broker_serve(fds[FD_RENAMES], upkeep->layout);
         if (polled[FD_ORDERS].revents && read(fds[FD_ORDERS], path, sizeof path - 1) <= 0)
             _exit(INIT_FAILED_STATUS);
-        if (*path)
+        if (strcmp(path, ORDER_TRUST) == 0)
+            take_trust(fds[FD_ORDERS], upkeep->layout);
+        else if (*path)
             upkeep_hide(upkeep, path);
         if (uv_hrtime() / NS_PER_MS - last_ms >= UPKEEP_INTERVAL_MS) {
             upkeep_run(upkeep);
@@ -202,10 +215,12 @@ static int build_mounts(const struct init_command *command, struct upkeep *upkee
         trust_gather(&roots);
     }
     host_sockets_unset_variables(upkeep->layout);
-    bool failed = mounts_build(upkeep->layout, &upkeep->overlays) ||
-                  (inspects && trust_install(upkeep->layout, &command->ca, &roots)) ||
-                  mounts_seal(upkeep->layout) ||
-                  socket_masks_update(upkeep->sockets, upkeep->layout, &upkeep->overlays);
+    bool failed = mounts_build(upkeep->layout, &upkeep->overlays);
+    if (!failed && !inspects)
+        trust_reserve(upkeep->layout);
+    failed = failed || (inspects && trust_install(upkeep->layout, &command->ca, &roots)) ||
+             mounts_seal(upkeep->layout) ||
+             socket_masks_update(upkeep->sockets, upkeep->layout, &upkeep->overlays);
     buf_free(&roots.entries);
     return failed ? -EINVAL : 0;
 }
@@ -252,8 +267,7 @@ int init_main(const struct spawn *spawn)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     socket_masks_open(&sockets, fds[FD_SOCKETS]);
     if (userns_claim(&spawn->identity) || init_receive_network(fds[FD_ORDERS], &network) ||
-        network_build(&network, &built.listeners, &built.nflog_fd) ||
-        report_send(fds[FD_REPORTS], &built) ||
+        network_build(&network, &built) || report_send(fds[FD_REPORTS], &built) ||
         init_receive_command(fds[FD_ORDERS], &command, &layout) ||
         !(environ = make_vector(&command.variables)) || confine_descriptors(&layout) ||
         build_mounts(&command, &upkeep))

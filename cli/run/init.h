@@ -23,7 +23,12 @@ enum {
 int init_main(const struct spawn *spawn);
 
 /* network.c: lo, a default route over it, and the rules. The caller owns the descriptors. */
-int network_build(const struct init_network *network, struct listeners *listeners, int *nflog_fd);
+int network_build(const struct init_network *network, struct report *built);
+
+/* The rules alone, also from outside. */
+struct nft;
+int network_apply(struct nft *nft, const struct init_network *network,
+                  const struct listeners *listeners, struct buf *cause);
 
 /* userns.c: maps the caller's user and group to themselves. Says why it fails. */
 int userns_claim(const struct identity *caller);

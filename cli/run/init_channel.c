@@ -13,7 +13,7 @@
 
 enum {
     PACKET_BYTES = 32 * KIB,
-    MAX_DESCRIPTORS = 9
+    MAX_DESCRIPTORS = 10
 };
 
 static void put(struct buf *out, const void *data, size_t size)
@@ -146,6 +146,25 @@ int init_receive_command(int socket, struct init_command *command, struct layout
     return finish_message(&reader, &in);
 }
 
+int init_send_trust(int socket, const struct buf *ca, const struct buf *roots)
+{
+    if (send(socket, ORDER_TRUST, sizeof ORDER_TRUST, MSG_NOSIGNAL) < 0)
+        return -errno;
+    struct buf out = {0};
+    put_buf(&out, ca);
+    put_buf(&out, roots);
+    return send_message(socket, &out);
+}
+
+int init_receive_trust(int socket, struct buf *ca, struct buf *roots)
+{
+    struct buf in = {0};
+    struct reader reader = receive_message(socket, &in);
+    *ca = take_buf(&reader);
+    *roots = take_buf(&reader);
+    return finish_message(&reader, &in);
+}
+
 /* Where the report keeps its descriptors, in the order in which they travel. */
 static size_t find_descriptors(struct report *report, int *slots[MAX_DESCRIPTORS])
 {
@@ -153,6 +172,7 @@ static size_t find_descriptors(struct report *report, int *slots[MAX_DESCRIPTORS
     if (report->kind != REPORT_NETWORK)
         return 0;
     slots[count++] = &report->nflog_fd;
+    slots[count++] = &report->nft_fd;
     for (size_t i = 0; i < report->listeners.count && i < COUNT_OF(report->listeners.tcp); i++) {
         slots[count++] = &report->listeners.tcp[i];
         slots[count++] = &report->listeners.udp[i];

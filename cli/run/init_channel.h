@@ -7,6 +7,7 @@
  *   struct init_command  -------->  builds the mounts, while postern starts the worker
  *                        <--------  REPORT_READY, and then the command's stops and its end
  *   paths to hide        -------->
+ *   ORDER_TRUST, a CA    -------->  makes the command trust it, and replies with one byte
  *
  * The functions wait. Those for the two structs say why they fail.
  */
@@ -40,6 +41,11 @@ int init_receive_network(int socket, struct init_network *network);
 int init_send_command(int socket, const struct init_command *command, const struct layout *layout);
 int init_receive_command(int socket, struct init_command *command, struct layout *layout);
 
+/* For a run that began with no CA. The order is a packet of its own, and is no path. */
+#define ORDER_TRUST "trust"
+int init_send_trust(int socket, const struct buf *ca, const struct buf *roots);
+int init_receive_trust(int socket, struct buf *ca, struct buf *roots);
+
 enum report_kind {
     REPORT_NETWORK, /* from init */
     REPORT_READY,   /* from the command's process, which then waits for a byte before exec */
@@ -55,7 +61,7 @@ struct report {
 
     /* REPORT_NETWORK only. The descriptors travel along, and the receiver owns its copies. */
     struct listeners listeners;
-    int nflog_fd;
+    int nflog_fd, nft_fd;
 
     pid_t sender; /* filled in on receipt, on a socket with SO_PASSCRED */
 };

@@ -116,8 +116,8 @@ static struct nft_ranges ranges_of(const struct buf *ranges)
                                buf_size(ranges) / sizeof(struct address_range)};
 }
 
-static int install_rules(const struct init_network *network, const struct listeners *listeners,
-                         int *nflog_fd)
+int network_apply(struct nft *nft, const struct init_network *network,
+                  const struct listeners *listeners, struct buf *cause)
 {
     struct nft_sandbox sandbox = {
         .id = network->sandbox_id,
@@ -134,17 +134,25 @@ static int install_rules(const struct init_network *network, const struct listen
         .sandbox_count = 1,
         .denials_per_s = LOGGED_PACKETS_PER_S,
     };
+    return nft_apply(nft, &ruleset, cause);
+}
+
+static int install_rules(const struct init_network *network, struct report *built)
+{
     struct buf cause = {0};
     struct nft *nft = NULL;
-    *nflog_fd = nft_log_open(&cause);
-    int error = *nflog_fd < 0 ? *nflog_fd : nft_open(&nft, &cause);
+    built->nflog_fd = nft_log_open(&cause);
+    int error = built->nflog_fd < 0 ? built->nflog_fd : nft_open(&nft, &cause);
     if (!error)
-        error = nft_apply(nft, &ruleset, &cause);
-    if (error)
+        error = network_apply(nft, network, &built->listeners, &cause);
+    if (error) {
         log_msg("cannot install the sandbox's rules: %s%s", buf_text(&cause),
                 buf_size(&network->udp) && error == -ENOENT ? "; relaying UDP also needs nft_tproxy"
                                                             : "");
-    nft_close(nft);
+        nft_close(nft);
+    } else if ((built->nft_fd = nft_into_fd(nft)) < 0) {
+        error = report(built->nft_fd, "hand over the sandbox's rules");
+    }
     buf_free(&cause);
     return error;
 }
@@ -158,8 +166,9 @@ static void allow_ping_and_low_ports(void)
     file_set("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 }
 
-int network_build(const struct init_network *network, struct listeners *listeners, int *nflog_fd)
+int network_build(const struct init_network *network, struct report *built)
 {
+    struct listeners *listeners = &built->listeners;
     struct mnl_socket *socket;
     int error = netlink_open(&socket, NETLINK_ROUTE, 0);
     if (error)
@@ -170,5 +179,5 @@ int network_build(const struct init_network *network, struct listeners *listener
     netlink_close(socket);
     if (!error && buf_size(&network->udp))
         error = report(listeners_open_relay(listeners), "open the sockets that relay UDP");
-    return error ? error : install_rules(network, listeners, nflog_fd);
+    return error ? error : install_rules(network, built);
 }

@@ -200,3 +200,44 @@ int trust_install(const struct layout *layout, const struct buf *ca, struct bund
         return -EIO;
     return set_variables();
 }
+
+void trust_reserve(const struct layout *layout)
+{
+    if (places_at(&layout->places, DIRECTORY)->kind == PLACE_HIDDEN)
+        mkdir(DIRECTORY, 0755);
+}
+
+/* What the command can write is neither parsed here, nor taken from it. */
+static void forget_if_writable(const struct layout *layout, const char *variable)
+{
+    char real[PATH_MAX];
+    const char *path = getenv(variable);
+    if (path && !(realpath(path, real) && strcmp(path, real) == 0 &&
+                  places_at(&layout->places, real)->kind == PLACE_READ))
+        unsetenv(variable);
+}
+
+int trust_install_late(const struct layout *layout, const struct buf *ca, const struct buf *roots)
+{
+    const char *named[COUNT_OF(variables) + COUNT_OF(overrides)];
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(named); i++) {
+        const char *name =
+            i < COUNT_OF(variables) ? variables[i] : overrides[i - COUNT_OF(variables)];
+        forget_if_writable(layout, name);
+        if (getenv(name))
+            named[count++] = getenv(name);
+    }
+    forget_if_writable(layout, "SSL_CERT_DIR");
+    unsetenv(JAVA_VARIABLE);
+    struct bundle all = {0};
+    bundle_add_pem(&all, roots);
+    trust_gather(&all);
+    bool failed = mount_tmpfs(DIRECTORY, 0755) || trust_dir_write(DIRECTORY, ca, &all) ||
+                  mount_bind(DIRECTORY, DIRECTORY, MOUNT_READ_ONLY) ||
+                  cover_stores(named, count, BUNDLE) ||
+                  cover_stores(system_bundles, COUNT_OF(system_bundles), BUNDLE) ||
+                  cover_stores(system_java_stores, COUNT_OF(system_java_stores), JAVA_STORE);
+    buf_free(&all.entries);
+    return failed ? -EIO : 0;
+}

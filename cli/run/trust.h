@@ -12,3 +12,9 @@ void trust_gather(struct bundle *roots);
 
 /* In the new root, writes the files, sets the variables and covers the system's stores. */
 int trust_install(const struct layout *layout, const struct buf *ca, struct bundle *roots);
+
+/* In its place, where nothing is inspected yet: makes room for the next function. */
+void trust_reserve(const struct layout *layout);
+
+/* In a live sandbox, whose variables are fixed: covers the files that they name instead. */
+int trust_install_late(const struct layout *layout, const struct buf *ca, const struct buf *roots);

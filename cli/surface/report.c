@@ -276,6 +276,8 @@ static void add_builtin_channels(struct builder *builder)
     if (policy_mode(builder->policy) == POLICY_OBSERVE)
         add_channel(builder, "observe", NULL, KINDS_UNJUDGED | KINDS_ANY_NAME,
                     "any public name or address that is not denied, UDP too");
+    if (policy_mode(builder->policy) == POLICY_ASK)
+        add_channel(builder, "ask", NULL, 0, "any public host that a person approves");
     const char *dns = "only the names above are looked up";
     if (field_count(builder->found, surface_kind_name(SURFACE_DNS)) > 0)
         dns = "data can leave in a name, up to any upload limit, wherever `dns` is flagged";

@@ -34,6 +34,12 @@ static inline const uint8_t *buf_data(const struct buf *buf)
     return buf->memory ? buf->memory + buf->start : (const uint8_t *)"";
 }
 
+static inline bool buf_equal(const struct buf *one, const struct buf *other)
+{
+    return buf_size(one) == buf_size(other) &&
+           memcmp(buf_data(one), buf_data(other), buf_size(one)) == 0;
+}
+
 /* The slow path of buf_reserve(). Call that instead. */
 uint8_t *buf_grow(struct buf *buf, size_t size);
 

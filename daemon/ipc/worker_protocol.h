@@ -34,6 +34,7 @@ enum worker_op {
     WORKER_PACKETS,     /* descriptor: the NFLOG socket */
     WORKER_METRICS,     /* descriptor: the listener for --metrics */
     WORKER_LOG,         /* descriptor: the audit log, after a rotation */
+    WORKER_SPOOL,       /* descriptor: a file with no name, for the bodies of held requests */
     WORKER_KILLS,       /* every kill; one that has ended holds until the next WORKER_POLICY */
     WORKER_FILE,        /* payload: a policy file (ipc/policy_source.h) */
     WORKER_FORGET,      /* no later request names that "file" */

@@ -42,7 +42,7 @@ struct decision decision_denied(const struct decision *decision, struct verdict 
 
 bool verdict_allows_by_rule(struct verdict verdict)
 {
-    return verdict.allow && verdict.reason != REASON_OBSERVED;
+    return verdict.allow && verdict.reason == REASON_NONE;
 }
 
 bool verdict_forbids(struct verdict verdict)
@@ -93,9 +93,23 @@ static bool find_tcp_host(const struct connection_facts *facts, enum reason reas
     return false;
 }
 
+static bool was_asked(const struct connection_facts *facts, const char *host)
+{
+    return facts->asked && strcmp(host, facts->asked) == 0 &&
+           policy_asks_about(facts->policy, host, facts->destination.port);
+}
+
+static struct verdict answer(const struct connection_facts *facts)
+{
+    return (struct verdict){facts->approved,
+                            facts->approved ? REASON_APPROVED : REASON_NOT_APPROVED, NULL};
+}
+
 static struct ruling judge_destination(const struct connection_facts *facts)
 {
     struct ruling ruling = {.verdict = judge_address(facts), .host = ""};
+    if (!verdict_forbids(ruling.verdict) && facts->asked && was_asked(facts, facts->asked))
+        return (struct ruling){.verdict = answer(facts), .host = facts->asked};
     if (verdict_allows_by_rule(ruling.verdict) || verdict_forbids(ruling.verdict))
         return ruling;
     if (policy_port_has_tcp_rule(facts->policy, facts->destination.port) &&
@@ -119,6 +133,8 @@ static struct ruling judge_name(const struct connection_facts *facts, struct rul
     uint16_t port = facts->destination.port;
     if (verdict_forbids(by_destination.verdict))
         return (struct ruling){.verdict = by_destination.verdict, .host = facts->name};
+    if (was_asked(facts, facts->name))
+        return by_destination;
     struct verdict verdict =
         policy_judge_name(facts->policy, facts->name, port, facts->protocol, facts->ech);
     if (verdict_allows_by_rule(by_destination.verdict) && !verdict_forbids(verdict) &&
@@ -141,7 +157,7 @@ static struct ruling judge_request(const struct connection_facts *facts, struct 
     const char *barred = policy_bars_request(request);
     if (barred)
         return (struct ruling){{.reason = REASON_METHOD_NOT_ALLOWED}, connection.host, barred};
-    if (!facts->name[0])
+    if (!facts->name[0] || was_asked(facts, facts->name))
         return connection;
 
     struct ruling ruling = {.host = facts->name};

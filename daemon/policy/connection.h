@@ -7,6 +7,8 @@
  *   2. The name that the client gave. A denied name is final. Otherwise the name's rules decide,
  *      unless step 1 allowed the connection and they neither restrict nor limit it.
  *   3. The request, by the rules for the name.
+ *
+ * Under `mode: ask`, a person's answer stands in for the missing rule of that one host and port.
  */
 #pragma once
 
@@ -22,6 +24,8 @@ struct connection_facts {
     const char *name; /* the SNI, or in the clear the Host */
     bool ech;
     const struct http_head *request; /* NULL to judge the connection alone */
+    const char *asked; /* a host that a person was asked about for this connection; may be NULL */
+    bool approved;
 
     /* Steps through the names that the sandbox was given `address` for. May be NULL. */
     const char *(*next_host)(const void *context, const struct addr *address, const void **cursor);
@@ -48,7 +52,7 @@ void decision_clear(struct decision *slot);
 struct decision decision_denied(const struct decision *decision, struct verdict denial,
                                 const char *detail);
 
-/* Whether a rule allows it, and not merely observe mode. */
+/* Whether a rule allows it, and not merely observe mode or an approval. */
 bool verdict_allows_by_rule(struct verdict verdict);
 
 /* Whether it denies for a cause of its own, and not merely because no rule allows it. */

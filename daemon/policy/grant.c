@@ -111,12 +111,13 @@ int policy_parse_grant(struct policy **grant, const char *rule, struct buf *erro
     return result;
 }
 
-int policy_admit_grant(const struct policy *policy, const struct policy *grant, struct buf *error)
+int policy_admit_grant(const struct policy *policy, const struct policy *grant, bool gains_trust,
+                       struct buf *error)
 {
     struct buf cause = {0};
     const struct rule *rule = policy_next_rule(grant, &(struct rule_walk){0});
     int result = check(policy, rule, &cause);
-    if (result == 0 && grant->inspects && !policy->inspects)
+    if (result == 0 && grant->inspects && !policy->inspects && !gains_trust)
         result = refuse(&cause,
                         "%s needs inspection, and the policy inspects no host, so its "
                         "sandbox may trust no CA; edit the policy instead",

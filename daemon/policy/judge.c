@@ -274,6 +274,20 @@ struct verdict policy_judge_name(const struct policy *policy, const char *host, 
     return policy->mode == POLICY_OBSERVE ? allowed(NULL) : denied(REASON_NOT_ALLOWED, NULL);
 }
 
+bool policy_asks_about(const struct policy *policy, const char *host, uint16_t port)
+{
+    /* A stream on another port would be a way round a host's restrictions. */
+    if (policy->mode != POLICY_ASK || localhost_covers(host) ||
+        policy_has_request_rules(policy, host) || policy_has_credential(policy, host))
+        return false;
+    if (port == 0)
+        return policy_judge_lookup(policy, host).reason == REASON_NOT_ALLOWED;
+    for (enum protocol protocol = PROTOCOL_TCP; protocol <= PROTOCOL_HTTP; protocol++)
+        if (policy_judge_name(policy, host, port, protocol, false).reason != REASON_NOT_ALLOWED)
+            return false;
+    return true;
+}
+
 struct verdict policy_judge_upstream(const struct policy *policy, const struct rule *rule,
                                      enum protocol protocol, const struct endpoint *upstream,
                                      struct own_network own)

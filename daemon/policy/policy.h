@@ -76,8 +76,12 @@ int policy_grant(struct policy **policy, struct policy *base, const struct buf *
 /* Makes a policy of this one grant. */
 int policy_parse_grant(struct policy **grant, const char *rule, struct buf *error);
 
-/* -EINVAL if such a grant would undo a rule of `policy`. `error` is safe for a terminal. */
-int policy_admit_grant(const struct policy *policy, const struct policy *grant, struct buf *error);
+/*
+ * -EINVAL if such a grant would undo a rule of `policy`, or be its first to inspect a host where
+ * the sandbox cannot be made to trust a CA. `error` is safe for a terminal.
+ */
+int policy_admit_grant(const struct policy *policy, const struct policy *grant, bool gains_trust,
+                       struct buf *error);
 
 /* The SHA-256, in hex, of the expanded policy. */
 const char *policy_hash(const struct policy *policy);
@@ -94,6 +98,12 @@ bool rule_asks(const struct rule *rule);
 
 /* May `host` be looked up at all? */
 struct verdict policy_judge_lookup(const struct policy *policy, const char *host);
+
+/*
+ * Whether, under `mode: ask`, a person may approve a connection to `host` that no rule covers. With
+ * `port` zero, whether that is so of every port, and the name must not be looked up meanwhile.
+ */
+bool policy_asks_about(const struct policy *policy, const char *host, uint16_t port);
 
 /* May `address` stay in the DNS answer for `host`, whose lookup was allowed? */
 bool policy_permits_answer(const struct policy *policy, const char *host,

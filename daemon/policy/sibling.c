@@ -125,7 +125,7 @@ static bool depends_on_addresses(const struct policy *policy)
             !(rule->host && find_by_name(policy, rule->host)))
             return true;
     }
-    return policy->mode == POLICY_OBSERVE;
+    return policy->mode == POLICY_OBSERVE || policy->mode == POLICY_ASK;
 }
 
 int policy_collect_siblings(struct policy *policy)

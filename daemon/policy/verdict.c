@@ -35,6 +35,7 @@ static const struct {
     [REASON_KILLED] = {"killed", "all egress is closed"},
     [REASON_AUDIT_UNAVAILABLE] = {"audit-unavailable", "the audit log cannot be written"},
     [REASON_OBSERVED] = {"observed", "no rule covers it, and the mode is observe"},
+    [REASON_APPROVED] = {"approved", "no rule covers it, and a person approved it"},
 };
 
 const char *protocol_name(enum protocol protocol)

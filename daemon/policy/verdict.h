@@ -36,6 +36,7 @@ enum reason {
     REASON_KILLED, /* the kill switch, or mode: closed */
     REASON_AUDIT_UNAVAILABLE,
     REASON_OBSERVED, /* allowed only because of mode: observe */
+    REASON_APPROVED, /* allowed only because a person approved the host, under mode: ask */
     REASON_COUNT,
 };
 

@@ -71,7 +71,8 @@ static uint64_t list_admitted(const struct sandbox_entry *sandbox, struct buf *r
     list_each (node, &sandbox->supervisor->grants.list) {
         const struct grant *grant = grant_of(node);
         if (is_for(grant, sandbox) &&
-            policy_admit_grant(sandbox_files(sandbox), grant->alone, &ignored) == 0) {
+            policy_admit_grant(sandbox_files(sandbox), grant->alone,
+                               sandbox->attachment->gains_trust, &ignored) == 0) {
             buf_append(rules, grant->rule, strlen(grant->rule) + 1);
             bits |= (uint64_t)1 << grant->bit;
         }
@@ -188,9 +189,10 @@ static int choose_bit(const struct supervisor *supervisor, struct grant *grant, 
 }
 
 /* Tries it on top of what is in force, so that it cannot undo an earlier grant either. */
-static int admit(struct policy *policy, const struct grant *grant, struct buf *cause)
+static int admit(struct policy *policy, const struct grant *grant, bool gains_trust,
+                 struct buf *cause)
 {
-    int error = policy_admit_grant(policy, grant->alone, cause);
+    int error = policy_admit_grant(policy, grant->alone, gains_trust, cause);
     if (error)
         return error;
     struct policy *tried;
@@ -206,13 +208,16 @@ static int admit(struct policy *policy, const struct grant *grant, struct buf *c
 static int admit_everywhere(const struct supervisor *supervisor, const struct grant *grant,
                             struct buf *cause)
 {
-    struct policy *last = grant->sandbox_id ? NULL : supervisor->policy;
-    int error = last ? admit(last, grant, cause) : 0;
+    /* A guest that comes later gets the default policy, and the grant. */
+    bool may_grow = !grant->sandbox_id && supervisor->config.interfaces.count > 0;
+    struct policy *last = may_grow ? supervisor->policy : NULL;
+    int error = last ? admit(last, grant, false, cause) : 0;
     sandbox_each (sandbox, supervisor) {
         if (error || !is_for(grant, sandbox))
             continue;
         if (sandbox_policy(sandbox) != last)
-            error = admit(last = sandbox_policy(sandbox), grant, cause);
+            error = admit(last = sandbox_policy(sandbox), grant, sandbox->attachment->gains_trust,
+                          cause);
         /* By itself, since a policy that is closed needs nothing. */
         if (!error && sandbox->attachment->admit_grant)
             error = sandbox->attachment->admit_grant(grant->alone, cause);

@@ -1,7 +1,6 @@
 /*
- * What a reload or a grant cannot change under `run`, whose sandbox is built once: the addresses
- * that its rules send to postern, the CA that its command trusts, and the files and variables that
- * are protected. A daemon has no such restriction.
+ * What a reload or a grant cannot change under `run`, whose sandbox is built once: the UDP that is
+ * relayed, and the files and variables that are protected. A daemon has no such restriction.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -9,7 +8,6 @@
 
 #include "nft/nft.h"
 #include "supervisor/reload.h"
-#include "sys/loopback.h"
 
 #define START_AGAIN " (that takes a new run)"
 
@@ -50,37 +48,30 @@ static bool lets_through(struct nft_ranges old, const struct address_range *rang
 }
 
 static int list_ranges(const struct supervisor *supervisor, const struct policy *policy,
-                       enum protocol protocol, struct nft_ranges *ranges)
+                       struct nft_ranges *ranges)
 {
-    struct own_network own = supervisor_own_addresses(supervisor);
     struct address_range *items = NULL;
-    struct buf forwarded = {0};
-    int error = protocol == PROTOCOL_UDP
-                    ? policy_address_ranges(policy, protocol, own, &items, &ranges->count)
-                    : loopback_list_forwarded(policy, own, &forwarded);
+    int error = policy_address_ranges(policy, PROTOCOL_UDP, supervisor_own_addresses(supervisor),
+                                      &items, &ranges->count);
     ranges->items = items;
-    if (protocol != PROTOCOL_UDP)
-        *ranges =
-            (struct nft_ranges){(void *)forwarded.memory, buf_size(&forwarded) / sizeof *items};
     return error;
 }
 
-static int admit_ranges(const struct supervisor *supervisor, const struct policy *first,
-                        const struct policy *policy, enum protocol protocol, struct buf *cause)
+int reload_check_grant(const struct supervisor *supervisor, const struct policy *first,
+                       const struct policy *policy, struct buf *cause)
 {
     struct nft_ranges old = {0}, fresh = {0};
-    int error = list_ranges(supervisor, first, protocol, &old);
+    int error = list_ranges(supervisor, first, &old);
     if (!error)
-        error = list_ranges(supervisor, policy, protocol, &fresh);
+        error = list_ranges(supervisor, policy, &fresh);
     for (size_t i = 0; !error && i < fresh.count; i++) {
         const struct address_range *range = &fresh.items[i];
         struct nft_ranges earlier = {fresh.items, i};
         if (!range->allow || lets_through(old, range, earlier) || is_covered(earlier, range))
             continue;
         char text[CIDR_TEXT_SIZE];
-        buf_printf(cause, "a run's %s rules cannot be widened, as to %s port %u here" START_AGAIN,
-                   protocol == PROTOCOL_UDP ? "UDP" : "loopback", cidr_format(&range->cidr, text),
-                   range->first_port);
+        buf_printf(cause, "a run's UDP rules cannot be widened, as to %s port %u here" START_AGAIN,
+                   cidr_format(&range->cidr, text), range->first_port);
         error = -EINVAL;
     }
     free((void *)old.items);
@@ -88,14 +79,7 @@ static int admit_ranges(const struct supervisor *supervisor, const struct policy
     return error;
 }
 
-int reload_check_grant(const struct supervisor *supervisor, const struct policy *first,
-                       const struct policy *policy, struct buf *cause)
-{
-    int error = admit_ranges(supervisor, first, policy, PROTOCOL_UDP, cause);
-    return error ? error : admit_ranges(supervisor, first, policy, PROTOCOL_TCP, cause);
-}
-
-/* Credentials, files and inspection. */
+/* Credentials and files. */
 
 static bool same_text(const char *one, const char *other)
 {
@@ -136,11 +120,6 @@ int reload_check_policy(const struct supervisor *supervisor, const struct policy
     if (!has_same_access(policy, first)) {
         buf_append_text(cause,
                         "`files`, `env` and `command` cannot change during a run" START_AGAIN);
-        return -EINVAL;
-    }
-    if (policy_inspects_any(policy) && !policy_inspects_any(first)) {
-        buf_append_text(cause, "this policy inspects a host, but the run began with none, so its "
-                               "command trusts no CA" START_AGAIN);
         return -EINVAL;
     }
     return reload_check_grant(supervisor, first, policy, cause);

@@ -28,6 +28,7 @@ struct attachment {
     bool (*contains)(const struct sandbox_entry *sandbox, int fd, struct ucred peer);
 
     bool summarizes_denials; /* the worker does, when it stops */
+    bool gains_trust;        /* apply() makes the sandbox trust the CA, once a host is inspected */
 };
 
 /* Its attachment owns it, usually as a member of a struct of its own. */

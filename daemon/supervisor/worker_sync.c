@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "ipc/policy_source.h"
@@ -10,6 +12,7 @@
 #include "supervisor/proxy_config.h"
 #include "sys/files.h"
 #include "sys/log.h"
+#include "sys/path.h"
 
 enum {
     RETRY_MS = 1000
@@ -226,12 +229,33 @@ static void send_ledger(struct supervisor *supervisor)
     close(fd);
 }
 
+/* A run's state directory is in /tmp, which may be memory. Without a spool, no large body is held.
+ */
+static void send_spool(struct supervisor *supervisor)
+{
+    const char *logs = supervisor->log.logs_dir;
+    char path[PATH_MAX];
+    struct statvfs disk;
+    int fd = mkostemp(path_join(path, logs ? logs : supervisor->state_dir.path, "spool-XXXXXX"),
+                      O_CLOEXEC);
+    if (fd < 0)
+        return;
+    if (unlink(path) == 0 && fstatvfs(fd, &disk) == 0) {
+        json_t *body =
+            json_pack("{sI}", "free_bytes", (json_int_t)disk.f_bavail * (json_int_t)disk.f_frsize);
+        worker_process_send(supervisor->worker,
+                            (struct worker_request){WORKER_SPOOL, body, .fds = &fd, .fd_count = 1});
+    }
+    close(fd);
+}
+
 /* The listeners come after all that a verdict depends on, and the health check after those. */
 void worker_sync_all(struct supervisor *supervisor)
 {
     supervisor->secrets.credentials.unsent = supervisor->secrets.credentials.values.count > 0;
     policy_source_free(&supervisor->sent_files);
     send_ledger(supervisor);
+    send_spool(supervisor);
     worker_sync_addresses(supervisor);
     worker_sync_names(supervisor);
     if (buf_size(&supervisor->secrets.proxy))

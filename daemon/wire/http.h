@@ -77,9 +77,16 @@ struct http_message {
     struct buf trailers;
     struct buf lines; /* of HTTP/1: received, and not yet parsed */
     bool head_received, received;
-    bool truncated; /* with `received`: it ended only because TLS closed without close_notify */
+    bool truncated;  /* with `received`: it ended only because TLS closed without close_notify */
+    bool is_spooled; /* with `received`: more of it waits on disk, and is yet to come to `body` */
     bool head_sent, sent;
 };
+
+/* Whether nothing but trailers is left to send. */
+static inline bool http_body_is_over(const struct http_message *message)
+{
+    return message->received && !message->is_spooled && buf_size(&message->body) == 0;
+}
 
 static inline void http_body_append(struct http_message *message, const void *data, size_t size)
 {

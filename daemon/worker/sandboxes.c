@@ -14,6 +14,8 @@
 #include "worker/packets.h"
 #include "worker/quota/budget.h"
 #include "worker/sandbox/denials.h"
+#include "worker/sandbox/recent.h"
+#include "worker/tcp/ask.h"
 #include "worker/tcp/listen.h"
 #include "worker/udp.h"
 
@@ -43,7 +45,9 @@ static void close_sandbox(struct sandbox *sandbox, struct message *summary, bool
         json_object_set_new(summary->body, "refused", refused);
         json_object_set_new(summary->body, "denied", json_boolean(denials_any(sandbox)));
     }
+    ask_close(sandbox, sandbox->denials && summary ? &summary->payload : NULL);
     denials_free(sandbox->denials);
+    recent_free(sandbox->recent);
     policy_unref(sandbox->compiled);
     free(sandbox);
 }
@@ -94,6 +98,7 @@ int sandboxes_add(struct message *request, struct policy *policy)
         return -ENOMEM;
     }
     sandbox->id = id;
+    list_init(&sandbox->questions);
     take_policy(sandbox, policy, message_number(request, "seq"));
     sandbox->own = &own;
     sandbox->names = &names;
@@ -142,6 +147,7 @@ static void recheck(struct sandbox *sandbox)
 {
     budget_follow(sandbox);
     tcp_recheck(sandbox);
+    ask_recheck(sandbox);
     udp_recheck(sandbox);
     resolver_recheck(sandbox);
 }

@@ -16,6 +16,7 @@
 #include "worker/dns/resolver.h"
 #include "worker/http/certificates.h"
 #include "worker/http/credential_inject.h"
+#include "worker/http/spool.h"
 #include "worker/http/tls.h"
 #include "worker/owner/attribution.h"
 #include "worker/packets.h"
@@ -102,6 +103,7 @@ static int decide(const struct message *message, struct message *reply)
 {
     json_t *described = NULL;
     int error = held_settle(message_text(message, "approval"), message_flag(message, "approve"),
+                            (uint64_t)message_number(message, "duration_ms"),
                             json_object_get(message->body, "actor"), &described);
     return error ? error : reply_in_payload(reply, described);
 }
@@ -164,6 +166,9 @@ static int handle(enum worker_op op, struct message *message, struct message *re
         return metrics_open(take_fd(message));
     case WORKER_LOG:
         return audit_reopen(take_fd(message));
+    case WORKER_SPOOL:
+        spool_open(take_fd(message), (uint64_t)message_number(message, "free_bytes"));
+        return 0;
     case WORKER_KILLS:
         return sandboxes_set_kills(message);
     case WORKER_FILE:
@@ -327,6 +332,7 @@ static void close_all(void)
     sandboxes_close(asked ? &last->reply : NULL);
     credential_free_values();
     ledger_close();
+    spool_close();
     proxy_close();
     proxy_tls_close();
     tls_close();

@@ -107,7 +107,7 @@ static void check_grant(struct policy *policy, const char *rule, const struct po
     buf_append(&rules, rule, strlen(rule) + 1);
     int result = policy_parse_grant(&grant, rule, &error);
     if (result == 0)
-        result = policy_admit_grant(policy, grant, &error);
+        result = policy_admit_grant(policy, grant, false, &error);
     if (result == 0)
         result = policy_grant(&granted, policy, &rules, &error);
     check_explained(result, &error);

@@ -63,7 +63,7 @@ static void expect_grant(const char *text, const char *rule, bool admitted)
     struct policy *policy = PARSE(text), *grant;
     struct buf error = {0};
     assert_int_equal(policy_parse_grant(&grant, rule, &error), 0);
-    if ((policy_admit_grant(policy, grant, &error) == 0) != admitted)
+    if ((policy_admit_grant(policy, grant, false, &error) == 0) != admitted)
         fail_msg("%s on %s: %s", rule, text, buf_text(&error));
     buf_free(&error);
     policy_unref(grant);

@@ -9,6 +9,7 @@
 
 #include "base/macros.h"
 #include "ipc/control_socket.h"
+#include "pki/roots.h"
 #include "supervisor/acceptance.h"
 #include "supervisor/control/control_server.h"
 #include "supervisor/reload.h"
@@ -27,6 +28,7 @@ enum {
 static struct supervisor *supervisor;
 static struct sandbox_entry sandbox;
 static struct policy *first_policy; /* from which the sandbox was built */
+static struct namespace_hooks live;
 
 /* The finder (helpers/finder.c) is started by the worker's first question. */
 static struct {
@@ -37,12 +39,21 @@ static struct {
 static int admit_policy(const struct policy *policy, struct buf *cause)
 {
     int error = acceptance_check(policy, cause);
-    return error ? error : reload_check_policy(supervisor, first_policy, policy, cause);
+    if (error || (error = reload_check_policy(supervisor, first_policy, policy, cause)))
+        return error;
+    return live.admit(live.context, policy, cause);
 }
 
 static int admit_grant(const struct policy *grant, struct buf *cause)
 {
-    return reload_check_grant(supervisor, first_policy, grant, cause);
+    int error = reload_check_grant(supervisor, first_policy, grant, cause);
+    return error ? error : live.admit(live.context, grant, cause);
+}
+
+static int apply(struct sandbox_entry *only, struct buf *cause)
+{
+    (void)only;
+    return live.apply ? live.apply(live.context, &sandbox, cause) : 0;
 }
 
 static bool contains(const struct sandbox_entry *entry, int fd, struct ucred peer)
@@ -53,10 +64,12 @@ static bool contains(const struct sandbox_entry *entry, int fd, struct ucred pee
 
 static const struct attachment attachment = {.admit_policy = admit_policy,
                                              .admit_grant = admit_grant,
+                                             .apply = apply,
                                              .contains = contains,
+                                             .gains_trust = true,
                                              .summarizes_denials = true};
 
-/* The rules are in a namespace in which nothing has the capability to change them. */
+/* Nothing in the sandbox has the capability to change its rules. */
 static void describe(json_t *status)
 {
     json_t *words = json_array();
@@ -92,10 +105,16 @@ struct supervisor *namespace_prepare(const struct supervisor_config *config)
     if (supervisor_configure(supervisor))
         return NULL;
     first_policy = policy_ref(supervisor->policy);
-    if ((policy_inspects_any(first_policy) && ca_store_generate(&supervisor->secrets.ca)) ||
-        supervisor_open_files(supervisor, config->state_dir, audit_file_open_for_run))
-        return NULL;
-    return supervisor;
+    return supervisor_open_files(supervisor, config->state_dir, audit_file_open_for_run)
+               ? NULL
+               : supervisor;
+}
+
+int namespace_make_ca(struct buf *cause)
+{
+    struct secrets *secrets = &supervisor->secrets;
+    int error = buf_size(&secrets->roots) ? 0 : roots_read(&secrets->roots, cause);
+    return error || buf_size(&secrets->ca.certificate) ? error : ca_store_generate(&secrets->ca);
 }
 
 int namespace_start_worker(void)
@@ -124,9 +143,11 @@ static void on_first_question(struct watch *channel)
                 strerror(-finder.pid));
 }
 
-int namespace_attach(struct listeners *listeners, int nflog_fd, pid_t init)
+int namespace_attach(struct listeners *listeners, int nflog_fd, pid_t init,
+                     struct namespace_hooks hooks)
 {
     int ends[2];
+    live = hooks;
     finder.init = init;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0) {
         worker_sync_descriptor(supervisor, WORKER_FINDER, ends[0]);

@@ -1,6 +1,6 @@
 /*
  * The namespace attachment, and the supervisor of `postern run`: one sandbox, in a network
- * namespace of its own whose rules never change. Call these in the order of this file. One that
+ * namespace of its own. Call these in the order of this file. One that
  * fails has already said why.
  */
 #pragma once
@@ -16,8 +16,19 @@ struct supervisor *namespace_prepare(const struct supervisor_config *config);
 /* Starts the worker, which needs no network yet. Does not wait. */
 int namespace_start_worker(void);
 
+/* How a live sandbox follows its policy. Each appends to `cause` if it fails. */
+struct namespace_hooks {
+    int (*admit)(void *context, const struct policy *policy, struct buf *cause);
+    int (*apply)(void *context, const struct sandbox_entry *sandbox, struct buf *cause);
+    void *context;
+};
+
 /* Gives it the sandbox, and does not wait. Takes the listeners and `nflog_fd`, even on failure. */
-int namespace_attach(struct listeners *listeners, int nflog_fd, pid_t init);
+int namespace_attach(struct listeners *listeners, int nflog_fd, pid_t init,
+                     struct namespace_hooks hooks);
+
+/* Makes the CA and reads the roots, unless that is done. */
+int namespace_make_ca(struct buf *cause);
 
 /* Waits until the sandbox is served. The caller then runs libuv's default loop. */
 int namespace_await_ready(void);

@@ -188,6 +188,8 @@ static void on_decided(void *context, int error, struct message *reply)
         control_refuse(request, "unknown",
                        "no request %s waits: it has lapsed, or was already decided",
                        message_text(&request->message, "id"));
+    else if (error == -ENOTSUP)
+        control_refuse(request, NULL, "--for is for a host; each request is decided by itself");
     else
         on_report(request, error, reply);
 }
@@ -195,9 +197,11 @@ static void on_decided(void *context, int error, struct message *reply)
 static void handle_decide(struct control_request *request)
 {
     bool approve = message_flag(&request->message, "approve");
+    json_int_t duration_ms = message_number(&request->message, "duration_ms");
     ask_worker(request, WORKER_DECIDE,
-               json_pack("{ss sb so}", "approval", message_text(&request->message, "id"), "approve",
-                         approve, "actor", control_actor(request, approve ? "approve" : "reject")),
+               json_pack("{ss sb sI so}", "approval", message_text(&request->message, "id"),
+                         "approve", approve, "duration_ms", duration_ms > 0 ? duration_ms : 0,
+                         "actor", control_actor(request, approve ? "approve" : "reject")),
                on_decided);
 }
 

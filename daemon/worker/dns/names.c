@@ -4,6 +4,7 @@
 
 #include "policy/connection.h"
 #include "wire/dns_query.h"
+#include "worker/sandbox/remedy.h"
 
 static struct hosts hosts;
 static struct resolv_conf search_list;
@@ -82,4 +83,35 @@ struct verdict names_judge_question(const struct policy *policy, const char *hos
         return of_host;
     struct verdict of_subject = judge_with_stems(policy, subject);
     return verdict_allows_by_rule(of_host) && !verdict_forbids(of_subject) ? of_host : of_subject;
+}
+
+static bool is_covered(const struct policy *policy, const char *host, size_t size,
+                       const char *domain)
+{
+    char name[2 * NAME_SIZE];
+    snprintf(name, sizeof name, "%.*s%s%s", (int)size, host, *domain ? "." : "", domain);
+    return strlen(name) < NAME_SIZE &&
+           policy_judge_lookup(policy, name).reason != REASON_NOT_ALLOWED;
+}
+
+/* An address would end the client's search, before it has come to the name that was meant. */
+bool names_ask_about(const struct policy *policy, const char *host)
+{
+    /* These have no public address, and are the usual search domains of guests. */
+    static const char *const private[] = {"*.arpa", "*.corp",  "*.home",        "*.internal",
+                                          "*.lan",  "*.local", "*.localdomain", NULL};
+    if (!policy_asks_about(policy, host, 0) || !strchr(host, '.') ||
+        text_matches_any(host, private))
+        return false;
+    size_t stem_size = names_stem_size(host);
+    if (memchr(host, '.', stem_size))
+        return false;
+    for (const char *dot = strchr(host, '.'); dot; dot = strchr(dot + 1, '.'))
+        if (is_covered(policy, host, (size_t)(dot - host), ""))
+            return false;
+    for (size_t i = 0; i < search_list.search_count; i++)
+        if (is_covered(policy, host, stem_size ? stem_size : strlen(host), search_list.search[i]) &&
+            (stem_size || !remedy_looks_public(host)))
+            return false;
+    return true;
 }

@@ -26,3 +26,6 @@ size_t names_stem_size(const char *host);
 /* policy_judge_lookup() for a question, which a service's labels or a search domain may dress up.
  */
 struct verdict names_judge_question(const struct policy *policy, const char *host, uint16_t type);
+
+/* policy_asks_about() for a lookup that is not one step of a client's way through a search list. */
+bool names_ask_about(const struct policy *policy, const char *host);

@@ -10,6 +10,13 @@ enum {
 
 static const struct cidr range = {{AF_INET, {198, 18}}, 15};
 
+/* The second is in IPv6's range for benchmarks (RFC 5180). */
+struct addr reserved_internal(int family)
+{
+    return family == AF_INET ? (struct addr){AF_INET, {198, 19, 255, 254}}
+                             : (struct addr){AF_INET6, {0x20, 0x01, 0, 2, [15] = 0xfe}};
+}
+
 bool reserved_contains(const struct addr *address)
 {
     return cidr_contains(&range, address);
@@ -26,6 +33,8 @@ static struct addr nth_choice(const char *host, unsigned choice)
     address.bytes[1] |= hash >> 16 & 1;
     address.bytes[2] = (uint8_t)(hash >> 8);
     address.bytes[3] = (uint8_t)hash;
+    struct addr internal = reserved_internal(AF_INET);
+    address.bytes[3] -= addr_equal(&address, &internal);
     return address;
 }
 

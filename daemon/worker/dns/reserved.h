@@ -1,7 +1,8 @@
 /*
- * Addresses that stand for names which postern does not resolve. They are in 198.18.0.0/15, which
- * is set aside for benchmarks (RFC 2544) and not routed on the internet. An address follows from
- * its name, so that a client's cached one still holds after the worker restarts.
+ * Addresses that stand for names which postern does not resolve, or not yet. They are in
+ * 198.18.0.0/15, which is set aside for benchmarks (RFC 2544) and not routed on the internet. An
+ * address follows from its name, so that a client's cached one still holds after the worker
+ * restarts.
  */
 #pragma once
 
@@ -10,6 +11,11 @@
 enum {
     RESERVED_TTL_S = 60
 };
+
+/* postern itself answers HTTP for this name, at these two addresses, and no other name gets them.
+ */
+#define INTERNAL_HOST "postern.internal"
+struct addr reserved_internal(int family);
 
 bool reserved_contains(const struct addr *address);
 

@@ -41,6 +41,7 @@ struct flight {
     unsigned alias_count;
     uint32_t ttl_s;
     bool for_proxy;
+    bool approved;
     bool searching;      /* the question is `host` with a search domain appended */
     size_t search_index; /* of the next such domain */
     bool logged;
@@ -250,6 +251,7 @@ static struct flight *start_flight(const struct cache_key *key, struct sandbox *
     flight->owner = owner_ref(lookup->owner);
     snprintf(flight->host, sizeof flight->host, "%s", record->host);
     flight->for_proxy = lookup->for_proxy;
+    flight->approved = lookup->approved;
     choose_next_name(flight);
     flight->question.type = type;
     flight->ttl_s = DNS_TTL_MAX_S;
@@ -262,10 +264,12 @@ static struct flight *start_flight(const struct cache_key *key, struct sandbox *
 }
 
 static struct verdict judge(const struct sandbox *sandbox, const char *host, enum dns_type type,
-                            bool for_proxy)
+                            bool for_proxy, bool approved)
 {
     if (for_proxy)
         return (struct verdict){.allow = true};
+    if (approved && policy_asks_about(sandbox->policy, host, 0))
+        return (struct verdict){.allow = true, .reason = REASON_APPROVED};
     return names_judge_question(sandbox->policy, host, type);
 }
 
@@ -273,7 +277,7 @@ int resolver_ask(struct lookup *lookup, struct sandbox *sandbox, const char *hos
                  enum dns_type type,
                  void (*on_answer)(struct lookup *lookup, const struct answer *answer))
 {
-    struct verdict verdict = judge(sandbox, host, type, lookup->for_proxy);
+    struct verdict verdict = judge(sandbox, host, type, lookup->for_proxy, lookup->approved);
     if (!verdict.allow)
         return -EACCES;
     struct audit_record record = sandbox_record(sandbox, AUDIT_DNS, verdict);
@@ -317,7 +321,9 @@ static bool is_wanted(const struct flight *flight)
 {
     list_each (node, &flight->lookups) {
         const struct lookup *lookup = CONTAINER_OF(node, struct lookup, link);
-        if (judge(lookup->sandbox, flight->host, flight->question.type, lookup->for_proxy).allow)
+        if (judge(lookup->sandbox, flight->host, flight->question.type, lookup->for_proxy,
+                  lookup->approved)
+                .allow)
             return true;
     }
     return false;
@@ -328,8 +334,9 @@ void resolver_recheck(const struct sandbox *sandbox)
     map_each (node, &flights) {
         struct flight *flight = CONTAINER_OF(node, struct flight, node);
         if (flight->sandbox == sandbox)
-            flight->revoked =
-                !judge(sandbox, flight->host, flight->question.type, flight->for_proxy).allow;
+            flight->revoked = !judge(sandbox, flight->host, flight->question.type,
+                                     flight->for_proxy, flight->approved)
+                                   .allow;
         if (!flight->revoked || is_wanted(flight))
             continue;
         audit_cancel(&flight->wait);

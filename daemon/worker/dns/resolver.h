@@ -42,6 +42,7 @@ struct lookup {
     struct owner *owner; /* set by the caller, for the log; may be NULL */
     const char *purpose; /* likewise, a constant, if the question is postern's own */
     bool for_proxy;      /* likewise: the name is the proxy's, to which no rule or budget applies */
+    bool approved;       /* likewise: a person approved the host, which has no rule */
     const struct sandbox *sandbox;
     struct quota_denial denial; /* after -EDQUOT */
     void (*on_answer)(struct lookup *lookup, const struct answer *answer);

@@ -5,6 +5,7 @@
 
 #include "worker/dns/names.h"
 #include "worker/sandbox/denials.h"
+#include "worker/sandbox/recent.h"
 
 enum {
     NDOTS_MAX = 15,   /* resolv.conf(5) */
@@ -46,7 +47,7 @@ static void retire(struct search_guess *guess, struct sandbox *sandbox)
         struct clues clues = {guess->clue.use != CLUE_NONE, {guess->clue}};
         record.clues = &clues;
         for (unsigned i = 0; i < guess->count; i++)
-            denials_note(sandbox, &record);
+            denials_count(sandbox, &record);
     }
     *guess = (struct search_guess){0};
 }
@@ -107,6 +108,7 @@ static void advise(struct search *search, struct sandbox *sandbox, struct audit_
 {
     if (record.reason == REASON_NOT_ALLOWED && names_search_domain(0)) {
         size_t stem_size = names_stem_size(record.host);
+        recent_note(sandbox, &record);
         add_guess(search, sandbox, record.host, stem_size ? stem_size : strlen(record.host),
                   record.clues);
     } else {

@@ -252,6 +252,29 @@ static bool serve_allowed(const struct dns_request *request, struct verdict verd
     return true;
 }
 
+/* For a name that is not to be resolved: the one address, if it is of the question's family. */
+static struct dns_response stand_in(const struct dns_request *request, struct addr address,
+                                    const char *detail)
+{
+    struct audit_record record = start_record(request, (struct verdict){0});
+    record.verdict = AUDIT_NO_VERDICT;
+    record.detail = detail;
+    audit_fold(&record);
+    kept_addresses[0] = address;
+    return (struct dns_response){
+        .addresses = {kept_addresses, request->query.family == address.family},
+        .ttl_s = RESERVED_TTL_S};
+}
+
+/* Browsers ask for an HTTPS record too, and NXDOMAIN would speak for the address as well. */
+static bool awaits_approval(const struct dns_request *request, struct addr *address)
+{
+    const struct dns_query *query = &request->query;
+    return (query->family || !dns_type_name(query->type)) &&
+           names_ask_about(sandbox_of(request)->policy, query->host) &&
+           dns_service_reserve(sandbox_of(request), query->host, address) == 0;
+}
+
 bool responder_serve(struct dns_request *request, const uint8_t *message, size_t size,
                      struct dns_response *response)
 {
@@ -269,10 +292,18 @@ bool responder_serve(struct dns_request *request, const uint8_t *message, size_t
         *response = (struct dns_response){.rcode = DNS_NXDOMAIN};
         return true;
     }
+    if (strcmp(query->host, INTERNAL_HOST) == 0) {
+        *response = stand_in(request, reserved_internal(query->family), "postern's own name");
+        return true;
+    }
     struct verdict verdict = judge(request);
     if (verdict.allow)
         return serve_allowed(request, verdict, response);
-    *response = deny(request, verdict);
+    struct addr address;
+    *response =
+        awaits_approval(request, &address)
+            ? stand_in(request, address, "a reserved address, until a person approves the host")
+            : deny(request, verdict);
     return true;
 }
 
@@ -324,6 +355,12 @@ void dns_service_close(struct sandbox *sandbox)
     answer_history_free(&service->history);
     free(service);
     sandbox->dns = NULL;
+}
+
+int dns_service_reserve(struct sandbox *sandbox, const char *host, struct addr *address)
+{
+    int error = reserved_choose(address, host, &sandbox->dns->history);
+    return error < 0 ? error : answer_history_add(&sandbox->dns->history, host, address);
 }
 
 bool dns_service_gave(const struct sandbox *sandbox, const char *host, const struct addr *address)

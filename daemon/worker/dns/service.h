@@ -27,6 +27,9 @@ bool dns_service_gave(const struct sandbox *sandbox, const char *host, const str
 const char *dns_service_next_host(const struct sandbox *sandbox, const struct addr *address,
                                   const void **cursor);
 
+/* Gives the sandbox a reserved address for `host`, as an answer would. */
+int dns_service_reserve(struct sandbox *sandbox, const char *host, struct addr *address);
+
 /*
  * If `name`, an SNI or a Host, is short for a name that this sandbox was given the destination's
  * address for, replaces it with that full name and returns true (short_name.c).

@@ -3,7 +3,12 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "worker/http/exchange.h"
+/* Unlike its successor, this interface cannot fail. */
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/sha.h>
+
+#include "wire/git_push.h"
+#include "worker/http/own_response.h"
 #include "worker/http/peer.h"
 
 #define TARGET_MAX (16 * KIB)
@@ -11,12 +16,15 @@
 #define FIELDS_SHOWN_MAX (4 * KIB)
 
 enum {
-    SANDBOX_HOLDS_MAX = 32
+    SANDBOX_HOLDS_MAX = 32,
+    REFS_SHOWN_MAX = 50,
+    REF_MAX_BYTES = 256,
 };
 
 struct hold {
     struct held held;
     struct exchange *exchange;
+    SHA256_CTX hashing;
     char body_sha256[SHA256_HEX_SIZE]; /* once the exchange is HELD */
 };
 
@@ -56,23 +64,44 @@ void approvals_lapse(struct exchange *exchange, const char *detail)
     deny(exchange, REASON_NOT_APPROVED, 0, detail);
 }
 
+static void on_data(struct exchange *exchange, const uint8_t *data, size_t size)
+{
+    SHA256_Update(&exchange->hold->hashing, data, size);
+}
+
+/* Before a large push, git sends an empty one to learn whether it must log in. It changes nothing.
+ */
+static bool answer_git_probe(struct exchange *exchange)
+{
+    const struct buf *body = &exchange->whole.start;
+    if (!git_push_is(&exchange->request.head) || buf_size(body) != 4 ||
+        memcmp(buf_data(body), "0000", 4) != 0)
+        return false;
+    own_response_give(exchange, 200, "application/x-git-receive-pack-result", &(struct buf){0},
+                      "git's empty push, answered by postern");
+    return true;
+}
+
 static void on_whole(struct exchange *exchange)
 {
-    const struct buf *body = &exchange->whole_body;
-    if (text_sha256(exchange->hold->body_sha256, buf_data(body), buf_size(body)) < 0) {
-        deny(exchange, REASON_LIMIT, 429, strerror(ENOMEM));
+    if (answer_git_probe(exchange))
         return;
-    }
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    SHA256_Final(digest, &exchange->hold->hashing);
+    text_hex(exchange->hold->body_sha256, digest, sizeof digest);
     held_show(&exchange->hold->held);
     memcpy(exchange->approval, exchange->hold->held.id, sizeof exchange->approval);
     exchange_enter(exchange, EXCHANGE_HELD);
-    exchange_log_held(exchange);
+    char *path;
+    struct audit_record record = exchange_record(exchange, &path);
+    held_log(&record);
+    free(path);
 }
 
 void approvals_hold(struct exchange *exchange)
 {
     static const struct body_reader reader = {
-        8 * MIB, "a request that needs approval may have a body of 8 MiB", on_whole};
+        256 * MIB, "a request that needs approval may have a body of 256 MiB", on_data, on_whole};
     struct sandbox *sandbox = sandbox_of(exchange);
     struct hold *hold = NULL;
     if (buf_size(&exchange->request.head.target) > TARGET_MAX)
@@ -85,7 +114,8 @@ void approvals_hold(struct exchange *exchange)
     exchange->hold = hold;
     sandbox->held_count++;
     held_start(&hold->held, &request_kind, sandbox);
-    exchange_buffer_body(exchange, &reader);
+    SHA256_Init(&hold->hashing);
+    whole_body_start(exchange, &reader);
 }
 
 /* A client that has only half-closed looks the same, and is taken to have left. */
@@ -143,11 +173,31 @@ static json_t *describe_fields(const struct buf *fields)
     return list;
 }
 
+/* Adds the refs that a git push would change. */
+static json_t *add_refs(json_t *description, const struct exchange *exchange)
+{
+    if (!git_push_is(&exchange->request.head))
+        return description;
+    struct reader body =
+        reader_make(buf_data(&exchange->whole.start), buf_size(&exchange->whole.start));
+    json_t *refs = json_array();
+    bool cut = false;
+    for (struct git_update update; !cut && git_push_next(&body, &update);)
+        cut = json_array_size(refs) == REFS_SHOWN_MAX || update.ref.size > REF_MAX_BYTES ||
+              json_array_append_new(
+                  refs, json_pack("{so so so}", "ref", escaped(update.ref.data, update.ref.size),
+                                  "old", escaped(update.old_id.data, update.old_id.size), "new",
+                                  escaped(update.new_id.data, update.new_id.size)));
+    json_object_update_new(description,
+                           json_pack("{so sb}", "refs", refs, "refs_cut", cut || body.failed));
+    return description;
+}
+
 static json_t *describe(const struct held *held)
 {
     const struct hold *hold = hold_of(held);
     const struct exchange *exchange = hold->exchange;
-    const struct buf *body = &exchange->whole_body;
+    const struct buf *body = &exchange->whole.start;
     const struct conn *conn = exchange->session->conn;
     const struct http_message *request = &exchange->request;
     const struct http_head *head = &request->head;
@@ -159,7 +209,7 @@ static json_t *describe(const struct held *held)
                       buf_size(&request->trailers) > FIELDS_SHOWN_MAX;
 
     // clang-format off
-    return json_pack("{ss so ss si so so so so sb so sI ss so sb ss}",
+    json_t *description = json_pack("{ss so ss si so so so so sb so sI ss so sb ss}",
         "method", head->method,
         "url", describe_url(exchange),
         "host", exchange->decision.host,
@@ -170,12 +220,13 @@ static json_t *describe(const struct held *held)
         "trailers", describe_fields(&request->trailers),
         "headers_cut", fields_cut,
         "upgrade", escaped(head->upgrade, strlen(head->upgrade)),
-        "body_size", (json_int_t)buf_size(body),
+        "body_size", (json_int_t)request->body_total,
         "body_sha256", hold->body_sha256,
         "body_preview", escaped(buf_data(body), preview_size),
         "body_preview_cut", preview_size < buf_size(body),
         "rule", rule_source(exchange->decision.verdict.rule));
     // clang-format on
+    return add_refs(held_add_program(description, conn->owner), exchange);
 }
 
 static int log_decision(const struct held *held, struct audit_record *record, json_t *extra)
@@ -211,5 +262,5 @@ static void lapse(struct held *held, const char *detail)
     approvals_lapse(hold_of(held)->exchange, detail);
 }
 
-static const struct held_kind request_kind = {"request",    is_abandoned, describe,
-                                              log_decision, approve,      lapse};
+static const struct held_kind request_kind = {
+    "request", is_abandoned, describe, log_decision, approve, lapse, .can_last = false};

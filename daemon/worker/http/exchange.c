@@ -1,26 +1,21 @@
 #include "worker/http/exchange.h"
-#include "worker/dns/service.h"
 
 #include <assert.h>
 #include <stdlib.h>
-#include <strings.h>
 
+#include "worker/dns/service.h"
 #include "worker/http/approvals.h"
 #include "worker/http/credential_inject.h"
 #include "worker/http/echo.h"
 #include "worker/http/origins.h"
+#include "worker/http/own_response.h"
 #include "worker/http/peer.h"
 #include "worker/http/request_quota.h"
 #include "worker/sandbox/denials.h"
 
-#define SANDBOX_BUFFERED_MAX_BYTES (16 * MIB)
-#define ALL_BUFFERED_MAX_BYTES (128 * MIB)
-
 enum {
     RETRIES_MAX = 3
 };
-
-static size_t all_buffered_bytes;
 
 struct exchange *exchange_new(struct session *session)
 {
@@ -39,21 +34,6 @@ const char *exchange_host(const struct exchange *exchange)
     return session->name[0] ? session_sni(session) : exchange->request.head.host;
 }
 
-/* A body that is to be sent goes back to the request. Any other is dropped. */
-static void end_buffering(struct exchange *exchange, bool sends)
-{
-    exchange->session->conn->sandbox->buffered_bytes -= buf_size(&exchange->whole_body);
-    all_buffered_bytes -= buf_size(&exchange->whole_body);
-    if (sends) {
-        assert(exchange->request.received && buf_size(&exchange->request.body) == 0);
-        exchange->request.body = exchange->whole_body;
-        exchange->whole_body = (struct buf){0};
-    }
-    buf_free(&exchange->whole_body);
-    exchange->body_reader = NULL;
-    approvals_forget(exchange);
-}
-
 void exchange_enter(struct exchange *exchange, enum exchange_state state)
 {
     static const bool leads_to[EXCHANGE_OVER + 1][EXCHANGE_OVER] = {
@@ -67,8 +47,8 @@ void exchange_enter(struct exchange *exchange, enum exchange_state state)
     assert(state == EXCHANGE_OVER ||
            (leads_to[exchange->state][state] && exchange->decision.verdict.allow));
     if (state == EXCHANGE_CONNECTING || state == EXCHANGE_OVER) {
-        if (exchange->body_reader)
-            end_buffering(exchange, state == EXCHANGE_CONNECTING);
+        whole_body_end(exchange, state == EXCHANGE_CONNECTING);
+        approvals_forget(exchange);
         audit_cancel(&exchange->logged);
         if (exchange->origin)
             exchange->origin->codec->detach(exchange->origin, exchange);
@@ -112,8 +92,7 @@ size_t exchange_memory(const struct exchange *exchange)
            (exchange->echo ? message_memory(exchange->reply) + echo_memory(exchange->echo) : 0);
 }
 
-/* The caller frees `*path`, which the record points to. */
-static struct audit_record start_record(const struct exchange *exchange, char **path)
+struct audit_record exchange_record(const struct exchange *exchange, char **path)
 {
     const struct http_head *head = &exchange->request.head;
     struct audit_record record =
@@ -123,27 +102,16 @@ static struct audit_record start_record(const struct exchange *exchange, char **
     record.method = head->method;
     record.path = *path = exchange->request.head_received ? http_path(head) : NULL;
     record.irregular = record.path && policy_request_is_irregular(head);
-    record.approval = exchange->approval;
+    if (exchange->approval[0])
+        record.approval = exchange->approval;
     return record;
-}
-
-void exchange_log_held(struct exchange *exchange)
-{
-    char *path;
-    struct audit_record record = start_record(exchange, &path);
-    json_t *extra = json_pack("{ss}", "action", "held");
-    record.verdict = AUDIT_NO_VERDICT;
-    record.extra = extra;
-    audit_fold(&record);
-    json_decref(extra);
-    free(path);
 }
 
 static int log_request(struct exchange *exchange, unsigned status, const char *detail)
 {
     struct conn *conn = exchange->session->conn;
     char *path;
-    struct audit_record record = start_record(exchange, &path);
+    struct audit_record record = exchange_record(exchange, &path);
     record.status = status;
     record.detail = detail;
     record.credential = exchange->credential_count > 0 && exchange->decision.verdict.allow;
@@ -253,6 +221,8 @@ static void take_head(struct exchange *exchange)
     struct http_head *head = &exchange->request.head;
     exchange->session->moved = true;
     exchange->session->awaiting_head = false;
+    if (own_response_serve_internal(exchange))
+        return;
     /* The authority goes on as the client wrote it. */
     dns_service_expand(conn->sandbox, head->host, &conn->destination, conn->protocol);
     if (!judge(exchange, NULL))
@@ -269,54 +239,6 @@ static void take_head(struct exchange *exchange)
         approvals_hold(exchange);
     else
         exchange_enter(exchange, EXCHANGE_CONNECTING);
-}
-
-static void refuse_body(struct exchange *exchange, unsigned status, const char *detail)
-{
-    struct verdict verdict = {false, REASON_LIMIT, exchange->decision.verdict.rule};
-    exchange->retry_s = status == 429 ? EXCHANGE_BUSY_RETRY_S : 0;
-    exchange_refuse(exchange, verdict, status, detail);
-}
-
-void exchange_buffer_body(struct exchange *exchange, const struct body_reader *reader)
-{
-    const struct http_head *head = &exchange->request.head;
-    exchange_enter(exchange, EXCHANGE_BUFFERING);
-    exchange->body_reader = reader;
-    if (head->length > reader->max_bytes) {
-        refuse_body(exchange, 413, reader->too_large);
-        return;
-    }
-    /* No origin can be asked yet whether it wants the body, so postern invites it. */
-    const char *expectation = http_fields_get(&head->fields, "expect");
-    if (expectation && strcasecmp(expectation, "100-continue") == 0) {
-        exchange->interim.status = 100;
-        buf_append_text(&exchange->interim.phrase, http_phrase(100));
-    }
-}
-
-static void buffer_body(struct exchange *exchange)
-{
-    struct sandbox *sandbox = exchange->session->conn->sandbox;
-    struct buf *body = &exchange->request.body;
-    size_t size = buf_size(body);
-    if (buf_size(&exchange->whole_body) + size > exchange->body_reader->max_bytes) {
-        refuse_body(exchange, 413, exchange->body_reader->too_large);
-        return;
-    }
-    if (body->failed || sandbox->buffered_bytes + size > SANDBOX_BUFFERED_MAX_BYTES ||
-        all_buffered_bytes + size > ALL_BUFFERED_MAX_BYTES ||
-        (size > 0 && !buf_reserve(&exchange->whole_body, size))) {
-        refuse_body(exchange, 429, "too many bytes of other requests are waiting");
-        return;
-    }
-    buf_append(&exchange->whole_body, buf_data(body), size);
-    buf_free(body);
-    sandbox->buffered_bytes += size;
-    all_buffered_bytes += size;
-    exchange->session->moved |= size > 0;
-    if (exchange->request.received)
-        exchange->body_reader->on_whole(exchange);
 }
 
 /* An origin with TLS takes no exchange until it has proved that it is the session's host. */
@@ -378,8 +300,7 @@ void exchange_advance(struct exchange *exchange)
         take_head(exchange);
     if (exchange->hold)
         approvals_advance(exchange);
-    if (exchange->state == EXCHANGE_BUFFERING)
-        buffer_body(exchange);
+    whole_body_advance(exchange);
     if (exchange->state == EXCHANGE_CONNECTING && origins_assign(exchange))
         prepare_to_send(exchange);
     if (exchange->origin)
@@ -393,12 +314,11 @@ void exchange_advance(struct exchange *exchange)
     }
 }
 
-/* An approval lapses with its policy unless it has been used. What never had one sends no more. */
+/* What was not put up for approval sends no more. What was waits only while its rule asks. */
 static bool lacks_approval(const struct exchange *exchange)
 {
-    const struct http_message *request = &exchange->request;
-    return rule_asks(exchange->decision.verdict.rule) &&
-           !(exchange->approval[0] ? request->head_sent : request->sent);
+    bool asks = rule_asks(exchange->decision.verdict.rule);
+    return exchange->hold ? !asks : asks && !exchange->approval[0] && !exchange->request.sent;
 }
 
 /* A head that is yet to be sent gets the new policy's credentials instead, and a new record. */
@@ -421,7 +341,7 @@ void exchange_recheck(struct exchange *exchange, bool reloaded)
         remove_credentials(exchange);
         if (!judge(exchange, CONN_POLICY_CHANGED))
             return;
-        if (exchange->hold || lacks_approval(exchange)) {
+        if (lacks_approval(exchange)) {
             approvals_lapse(exchange, CONN_POLICY_CHANGED);
             return;
         }

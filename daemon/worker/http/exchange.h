@@ -9,6 +9,7 @@
 #pragma once
 
 #include "worker/http/session.h"
+#include "worker/http/whole_body.h"
 #include "worker/sandbox/held.h"
 
 enum {
@@ -23,17 +24,6 @@ enum exchange_state {
     EXCHANGE_LOGGING,    /* it has one, and waits for its record to be written */
     EXCHANGE_FORWARDING, /* the only state in which the origin's codec may send any of it */
     EXCHANGE_OVER,       /* no origin will take more: what is left of the request is discarded */
-};
-
-struct exchange;
-
-/* Something that must see a request whole before an origin is dialled for it. */
-struct body_reader {
-    size_t max_bytes;
-    const char *too_large; /* the detail of the 413 */
-
-    /* The body is in `whole_body`. This refuses the exchange, or has it enter a later state. */
-    void (*on_whole)(struct exchange *exchange);
 };
 
 struct exchange {
@@ -60,8 +50,7 @@ struct exchange {
     uint64_t head_cost, body_paid;
     bool trailers_paid, trailers_screened;
 
-    const struct body_reader *body_reader;
-    struct buf whole_body; /* kept apart from the request, so that the client's codec reads on */
+    struct whole_body whole;
     char approval[APPROVAL_ID_SIZE]; /* empty unless it was put up for approval */
     struct hold *hold;               /* until that is decided */
 };
@@ -74,17 +63,14 @@ const char *exchange_host(const struct exchange *exchange);
 /* Entering CONNECTING or OVER detaches it from any origin, and ends buffering and any hold. */
 void exchange_enter(struct exchange *exchange, enum exchange_state state);
 
-/* Enters BUFFERING, or refuses a request that announces too large a body. */
-void exchange_buffer_body(struct exchange *exchange, const struct body_reader *reader);
-
-/* Its part of conn_recheck(). A reload also ends a wait for approval. */
+/* Its part of conn_recheck(). A wait for approval goes on if the new policy asks too. */
 void exchange_recheck(struct exchange *exchange, bool reloaded);
 
 /* Judges, finds an origin and logs, as far as each is possible now. */
 void exchange_advance(struct exchange *exchange);
 
-/* Logs that it waits for approval. */
-void exchange_log_held(struct exchange *exchange);
+/* Starts a record about it. The caller frees `*path`, which the record points to. */
+struct audit_record exchange_record(const struct exchange *exchange, char **path);
 
 /* Logs the denial and answers it. `status` is zero for the usual one for the reason. */
 void exchange_refuse(struct exchange *exchange, struct verdict verdict, unsigned status,

@@ -115,7 +115,7 @@ static void send_message(struct peer *peer, struct http_message *message)
     size_t size = MIN(sendable_size(message), STREAM_FULL);
     http1_write_body(out, buf_data(&message->body), size, http1->chunked);
     buf_consume(&message->body, size);
-    message->sent = message->received && buf_size(&message->body) == 0;
+    message->sent = http_body_is_over(message);
     if (message->sent && http1->chunked)
         http1_write_last_chunk(out, &message->trailers);
     peer->session->moved |= message->sent || buf_size(out) != size_before;

@@ -308,7 +308,8 @@ void http2_stream_flow(struct peer *peer, struct http2_stream *stream)
         http2_check(peer, nghttp2_session_consume_stream(http2->session, stream->id, passed));
         grow_window(peer, stream);
     }
-    if (stream->starved && (buf_size(&stream->outgoing->body) > 0 || stream->outgoing->received)) {
+    if (stream->starved &&
+        (buf_size(&stream->outgoing->body) > 0 || http_body_is_over(stream->outgoing))) {
         stream->starved = false;
         /* Any other error says that the stream has closed. */
         if (nghttp2_session_resume_data(http2->session, stream->id) == NGHTTP2_ERR_NOMEM)
@@ -367,7 +368,7 @@ static ssize_t on_body_wanted(nghttp2_session *session, int32_t id, uint8_t *roo
     buf_consume(&message->body, size);
     stream->spent |= size > 0;
 
-    if (buf_size(&message->body) > 0 || !message->received) {
+    if (!http_body_is_over(message)) {
         stream->starved = size == 0;
         return size > 0 ? (ssize_t)size : NGHTTP2_ERR_DEFERRED;
     }
@@ -417,8 +418,7 @@ void http2_submit(struct peer *peer, struct http2_stream *stream)
     static const nghttp2_data_provider provider = {.read_callback = on_body_wanted};
     struct http2 *http2 = peer->state;
     struct http_message *message = stream->outgoing;
-    bool is_whole =
-        message->received && buf_size(&message->body) == 0 && buf_size(&message->trailers) == 0;
+    bool is_whole = http_body_is_over(message) && buf_size(&message->trailers) == 0;
     const nghttp2_data_provider *body = is_whole ? NULL : &provider;
 
     struct head_list head = {0};

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "policy/advice.h"
 #include "worker/dns/reserved.h"
-#include "worker/http/exchange.h"
+#include "worker/http/own_response.h"
 
 #define NO_RETRY "\nTrying again will not help. "
 #define OPERATOR_ONLY NO_RETRY "Only the sandbox's operator can change this.\n"
@@ -92,7 +92,8 @@ static void write_advice(struct buf *body, const struct exchange *exchange)
     enum reason reason = decision->verdict.reason;
     bool by_request = reason == REASON_METHOD_NOT_ALLOWED || reason == REASON_PATH_NOT_ALLOWED;
     bool unlisted = (reason == REASON_NOT_ALLOWED || reason == REASON_NO_NAME ||
-                     reason == REASON_ADDRESS_NOT_ALLOWED) &&
+                     reason == REASON_ADDRESS_NOT_ALLOWED ||
+                     (reason == REASON_NOT_APPROVED && !decision->verdict.rule)) &&
                     exchange->request.head_received;
     if (by_request && decision->verdict.rule)
         write_permitted(body, exchange);
@@ -132,16 +133,10 @@ static void write_body(struct buf *body, const struct exchange *exchange, const 
 
 void refusal_write(struct exchange *exchange, unsigned status, const char *detail)
 {
-    struct http_message *response = &exchange->response;
-    struct http_head *head = &response->head;
-    http_message_free(response);
-    write_body(&response->body, exchange, detail);
-
-    head->status = status;
-    buf_append_text(&head->phrase, http_phrase(status));
-    http_fields_add(&head->fields, "Content-Type", "text/plain; charset=utf-8");
-    http_fields_add(&head->fields, "X-Content-Type-Options", "nosniff");
-    http_fields_add(&head->fields, "Cache-Control", "no-store");
+    struct http_head *head = &exchange->response.head;
+    struct buf body = {0};
+    write_body(&body, exchange, detail);
+    own_response_write(exchange, status, "text/plain; charset=utf-8", &body);
     http_fields_add(&head->fields, "Postern-Reason",
                     reason_name(exchange->decision.verdict.reason));
     if (status == 429) {
@@ -150,10 +145,4 @@ void refusal_write(struct exchange *exchange, unsigned status, const char *detai
                  exchange->retry_s ? exchange->retry_s : NEVER_RETRY_S);
         http_fields_add(&head->fields, "Retry-After", seconds);
     }
-    head->has_length = true;
-    head->length = buf_size(&response->body);
-    head->has_body = strcmp(exchange->request.head.method, "HEAD") != 0;
-    if (!head->has_body)
-        buf_free(&response->body);
-    response->head_received = response->received = true;
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "sys/loop.h"
+#include "worker/sandbox/recent.h"
 #include "worker/sandbox/remedy.h"
 
 enum {
@@ -149,7 +150,7 @@ static bool merge(struct denials *denials, struct target *fresh, bool prevails)
     return true;
 }
 
-void denials_note(const struct sandbox *sandbox, const struct audit_record *record)
+void denials_count(const struct sandbox *sandbox, const struct audit_record *record)
 {
     struct denials *denials = sandbox->denials;
     if (!denials)
@@ -172,6 +173,12 @@ void denials_note(const struct sandbox *sandbox, const struct audit_record *reco
     }
     target_free(&fresh);
     buf_free(&name);
+}
+
+void denials_note(struct sandbox *sandbox, const struct audit_record *record)
+{
+    recent_note(sandbox, record);
+    denials_count(sandbox, record);
 }
 
 void sandbox_log_denial(struct sandbox *sandbox, const struct audit_record *record)
@@ -230,7 +237,7 @@ static void note_reached(struct denials *denials, const char *name,
     }
 }
 
-void denials_note_close(const struct sandbox *sandbox, const struct audit_record *record)
+void denials_note_close(struct sandbox *sandbox, const struct audit_record *record)
 {
     /* Without a detail, it repeats the reason of a request that was noted as it failed. */
     if (record->reason == REASON_CONNECT_FAILED) {

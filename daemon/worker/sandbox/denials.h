@@ -7,17 +7,20 @@
 struct denials *denials_new(const char *hostname);
 void denials_free(struct denials *denials);
 
+/* recent_note(), and denials_count(). */
+void denials_note(struct sandbox *sandbox, const struct audit_record *record);
+
 /*
  * The next four do nothing for a sandbox that has no summary. This one takes a denial or a
  * failure. It keeps a bounded number of targets, and counts the rest.
  */
-void denials_note(const struct sandbox *sandbox, const struct audit_record *record);
+void denials_count(const struct sandbox *sandbox, const struct audit_record *record);
 
 /* Takes a name that has addresses, and so may have ended a search. */
 void denials_note_resolved(const struct sandbox *sandbox, const char *host);
 
 /* Takes a `close` record. A connection that worked shows that some failures did no harm. */
-void denials_note_close(const struct sandbox *sandbox, const struct audit_record *record);
+void denials_note_close(struct sandbox *sandbox, const struct audit_record *record);
 
 /* Takes a port of the sandbox's own loopback that refused a connection. */
 void denials_note_refused(const struct sandbox *sandbox, const struct endpoint *loopback);

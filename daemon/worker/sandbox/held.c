@@ -40,6 +40,28 @@ void held_end(struct held *held)
     list_remove(&held->link);
 }
 
+void held_log(struct audit_record *record)
+{
+    json_t *extra = json_pack("{ss}", "action", "held");
+    record->verdict = AUDIT_NO_VERDICT;
+    record->extra = extra;
+    audit_fold(record);
+    record->extra = NULL;
+    json_decref(extra);
+}
+
+json_t *held_add_program(json_t *description, const struct owner *owner)
+{
+    struct audit_record known = {0};
+    struct buf name = {0};
+    owner_describe(owner, &known);
+    text_escape(&name, known.exe, known.exe ? strlen(known.exe) : 0);
+    json_object_set_new(description, "program", json_string(buf_text(&name)));
+    json_object_set_new(description, "program_pid", json_integer(known.pid));
+    buf_free(&name);
+    return description;
+}
+
 static json_t *describe(const struct held *held)
 {
     uint64_t now_ms = loop_now_ms(), due_ms = held->timeout.due_ms;
@@ -94,15 +116,19 @@ static struct held *find(const char *id)
     return NULL;
 }
 
-int held_settle(const char *id, bool approve, const json_t *actor, json_t **described)
+int held_settle(const char *id, bool approve, uint64_t lasts_ms, const json_t *actor,
+                json_t **described)
 {
     struct held *held = find(id);
     /* After a suspend, a time-out may be due and not yet have run. */
     if (!held || held->kind->is_abandoned(held) || held->timeout.due_ms <= loop_now_ms())
         return -ENOENT;
+    if (lasts_ms && !held->kind->can_last)
+        return -ENOTSUP;
     int error = log_decision(held, approve, actor);
     if (error < 0 && approve)
         return error;
+    held->lasts_ms = lasts_ms;
     *described = describe(held);
     if (approve)
         held->kind->approve(held);

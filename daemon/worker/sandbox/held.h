@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "sys/loop.h"
+#include "worker/owner/owner.h"
 #include "worker/sandbox/sandbox.h"
 
 enum {
@@ -27,6 +28,8 @@ struct held_kind {
     /* Each ends in held_end(). `detail` is a constant clause. */
     void (*approve)(struct held *held);
     void (*lapse)(struct held *held, const char *detail);
+
+    bool can_last; /* an answer may hold for later connections too */
 };
 
 struct held {
@@ -35,6 +38,7 @@ struct held {
     struct sandbox *sandbox;
     char id[APPROVAL_ID_SIZE]; /* empty until it is shown */
     struct timeout timeout;
+    uint64_t lasts_ms; /* how long its answer is to hold; zero for once */
 };
 
 /* Starts the time-out of a zeroed `held`. It cannot be decided before held_show(). */
@@ -42,11 +46,19 @@ void held_start(struct held *held, const struct held_kind *kind, struct sandbox 
 void held_show(struct held *held);
 void held_end(struct held *held);
 
+/* Logs that what the record is about now waits. */
+void held_log(struct audit_record *record);
+
+/* Adds the program that asks to a description, and returns that. Both may be NULL. */
+json_t *held_add_program(json_t *description, const struct owner *owner);
+
 /* A new array of the oldest that can be decided, of one sandbox or, for "", of all. */
 json_t *held_list(const char *sandbox);
 
 /*
  * Logs the decision with `actor`, an object that says whose it is, and acts on it. `*described`
- * becomes a new object, as in the list. -ENOENT if nothing waits under that ID.
+ * becomes a new object, as in the list. -ENOENT if nothing waits under that ID, and -ENOTSUP if
+ * its answer cannot last.
  */
-int held_settle(const char *id, bool approve, const json_t *actor, json_t **described);
+int held_settle(const char *id, bool approve, uint64_t lasts_ms, const json_t *actor,
+                json_t **described);

@@ -142,6 +142,12 @@ void remedy_find(struct remedy *remedy, const struct sandbox *sandbox,
     case REASON_ADDRESS_NOT_ALLOWED:
         find_flags(remedy, sandbox, record);
         break;
+    case REASON_NOT_APPROVED:
+        if (record->rule)
+            append_escaped(out, "", record->detail ? record->detail : "");
+        else
+            find_flags(remedy, sandbox, record);
+        break;
     case REASON_DENIED:
         append_escaped(out, "remove the deny rule at ", rule);
         break;
@@ -158,7 +164,6 @@ void remedy_find(struct remedy *remedy, const struct sandbox *sandbox,
         break;
     case REASON_RESPONSE_UNREADABLE:
     case REASON_LIMIT:
-    case REASON_NOT_APPROVED:
     case REASON_RESOLVE_FAILED:
     case REASON_CONNECT_FAILED:
     case REASON_UPSTREAM_CERTIFICATE:

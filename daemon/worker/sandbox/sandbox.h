@@ -34,8 +34,10 @@ struct sandbox {
     const struct own_network *own; /* kept current by the worker */
     struct budget *budget;
     uint64_t approval_ms;  /* how long a request is held for approval */
+    struct list questions; /* about hosts (worker/tcp/ask.h) */
     size_t held_count;     /* of such requests */
     size_t buffered_bytes; /* of the request bodies that are read whole */
+    size_t spooled_blocks; /* of those, on disk */
     size_t memory_bytes;   /* of its connections (worker/tcp/memory_account.h) */
     struct dns_service *dns;
     const struct sandbox_names *names;
@@ -45,6 +47,7 @@ struct sandbox {
     struct sibling_addresses *siblings; /* NULL until a restricted name must be resolved */
     struct udp *udp;                    /* NULL unless UDP is relayed */
     struct denials *denials;            /* NULL unless `run` will print them */
+    struct recent *recent;              /* NULL until something is denied */
 
     /* Set by tcp_open(). To be called when an address turns out to be a restricted host's. */
     void (*on_restricted_address)(struct sandbox *sandbox, const struct addr *address);

@@ -10,6 +10,7 @@
 #include "sys/sockets.h"
 #include "worker/dns/service.h"
 #include "worker/sandbox/denials.h"
+#include "worker/tcp/ask.h"
 #include "worker/tcp/listen.h"
 #include "worker/tcp/memory_account.h"
 #include "worker/tcp/sibling.h"
@@ -96,6 +97,8 @@ static struct connection_facts facts_of(const struct conn *conn, const char *res
         .protocol = conn->protocol,
         .name = name,
         .ech = conn->ech,
+        .asked = conn->ask ? conn->ask->host : NULL,
+        .approved = conn->ask && conn->ask->approved,
         .next_host = next_host,
         .context = conn->sandbox,
     };
@@ -184,6 +187,7 @@ struct audit_record conn_record(const struct conn *conn, enum audit_event event,
     record.destination = conn->destination;
     record.protocol = protocol_name(conn->protocol);
     record.ech = conn->ech;
+    record.approval = conn->ask ? conn->ask->id : NULL;
     record.nameless = decision->nameless && decision->host[0] && conn->protocol != PROTOCOL_TCP;
     record.inspected = conn->session && conn->protocol == PROTOCOL_TLS;
     return record;
@@ -245,6 +249,7 @@ void conn_close(struct conn *conn, enum reason reason, const char *detail)
         socket_reset(&conn->client);
     else
         socket_finish(&conn->client);
+    ask_leave(conn);
     half_free(&conn->up);
     half_free(&conn->down);
     decision_clear(&conn->decision);
@@ -338,7 +343,7 @@ void conn_count_upload(const struct conn *conn, struct uploads *uploads)
     uploads->bytes += conn->up.bytes;
     /* Before its origin has answered, a TLS client has sent nothing but a hello. */
     bool only_hello = conn->protocol == PROTOCOL_TLS && conn->down.bytes == 0;
-    if (conn->up.shut || only_hello || conn->state == CONN_LINGERING)
+    if (conn->up.shut || only_hello || conn->state == CONN_LINGERING || ask_is_waiting(conn))
         return;
     if (conn->client.readable || conn->up.pipe || buf_size(&conn->up.pending) > 0)
         uploads->count++;

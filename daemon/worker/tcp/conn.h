@@ -2,7 +2,8 @@
  * One TCP connection from a sandbox. Its state says which file drives it, and what it may do:
  *
  *   ACCEPTED   sniff.c    Judged by its destination, which may take lookups. Nothing is read,
- *                         except at a company proxy's port (proxy_client.h).
+ *                         except at a company proxy's port (proxy_client.h). It may wait here
+ *                         for a person to approve its host (ask.h).
  *   SNIFFING   sniff.c    The client's first bytes are read for a name. Nothing is dialled.
  *   DIALLING   dial.c     Allowed. Each address is logged and then dialled. Nothing is read.
  *   RELAYING   relay.c    Allowed and logged. The only state in which bytes pass unparsed.
@@ -76,6 +77,7 @@ struct conn {
     struct sniff *sniff;               /* until no more of the client's bytes need judging */
     struct session *session;           /* in HTTP */
     struct proxy_client *proxy_client; /* in ACCEPTED, at a proxy's port */
+    struct conn_ask *ask;              /* if a person is, or was, asked about its host */
 };
 
 /* What `run` waits for when its command has exited. */

@@ -398,7 +398,7 @@ static bool resolve(struct dial *dial, int family, struct answer *answer)
         return true;
     /* A name that a new policy denies never goes upstream. */
     int error = -EPERM;
-    if (dial->decision.policy == sandbox->policy ||
+    if (dial->decision.policy == sandbox->policy || dial->lookup.approved ||
         policy_judge_lookup(sandbox->policy, host).allow)
         error = resolver_lookup(&dial->lookup, sandbox, host, family, on_answer);
     if (error == -EDQUOT && dial->tried_count == 0) {
@@ -452,6 +452,7 @@ void dial_start(struct dial *dial, struct conn *conn, const struct decision *dec
     dial->conn = conn;
     dial->on_done = on_done;
     dial->lookup.owner = conn->owner;
+    dial->lookup.approved = decision->verdict.reason == REASON_APPROVED;
     dial->failure = (struct verdict){false, REASON_RESOLVE_FAILED, decision->verdict.rule};
     decision_store(&dial->decision, *decision);
     if (!decision->host[0]) {

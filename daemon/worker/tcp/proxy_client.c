@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 #include "sys/sockets.h"
+#include "worker/dns/reserved.h"
+#include "worker/dns/service.h"
 #include "worker/tcp/proxy.h"
 
 #define HEAD_MAX_BYTES (16 * KIB)
@@ -146,8 +148,13 @@ static void follow_target(struct proxy_client *client)
         return;
     }
     struct verdict verdict = judge_target(conn->sandbox->policy, target);
+    struct addr address = reserved_internal(AF_INET);
     client->lookup = (struct lookup){.owner = conn->owner};
-    if (verdict.allow)
+    if (strcmp(target->name, INTERNAL_HOST) == 0 ||
+        (policy_asks_about(conn->sandbox->policy, target->name, target->port) &&
+         dns_service_reserve(conn->sandbox, target->name, &address) == 0))
+        redirect(client, &address);
+    else if (verdict.allow)
         resolve_target(client);
     else
         refuse(client, verdict, NULL);

@@ -6,41 +6,17 @@
 
 #include "policy/sibling.h"
 #include "sys/sockets.h"
-#include "wire/hello.h"
 #include "wire/http1.h"
 #include "worker/dns/service.h"
-#include "worker/tcp/dial.h"
 #include "worker/tcp/memory_account.h"
-#include "worker/tcp/proxy.h"
 #include "worker/tcp/proxy_client.h"
-#include "worker/tcp/sibling.h"
+#include "worker/tcp/sniff_state.h"
 
 /* How long a connection that needs no name is given to offer one before it is acted on. */
 enum {
     WEB_PORT_GRACE_MS = 1000,
     OBSERVED_GRACE_MS = 250,
     ALLOWED_GRACE_MS = 10
-};
-
-enum expecting {
-    EXPECT_NAME,
-    EXPECT_SECOND_HELLO,
-    EXPECT_NOTHING,
-};
-
-struct sniff {
-    struct conn *conn;
-    struct decision by_destination; /* what the connection may do if it gives no name */
-    const char *tcp_host;           /* that policy's `tcp` host that is being looked up */
-    size_t tcp_host_cursor;
-    struct lookup lookup;
-    struct sibling_wait siblings;
-
-    struct buf unjudged; /* from the client */
-    enum expecting expecting;
-    struct hello hello;
-    struct hello_retry retry;
-    struct dial dial;
 };
 
 void sniff_free(struct conn *conn)
@@ -313,7 +289,7 @@ static void on_dialled(struct dial *dial)
     relay_start(conn);
 }
 
-static void start_dial(struct conn *conn)
+void sniff_start_dial(struct conn *conn)
 {
     timeout_stop(&conn->timeout);
     if (!conn_admit(conn))
@@ -336,7 +312,7 @@ static void take_client_end(struct conn *conn)
     if (conn->client.broken)
         conn_close(conn, REASON_NONE, NULL);
     else
-        start_dial(conn);
+        sniff_start_dial(conn);
 }
 
 static void on_client_sniffing(struct watch *client)
@@ -357,7 +333,7 @@ static void on_client_sniffing(struct watch *client)
         if (!screen(conn, data, (size_t)size))
             return;
     }
-    start_dial(conn);
+    sniff_start_dial(conn);
 }
 
 /* The server may be the one to speak first. */
@@ -367,10 +343,10 @@ static void on_grace_over(struct timeout *timeout)
     if (buf_size(&conn->sniff->unjudged) > 0)
         timeout_start(timeout, CONN_NAME_TIMEOUT_MS, on_name_timeout);
     else if (judge_stream(conn, NULL))
-        start_dial(conn);
+        sniff_start_dial(conn);
 }
 
-static void start_sniffing(struct conn *conn)
+void sniff_start_reading(struct conn *conn)
 {
     struct verdict verdict = conn->sniff->by_destination.verdict;
     uint16_t port = conn->destination.port;
@@ -384,113 +360,4 @@ static void start_sniffing(struct conn *conn)
     conn_enter(conn, CONN_SNIFFING);
     conn->client.on_ready = on_client_sniffing;
     on_client_sniffing(&conn->client);
-}
-
-/* The ACCEPTED state. */
-
-static void judge_destination(struct sniff *sniff, const char *resolved)
-{
-    decision_store(&sniff->by_destination, conn_judge(sniff->conn, resolved, "", NULL));
-}
-
-static void on_siblings_known(struct sibling_wait *wait)
-{
-    struct sniff *sniff = CONTAINER_OF(wait, struct sniff, siblings);
-    struct conn *conn = sniff->conn;
-    const struct decision *decision = &sniff->by_destination;
-    if (decision->policy != conn->sandbox->policy)
-        judge_destination(sniff, decision->host);
-    if (!connection_skips_name(decision, conn->destination.port) ||
-        proxy_wants_requests(decision->host, &conn->destination) ||
-        sibling_find(conn, decision, "", true)) {
-        start_sniffing(conn);
-        return;
-    }
-    sniff->expecting = EXPECT_NOTHING;
-    conn->unread = true;
-    conn_decide(conn, *decision, "");
-    start_dial(conn);
-}
-
-static void await_siblings(struct sniff *sniff)
-{
-    const struct decision *decision = &sniff->by_destination;
-    struct sibling_query query = {decision->verdict.rule, decision->host, "",
-                                  sniff->conn->destination.port};
-    sniff->siblings.on_ready = on_siblings_known;
-    if ((verdict_allows_by_rule(decision->verdict) &&
-         !policy_checks_siblings(decision->policy, &query)) ||
-        sibling_refresh(sniff->conn->sandbox, &sniff->siblings))
-        on_siblings_known(&sniff->siblings);
-}
-
-static void on_tcp_host_resolved(struct lookup *lookup, const struct answer *answer);
-
-/* A client may know the address of a `tcp` rule's host without having asked postern for it. */
-static void find_tcp_host(struct sniff *sniff)
-{
-    struct sandbox *sandbox = sniff->conn->sandbox;
-    const struct endpoint *destination = &sniff->conn->destination;
-    const struct policy *policy = sniff->by_destination.policy;
-    /* No name is looked up for a policy that has been replaced, or that denies it. */
-    while (policy == sandbox->policy) {
-        const char *host = policy_next_tcp_host(policy, destination->port, &sniff->tcp_host_cursor);
-        if (!host)
-            break;
-        if (!policy_judge_name(policy, host, destination->port, PROTOCOL_TCP, false).allow)
-            continue;
-        struct answer answer;
-        sniff->tcp_host = host;
-        if (!resolver_cached(host, destination->addr.family, &answer)) {
-            if (resolver_lookup(&sniff->lookup, sandbox, host, destination->addr.family,
-                                on_tcp_host_resolved) == 0)
-                return;
-        } else if (addr_list_has(answer.addresses, &destination->addr)) {
-            judge_destination(sniff, host);
-            break;
-        }
-    }
-    await_siblings(sniff);
-}
-
-static void on_tcp_host_resolved(struct lookup *lookup, const struct answer *answer)
-{
-    struct sniff *sniff = CONTAINER_OF(lookup, struct sniff, lookup);
-    if (!addr_list_has(answer->addresses, &sniff->conn->destination.addr)) {
-        find_tcp_host(sniff);
-        return;
-    }
-    judge_destination(sniff, sniff->tcp_host);
-    await_siblings(sniff);
-}
-
-static void on_destination_known(struct conn *conn, const char *resolved)
-{
-    struct sniff *sniff = conn->sniff;
-    judge_destination(sniff, resolved);
-    proxy_client_free(conn);
-    struct verdict verdict = sniff->by_destination.verdict;
-    if (verdict_allows_by_rule(verdict) || verdict_forbids(verdict))
-        await_siblings(sniff);
-    else
-        find_tcp_host(sniff);
-}
-
-void sniff_start(struct conn *conn, int fd)
-{
-    int error = watch_start(&conn->client, fd, conn_on_client_waiting);
-    if (error == 0 && !(conn->sniff = calloc(1, sizeof *conn->sniff)))
-        error = -ENOMEM;
-    if (error < 0) {
-        conn_close(conn, REASON_NONE, strerror(-error));
-        return;
-    }
-    struct sniff *sniff = conn->sniff;
-    sniff->conn = conn;
-    sniff->lookup.owner = conn->owner;
-    conn->client.writable = true;
-    if (proxy_listens_on(conn->destination.port))
-        proxy_client_start(conn, on_destination_known);
-    else
-        on_destination_known(conn, "");
 }
