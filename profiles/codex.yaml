@@ -1,9 +1,13 @@
 # Codex, with CODEX_API_KEY, OPENAI_API_KEY or its own log-in
 version: 1
 command: [codex]
+# It fetches announcements there, and no setting stops that.
+quiet: {raw.githubusercontent.com: codex}
 files:
-  private: [~/.codex, .codex]
+  private: [~/.codex]
   text:
+    # It warns of a directory of this name, so a file holds the place.
+    .codex: "postern removes this file when its run ends.\n"
     # No telemetry, updates or downloads of plug-ins. The user's own config.toml comes first.
     /etc/codex/config.toml: |
       check_for_update_on_startup = false

@@ -13,7 +13,10 @@ static enum summary_group group_of(const struct layout *layout, const struct pla
 {
     if (place->is_private)
         return SUMMARY_PRIVATE;
-    if (place->origin == ORIGIN_SYSTEM ||
+    /* An agent's log-in in a private directory is a copy. */
+    bool is_copied =
+        place->origin == ORIGIN_DEFAULT && places_above(&layout->places, place->path)->is_private;
+    if (place->origin == ORIGIN_SYSTEM || is_copied ||
         (place->origin != ORIGIN_USER && access(place->path, F_OK)))
         return SUMMARY_GROUPS;
     switch (place->kind) {

@@ -1,4 +1,4 @@
-/* The `files`, `env` and `command` keys. */
+/* The `files`, `env`, `command` and `quiet` keys. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,6 +38,17 @@ const struct access *policy_access(const struct policy *policy, size_t index)
     return index < policy->profile->access_count ? &policy->profile->access[index] : NULL;
 }
 
+bool policy_is_quiet(const struct policy *policy, const char *host, const char *program)
+{
+    const char *slash = program ? strrchr(program, '/') : NULL;
+    const struct access *entry;
+    for (size_t i = 0; slash && (entry = policy_access(policy, i)); i++)
+        if (entry->kind == ACCESS_QUIET && strcasecmp(entry->value, host) == 0 &&
+            strcmp(entry->text, slash + 1) == 0)
+            return true;
+    return false;
+}
+
 void policy_list_command(const struct policy *policy, struct buf *words)
 {
     const struct settings *files[] = {policy->settings, policy->profile};
@@ -59,12 +70,19 @@ static bool takes_paths(enum access_kind kind)
     return kind < ACCESS_KEEP_ENV;
 }
 
+static bool takes_pairs(enum access_kind kind)
+{
+    return kind == ACCESS_TEXT || kind == ACCESS_SET_ENV || kind == ACCESS_QUIET;
+}
+
 static const char *find_fault(enum access_kind kind, const char *text)
 {
     if (kind == ACCESS_COMMAND)
         return text ? NULL : "takes a list of words";
     if (!text || !*text)
         return takes_paths(kind) ? "takes a list of paths" : "takes a list of names";
+    if (kind == ACCESS_QUIET)
+        return strpbrk(text, "*/:") ? "takes the exact name of each host" : NULL;
     if (!takes_paths(kind))
         return strpbrk(text, "=$*, ") ? "takes the bare name of each variable, as in [A, B]" : NULL;
     if (text[0] == '$')
@@ -74,7 +92,7 @@ static const char *find_fault(enum access_kind kind, const char *text)
     return NULL;
 }
 
-/* Steps from the key of `files.text` or `env.set` to its value. */
+/* Steps from the key of a pair to its value. */
 static int read_text(struct document *document, struct access *entry, struct buf *written)
 {
     int result = document_next(document);
@@ -132,11 +150,19 @@ static int on_entry(struct document *document, void *context)
         buf_printf(&written, "word %zu: ", ++reader->word_count);
     buf_append_text(&written, text);
     int result = 0;
-    if (kind == ACCESS_TEXT || kind == ACCESS_SET_ENV)
+    if (takes_pairs(kind))
         result = is_repeat(settings, entry)
                      ? document_fail(document, line, "`%s` has %.80s twice", keys[kind], text)
                      : read_text(document, entry, &written);
     return take_text(&entry->written, &written) < 0 ? -ENOMEM : result;
+}
+
+static int read_pairs(struct document *document, struct access_reader *reader)
+{
+    if (document->event.type == YAML_MAPPING_START_EVENT)
+        return document_each_key(document, on_entry, reader);
+    return document_fail(document, document_line(document), "`%s` takes pairs, as in {A: B, C: D}",
+                         keys[reader->kind]);
 }
 
 static int on_key(struct document *document, void *context)
@@ -157,14 +183,11 @@ static int on_key(struct document *document, void *context)
     int result = document_enter(document, keys[kind], &reader->seen_keys, kind);
     if (result < 0)
         return result;
-    if (kind != ACCESS_TEXT && kind != ACCESS_SET_ENV)
-        return is_bare_tilde(document) && takes_paths(kind)
-                   ? on_entry(document, reader)
-                   : document_each_item(document, on_entry, reader);
-    if (document->event.type == YAML_MAPPING_START_EVENT)
-        return document_each_key(document, on_entry, reader);
-    return document_fail(document, document_line(document), "`%s` takes pairs, as in {%s}",
-                         keys[kind], takes_paths(kind) ? "PATH: text" : "NAME: value");
+    if (takes_pairs(kind))
+        return read_pairs(document, reader);
+    return is_bare_tilde(document) && takes_paths(kind)
+               ? on_entry(document, reader)
+               : document_each_item(document, on_entry, reader);
 }
 
 static int read_mapping(struct document *document, struct access_reader reader)
@@ -205,6 +228,11 @@ int access_read_command(struct settings *settings, struct document *document)
                              "no shell splits `command`: write a list, as in [npm, test]");
     return document_each_item(document, on_entry,
                               &(struct access_reader){settings, .kind = ACCESS_COMMAND});
+}
+
+int access_read_quiet(struct settings *settings, struct document *document)
+{
+    return read_pairs(document, &(struct access_reader){settings, .kind = ACCESS_QUIET});
 }
 
 void access_free(struct settings *settings)

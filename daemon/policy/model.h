@@ -97,6 +97,7 @@ int credentials_read(struct credentials *set, struct document *document);
 int access_read_files(struct settings *settings, struct document *document);
 int access_read_env(struct settings *settings, struct document *document);
 int access_read_command(struct settings *settings, struct document *document);
+int access_read_quiet(struct settings *settings, struct document *document);
 int limits_read(struct limits *limits, struct document *document);
 
 int credentials_index(struct credentials *set, struct buf *error);

@@ -215,6 +215,7 @@ enum access_kind {
     ACCESS_KEEP_ENV,
     ACCESS_SET_ENV,
     ACCESS_COMMAND, /* one word of it */
+    ACCESS_QUIET,   /* a host, and in `text` the program whose lookup of it is not worth a word */
 };
 
 struct access {
@@ -222,7 +223,7 @@ struct access {
     char *source;  /* "FILE:LINE" */
     char *written; /* all that the file says of it */
     char *value;   /* a word, a name, or a path: under `~`, or joined to the policy's folder */
-    char *text;    /* of ACCESS_TEXT and ACCESS_SET_ENV */
+    char *text;    /* of a pair */
 };
 
 /* Such as "files.write". */
@@ -230,6 +231,9 @@ const char *access_key(enum access_kind kind);
 
 /* The main file's entries in their order, and then the profile's; NULL past the last. */
 const struct access *policy_access(const struct policy *policy, size_t index);
+
+/* Whether `quiet` lists the host for the program at this path, which may be NULL. */
+bool policy_is_quiet(const struct policy *policy, const char *host, const char *program);
 
 /* Fills an empty buf with a `char *` for each word of the main file's command, or the profile's. */
 void policy_list_command(const struct policy *policy, struct buf *words);

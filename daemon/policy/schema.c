@@ -219,6 +219,12 @@ static int on_command(struct document *document, void *context)
     return access_read_command(&reader->content->settings, document);
 }
 
+static int on_quiet(struct document *document, void *context)
+{
+    struct file_reader *reader = context;
+    return access_read_quiet(&reader->content->settings, document);
+}
+
 static int on_include(struct document *document, void *context)
 {
     struct file_reader *reader = context;
@@ -291,6 +297,7 @@ static const struct file_key {
     {.name = "files", .read = on_files, .main_only = true},
     {.name = "env", .read = on_env, .main_only = true},
     {.name = "command", .read = on_command, .main_only = true},
+    {.name = "quiet", .read = on_quiet, .main_only = true},
 };
 
 static int on_file_key(struct document *document, void *context)
@@ -302,10 +309,11 @@ static int on_file_key(struct document *document, void *context)
     while (name && i < COUNT_OF(file_keys) && strcasecmp(name, file_keys[i].name) != 0)
         suggest_consider(&near, file_keys[i++].name);
     if (!name || i == COUNT_OF(file_keys))
-        return document_fail(document, line,
-                             "unknown key \"%.80s\"%s: a policy takes version, mode, on_mismatch, "
-                             "include, allow, deny, credentials, limits, files, env and command",
-                             name ? name : "", suggest_text(&near, ""));
+        return document_fail(
+            document, line,
+            "unknown key \"%.80s\"%s: a policy takes version, mode, on_mismatch, "
+            "include, allow, deny, credentials, limits, files, env, command and quiet",
+            name ? name : "", suggest_text(&near, ""));
 
     const struct file_key *key = &file_keys[i];
     if (key->main_only && reader->is_include && !reader->is_profile)

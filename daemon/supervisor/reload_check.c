@@ -118,8 +118,8 @@ int reload_check_policy(const struct supervisor *supervisor, const struct policy
         return -EINVAL;
     }
     if (!has_same_access(policy, first)) {
-        buf_append_text(cause,
-                        "`files`, `env` and `command` cannot change during a run" START_AGAIN);
+        buf_append_text(
+            cause, "`files`, `env`, `command` and `quiet` cannot change during a run" START_AGAIN);
         return -EINVAL;
     }
     return reload_check_grant(supervisor, first, policy, cause);

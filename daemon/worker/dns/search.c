@@ -116,6 +116,12 @@ static void advise(struct search *search, struct sandbox *sandbox, struct audit_
     }
 }
 
+void search_log_quietly(struct search *search, const struct audit_record *record)
+{
+    snprintf(search->last_denied, sizeof search->last_denied, "%s", record->host);
+    audit_fold(record);
+}
+
 void search_log_denial(struct search *search, struct sandbox *sandbox,
                        const struct audit_record *record, const char *host)
 {

@@ -43,5 +43,8 @@ void search_note_resolved(struct search *search, const char *host);
 void search_log_denial(struct search *search, struct sandbox *sandbox,
                        const struct audit_record *record, const char *host);
 
+/* Neither this denial draws advice, nor those of its name with a search domain. */
+void search_log_quietly(struct search *search, const struct audit_record *record);
+
 /* Guesses that were never confirmed were real denials, and join the summary that `run` prints. */
 void search_close(struct search *search, struct sandbox *sandbox);

@@ -82,12 +82,22 @@ static struct dns_response refuse_fault(const struct dns_request *request)
     return refusal(request->query.rcode, DNS_EDE_OTHER, &record);
 }
 
+static bool is_quiet(const struct dns_request *request)
+{
+    struct audit_record asker = {0};
+    owner_describe(request->owner, &asker);
+    return policy_is_quiet(sandbox_of(request)->policy, request->query.host, asker.exe);
+}
+
 /* It carries no SOA, so that no client caches a denial past a change of policy. */
 static struct dns_response deny(const struct dns_request *request, struct verdict verdict)
 {
     struct audit_record record = start_record(request, verdict);
-    search_log_denial(&request->client->service->search, sandbox_of(request), &record,
-                      dns_question_subject(record.host, request->query.type));
+    if (is_quiet(request))
+        search_log_quietly(&request->client->service->search, &record);
+    else
+        search_log_denial(&request->client->service->search, sandbox_of(request), &record,
+                          dns_question_subject(record.host, request->query.type));
     return refusal(DNS_NXDOMAIN, DNS_EDE_BLOCKED, &record);
 }
 
@@ -271,7 +281,7 @@ static bool awaits_approval(const struct dns_request *request, struct addr *addr
 {
     const struct dns_query *query = &request->query;
     return (query->family || !dns_type_name(query->type)) &&
-           names_ask_about(sandbox_of(request)->policy, query->host) &&
+           names_ask_about(sandbox_of(request)->policy, query->host) && !is_quiet(request) &&
            dns_service_reserve(sandbox_of(request), query->host, address) == 0;
 }
 

@@ -55,7 +55,8 @@ json_t *held_add_program(json_t *description, const struct owner *owner)
     struct audit_record known = {0};
     struct buf name = {0};
     owner_describe(owner, &known);
-    text_escape(&name, known.exe, known.exe ? strlen(known.exe) : 0);
+    if (known.exe)
+        text_escape(&name, known.exe, strlen(known.exe));
     json_object_set_new(description, "program", json_string(buf_text(&name)));
     json_object_set_new(description, "program_pid", json_integer(known.pid));
     buf_free(&name);

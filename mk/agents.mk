@@ -1,0 +1,20 @@
+# The real agents, at the versions in tests/agents/programs/. They run only in the sealed lab.
+AGENTS := build/agents
+AGENT_FLAGS ?= -v tests/agents
+
+.PHONY: test-agents run-agents
+
+# A second make, because this one asked pkg-config before the packages were there.
+test-agents:
+	@scripts/install-packages build lab test agents
+	@$(MAKE) --no-print-directory run-agents
+
+run-agents: $(BUILD)/postern registry $(AGENTS)/installed
+	$(LAB_ENV) $(PYTHON) -m pytest $(AGENT_FLAGS)
+
+# The one script that is let run only links Claude Code's binary into place.
+$(AGENTS)/installed: $(wildcard tests/agents/programs/*.json)
+	install -D -m 644 -t $(AGENTS) $^
+	cd $(AGENTS) && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
+	env -i PATH="$$PATH" node $(AGENTS)/node_modules/@anthropic-ai/claude-code/install.cjs
+	touch $@
