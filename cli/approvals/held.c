@@ -56,10 +56,11 @@ static void grant(json_t *host, const char *state_dir, uint64_t duration_ms)
 /* IDs are random, so at most one instance knows this one. */
 json_t *held_decide(const char *state_dir, const char *id, struct held_answer answer)
 {
-    struct broadcast broadcast = {.state_dir = state_dir,
-                                  .request = json_pack("{ss ss sb sI}", "op", "decide", "id", id,
-                                                       "approve", answer.approve, "duration_ms",
-                                                       (json_int_t)answer.lasts_ms)};
+    struct broadcast broadcast = {
+        .state_dir = state_dir,
+        .request = json_pack("{ss ss sb so*}", "op", "decide", "id", id, "approve", answer.approve,
+                             "duration_ms",
+                             answer.lasts_ms ? json_integer((json_int_t)answer.lasts_ms) : NULL)};
     broadcast_run(&broadcast);
     json_t *request = NULL;
     broadcast_each (response, &broadcast) {

@@ -133,8 +133,11 @@ static void search_git(struct search *search)
 
 static void search_npm(struct search *search)
 {
+    static const char setting[] = "^" BLANKS "(@[^=]*:)?registry" BLANKS "=.*";
     scan_output(search, ARGV("npm", "config", "list", "--json"), "\"(@[^\"]*:)?registry\":.*");
-    scan_files(search, search->project, ".npmrc", "^" BLANKS "(@[^=]*:)?registry" BLANKS "=.*");
+    /* npm does not show a URL that holds a password. */
+    scan_files(search, getenv("HOME") ? getenv("HOME") : "", ".npmrc", setting);
+    scan_files(search, search->project, ".npmrc", setting);
     scan_files(search, search->project, ".yarnrc.yml", "^" BLANKS "npmRegistryServer:.*");
 }
 

@@ -73,14 +73,16 @@ static void refresh(const struct layout *layout, const struct policy *policy, co
     const struct place *place = places_at(&layout->places, host);
     bool is_hidden_login = place->kind == PLACE_HIDDEN && place->origin == ORIGIN_DEFAULT &&
                            strcmp(path_name(host), name) == 0;
-    if (place->kind > PLACE_PROTECTED && !is_hidden_login)
+    if (place->kind > PLACE_PROTECTED && place->kind != PLACE_COPY && !is_hidden_login)
         return;
     struct buf text = BUF_SECRET;
-    if (file_read_regular(host, FILE_MAX_BYTES, &text) == 0) {
-        environment_blank(policy, &text);
-        if (!text.failed)
-            file_replace(own, &text, S_IRUSR | S_IWUSR);
-    }
+    if (place->kind == PLACE_COPY)
+        buf_append(&text, buf_data(&place->text), buf_size(&place->text));
+    else
+        text.failed |= file_read_regular(host, FILE_MAX_BYTES, &text) < 0;
+    environment_blank(policy, &text);
+    if (!text.failed)
+        file_replace(own, &text, S_IRUSR | S_IWUSR);
     buf_free(&text);
 }
 

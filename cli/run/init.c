@@ -175,8 +175,12 @@ static void take_trust(int orders, const struct layout *layout)
     struct buf ca, roots;
     if (init_receive_trust(orders, &ca, &roots))
         _exit(INIT_FAILED_STATUS);
-    bool trusts = trust_install_late(layout, &ca, &roots) == 0;
-    send(orders, &trusts, sizeof trusts, MSG_NOSIGNAL);
+    /* In a child, since its renames wait for this process (git_broker.h). */
+    if (fork() == 0) {
+        bool trusts = trust_install_late(layout, &ca, &roots) == 0;
+        send(orders, &trusts, sizeof trusts, MSG_NOSIGNAL);
+        _exit(EXIT_SUCCESS);
+    }
     buf_free(&ca);
     buf_free(&roots);
 }

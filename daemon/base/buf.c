@@ -108,12 +108,11 @@ void buf_free(struct buf *buf)
 
 int buf_replace(struct buf *buf, struct buf *fresh)
 {
-    bool same = buf_size(fresh) == buf_size(buf) &&
-                memcmp(buf_data(fresh), buf_data(buf), buf_size(fresh)) == 0;
-    int result = fresh->failed ? -ENOMEM : !same;
+    int result = fresh->failed ? -ENOMEM : !buf_equal(buf, fresh);
     if (result == 1) {
         buf_free(buf);
         *buf = *fresh;
+        *fresh = (struct buf){0};
     } else {
         buf_free(fresh);
     }

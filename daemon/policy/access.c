@@ -15,6 +15,7 @@ static const char *const keys[] = {
     [ACCESS_HIDE] = "files.hide",   [ACCESS_PRIVATE] = "files.private",
     [ACCESS_TEXT] = "files.text",   [ACCESS_KEEP_ENV] = "env.keep",
     [ACCESS_SET_ENV] = "env.set",   [ACCESS_COMMAND] = "command",
+    [ACCESS_QUIET] = "quiet",
 };
 
 struct access_reader {

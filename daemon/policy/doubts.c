@@ -23,7 +23,8 @@ static bool doubt_method(const char *method, struct buf *doubt)
 static bool is_bare_host(const struct rule *rule)
 {
     return rule->host && !rule->deny && rule->protocols == PROTOCOLS_WEB && rule->port_count == 2 &&
-           rule->ports[0].first == 80 && rule->ports[1].first == 443 && !rule->address_count;
+           port_is_web(rule->ports[0].first) && port_is_web(rule->ports[1].first) &&
+           !rule->address_count;
 }
 
 bool doubts_find(const struct rule *rule, bool is_argument, struct buf *doubt)

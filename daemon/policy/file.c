@@ -1,7 +1,7 @@
 /*
- * Walks the includes, and lists the files in order of precedence: the main file, --allow, and then
- * each include followed by its own: the profile, those of --include, and the main file's. A file
- * that is included twice counts twice against the limits, which so bound the whole expansion.
+ * Walks the includes, and lists the files in order of precedence: the main file, --allow, each
+ * include followed by its own (those of --include first), and the profile. A file that is included
+ * twice counts twice against the limits, which so bound the whole expansion.
  */
 #include "policy/file.h"
 
@@ -142,6 +142,8 @@ static int add_file(struct loader *loader, struct level *level, enum policy_file
     if (file && loader->input->cache)
         file = share_file(loader->input->cache, file);
     struct policy_place place = {.number = kind < POLICY_FILE_INCLUDE ? 0 : loader->file_count++};
+    if (kind == POLICY_FILE_PROFILE)
+        place.number = POLICY_PLACE_PROFILE;
     level->part = loader->source->count;
     int result = policy_source_add(loader->source, file, place);
     if (result == 0)
@@ -279,10 +281,7 @@ static int load_includes(struct loader *loader)
     struct policy_source *source = loader->source;
     size_t top_level_count = source->count;
     struct text_list named = loader->input->include;
-    size_t depth = loader->input->profile ? 1 : 0;
-    if (depth > 0 && load_profile(loader, &loader->stack[depth]) < 0)
-        return -EINVAL;
-    while (depth > 0 || named.count > 0 || loader->stack[0].next) {
+    for (size_t depth = 0; depth > 0 || named.count > 0 || loader->stack[0].next;) {
         struct level *level = &loader->stack[depth];
         const struct include *include = level->next;
         int result = 0;
@@ -300,6 +299,8 @@ static int load_includes(struct loader *loader)
         if (result < 0)
             return result;
     }
+    if (loader->input->profile && load_profile(loader, &loader->stack[1]) < 0)
+        return -EINVAL;
     for (size_t i = 0; i < top_level_count; i++)
         source->parts[i].place.last_included = loader->file_count - 1;
     return 0;

@@ -45,7 +45,10 @@ void policy_file_unref(struct policy_file *file);
 /*
  * A file's place in the tree of includes. Files are numbered in the order they are read, so a
  * file's includes follow it without a gap. --allow and grants have the place of the main file.
+ * A profile comes last, and counts as included by every other file.
  */
+#define POLICY_PLACE_PROFILE UINT16_MAX
+
 struct policy_place {
     uint16_t number, last_included;
 };

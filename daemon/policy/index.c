@@ -202,8 +202,10 @@ static int span_add(struct span *span, struct target_entry entry, int64_t *budge
 {
     const struct rule *rule = entry.rule;
     struct policy_place *replacing = &span->replacing[!(rule->protocols & PROTOCOLS_STREAM)];
-    if (!rule->deny && entry.place.number > replacing->number &&
-        entry.place.number <= replacing->last_included)
+    bool is_included = entry.place.number == POLICY_PLACE_PROFILE
+                           ? replacing->last_included > 0
+                           : entry.place.number <= replacing->last_included;
+    if (!rule->deny && entry.place.number > replacing->number && is_included)
         return 0;
     if (rule->host)
         *replacing = entry.place;

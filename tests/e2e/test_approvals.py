@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from pathlib import Path
 
 import pytest
 from controlling import Prompt, ask, held, operate
@@ -137,7 +138,7 @@ def test_a_request_lapses_when_its_time_is_up(box, guard, version):
     assert not box.witness.packets(HTTP1_ONLY)
 
 
-def test_a_request_lapses_on_a_reload(box, guard):
+def test_a_request_lapses_when_its_rule_no_longer_asks(box, guard):
     inside = guard(policy=asking())
     client = post(inside)
     [request] = held(box, inside)
@@ -239,24 +240,101 @@ def test_a_crowd_hides_no_sandbox(box):
 
 def test_held_bodies_and_urls_are_bounded(box, app):
     inside = box.daemon(policy=asking())
-    (inside.dir / "large").write_bytes(bytes(8 * MIB + 1))
+    inside.run(f"truncate -s {256 * MIB} largest; truncate -s {256 * MIB + 1} large", check=True)
+
+    def upload(name, *framing):
+        return curl(inside, "1.1", f"https://{H1}/ask/", "-XPOST", "-T", name, *framing)
+
     for framing in [], ["-H", "Transfer-Encoding: chunked"]:
-        sending = f"https://{H1}/ask/", "--data-binary", "@large", *framing
-        assert curl(inside, "1.1", *sending).verdict == (413, "limit")
+        assert upload("large", *framing).verdict == (413, "limit")
     longest = "/ask/?".ljust(16 << 10, "a")
     assert verdict(post(inside, longest + "a")) == (414, "limit")
 
-    client = post(inside, body=bytes(8 * MIB))
-    held(box, inside)
-    post(inside, longest, bytes(8 * MIB))
-    first, second = held(box, inside, 2)
-    assert second["url"] == f"http://{H1}{longest}"
-    assert verdict(post(inside, body=b"x")) == (429, "limit")
+    clients = []
+    for count in 1, 2:
+        clients.append(inside.spawn(upload, "largest"))
+        first, *_ = held(box, inside, count)
+    assert upload("largest").verdict == (429, "limit")
     assert not box.witness.packets(HTTP1_ONLY)
     approve(box, inside, first)
-    assert json.loads(response(client).body)["size"] == 8 * MIB
-    post(inside, body=b"x")
-    held(box, inside, 2)
+    assert clients[0].result(2 * PATIENCE_S).json()["size"] == 256 * MIB
+    post(inside, longest, bytes(MIB))
+    assert held(box, inside, 2)[1]["url"] == f"http://{H1}{longest}"
+
+
+@each_client
+@each_origin
+def test_large_bodies_wait_on_disk_and_arrive_whole(box, guard, version, host):
+    inside = guard(policy=asking(host))
+    bodies = {name: os.urandom(size) for name, size in [("a", 9 * MIB + 1), ("b", 2 * MIB)]}
+    clients = {}
+    for name, body in bodies.items():
+        (inside.dir / name).write_bytes(body)
+        sending = f"https://{host}/ask/{name}", "--data-binary", f"@{name}"
+        clients[name] = inside.spawn(curl, inside, version, *sending)
+    requests = held(box, inside, 2)
+    links = Path(f"/proc/{inside.worker_pid()}/fd").iterdir()
+    [spool] = [link for link in links if "spool" in os.readlink(link)]
+    assert spool.stat().st_size > 10 * MIB
+    for request in requests:
+        name = request["path"][-1]
+        digest = hashlib.sha256(bodies[name]).hexdigest()
+        assert request["body_sha256"] == digest
+        approve(box, inside, request)
+        assert clients[name].result(PATIENCE_S).json()["sha256"] == digest
+
+
+def test_a_change_that_does_not_concern_a_request_leaves_it_waiting(box, guard):
+    inside = guard(policy=asking())
+    client, unfinished = post(inside), inside.connect(H1, 80)
+    unfinished.sendall(f"POST /ask/ HTTP/1.1\r\nHost: {H1}\r\nContent-Length: 2\r\n\r\n1".encode())
+    [before] = held(box, inside)
+    operate(box, inside, "allow", "example.com", "--for", "1h", check=True)
+    inside.policy.write_text(policy("mirror.example.com", *json.loads(asking())["allow"]))
+    operate(box, inside, "reload", check=True)
+    unfinished.sendall(b"2")
+    first, second = held(box, inside, 2)
+    assert first["id"] == before["id"]
+    assert not box.witness.packets(HTTP1_ONLY)
+    refused = operate(box, inside, "approve", first["id"], "--for", "1h")
+    assert refused.returncode == 1 and "--for is for a host" in refused.stderr
+    for request, each in (first, client), (second, unfinished):
+        approve(box, inside, request)
+        assert verdict(each) == (200, "")
+
+
+def test_a_large_push_asks_once_and_shows_its_refs(lab, box, guard):
+    host, branch = "git.example.com", f"large-{box.link}"
+    inside = guard(
+        policy=policy({"host": host, "paths": ["/**/git-receive-pack"], "ask": True}, host)
+    )
+    inside.run(
+        f"git clone -q {lab.git.HTTPS} . && head -c 10M /dev/urandom >large && git add large"
+        " && git commit -qm large",
+        check=True,
+        cwd=(clone := inside.run("mktemp -d", check=True).stdout.strip()),
+    )
+    commit = inside.run("git rev-parse HEAD", cwd=clone, check=True).stdout.strip()
+    push = inside.popen(f"git push -q origin HEAD:{branch}", cwd=clone)
+    [request] = held(box, inside)
+    assert request["refs"] == [{"ref": f"refs/heads/{branch}", "old": "0" * 40, "new": commit}]
+    assert request["body_size"] > 10 * MIB and not request["refs_cut"]
+    shown = operate(box, inside, "approvals", check=True).stdout
+    assert f"creates   refs/heads/{branch} at {commit}" in shown
+    assert not [each for each in lab.web.log.records() if each["uri"].endswith("/git-receive-pack")]
+    approve(box, inside, request)
+    assert push.wait(PATIENCE_S) == 0
+    assert (lab.git.dir / "repo.git/refs/heads" / branch).read_text().strip() == commit
+    assert len(inside.audit.records(action="held")) == 1
+
+
+@pytest.mark.parametrize("start", [b"", b"00", b"0003", b"0010push-cert\0ab", b"ffff" + b"a" * 40])
+def test_a_push_that_cannot_be_read_says_so(box, start):
+    inside = box.daemon(policy=asking())
+    post(inside, "/ask/git-receive-pack", start)
+    [request] = held(box, inside)
+    assert (request["refs"], request["refs_cut"]) == ([], True)
+    assert "may change refs that are not shown" in operate(box, inside, "approvals").stdout
 
 
 def test_a_hostile_request_stays_text(box):
@@ -328,7 +406,7 @@ def test_the_prompt_decides_one_request_at_a_time(box, guard, app):
     assert arrivals(app.log) == [("POST", "/ask/first")]
     prompt.expect("Waiting")
     inside.stop()
-    prompt.expect("postern has ended")
+    prompt.type("\x04")
     assert prompt.process.wait(PATIENCE_S) == 0
 
 

@@ -20,6 +20,8 @@ def test_the_manual_has_exactly_the_commands_and_options_of_the_help(box):
         text = box.postern(*name.split(), "--help", check=True).stdout
         assert box.postern("help", *name.split(), check=True).stdout == text
         assert f"    {text.splitlines()[0].removeprefix('Usage: ')}\n" in section
+        examples = text.partition("For example:\n")[2].splitlines()
+        assert examples and all(f"  {example}\n" in section for example in examples)
         if lender := re.search(r"It takes the options of `(\w+)`", section):
             section = sections[lender[1]]
         documented = re.findall(r"^\| `(--.+?)` \|", section, re.M)
@@ -71,3 +73,53 @@ def test_options_after_the_wrapped_command_are_that_commands(box):
 
 def test_output_that_cannot_be_written_is_a_failure(box):
     assert box.run("postern --version >/dev/full").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "meant"),
+    [
+        ("statsu", "", "status"),
+        ("run --alow example.com true", "", "--allow"),
+        ("run -policy=a true", "", "--policy"),
+        ("check --include githbu", "", "github"),
+        ("check --allow anthropic", "", "--include anthropic"),
+        ("check --allow {host: a.example.com, methods: [GTE]}", "", "GET"),
+        ("check --policy p", "alow: [example.com]", "allow"),
+        ("check --policy p", "allow: [{host: example.com, method: GET}]", "methods"),
+        ("check --policy p", "limits: {uplaod: 1MB}", "upload"),
+        ("check --policy p", "credentials: [{hots: example.com}]", "host"),
+        ("check --policy p", "env: {kep: [A]}", "keep"),
+    ],
+)
+def test_a_slip_is_refused_with_what_was_meant(box, line, text, meant):
+    (box.dir / "p").write_text(text)
+    done = box.postern(*line.split(maxsplit=2 if "{" in line else -1))
+    assert done.returncode in (2, 125) and f"(did you mean {meant}?)" in done.stderr
+
+
+def test_a_file_that_once_loaded_still_does_but_its_slips_are_named(box):
+    text = "allow: [github, https://openai/, {host: example.com, methods: [PSOT, PROPFIND, LOCK]}]"
+    (box.dir / "p").write_text(text)
+    checked = box.postern("check", "--policy", "p")
+    for done in checked, box.postern_run(command="true", policy=text):
+        assert done.returncode == 0
+        assert re.findall(r"did you mean (.*)\?", done.stderr) == ["`include: [github]`", "POST"]
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("run --profile", "claude-code"),
+        ("profiles", "gemini"),
+        ("run --include", "github"),
+        ("run --keep-env", "MY_TOKEN"),
+        ("surface --fail-on", "writes"),
+        ("log --event", "request"),
+        ("log --reason", "not-allowed"),
+        ("log --format", "markdown"),
+        ("approve --for", "run"),
+    ],
+)
+def test_values_are_completed(box, line, offered):
+    lines = box.postern("--complete", *line.split(), "", env={"MY_TOKEN": "secret"}).stdout
+    assert offered in lines.splitlines() and "secret" not in lines

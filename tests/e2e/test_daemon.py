@@ -77,7 +77,8 @@ def test_the_worker_has_no_privilege_and_the_marker_only_net_admin(box):
         assert each["Uid"] == each["Gid"] == [str(UIDS["nobody"])] * 4
         assert (each["Groups"], each["NoNewPrivs"]) == ([], ["1"])
     files = {target for target in daemon.descriptors() if target.startswith(str(daemon.state_dir))}
-    assert files == {f"{daemon.state_dir}/budgets"}
+    [spool] = files - {f"{daemon.state_dir}/budgets"}
+    assert len(files) == 2 and spool.endswith(" (deleted)")
 
 
 def test_a_workload_with_the_workers_uid_is_still_filtered(box):

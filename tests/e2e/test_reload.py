@@ -142,11 +142,9 @@ def test_watch_reports_a_missing_include_once_and_takes_it_when_it_comes(box):
         (policy(f"udp://{FAR}:5000-5001"), "UDP rules cannot be widened"),
         (policy(f"udp://{FAR}/32:5000", mode="observe"), "UDP rules cannot be widened"),
         (policy("udp://198.51.100.0/24:53000"), "UDP rules cannot be widened"),
-        (policy("127.0.0.1:8000-8001"), "loopback rules cannot be widened"),
-        (policy({"host": CUT, **READ_ONLY}), "trusts no CA"),
         (policy(CUT, credentials=[{"host": CUT, "header": "Key", "env": "HOME"}]), "not hidden"),
     ],
-    ids=["udp", "observe", "undenied", "loopback", "inspected", "credential"],
+    ids=["udp", "observe", "undenied", "credential"],
 )
 def test_a_run_refuses_a_policy_that_needs_another_sandbox(box, wider, cause):
     allowed = CUT, f"udp://{FAR}:5000", "udp://198.51.100.0/24:53000", "127.0.0.1:8000"

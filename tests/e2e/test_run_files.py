@@ -360,6 +360,7 @@ def test_surface_lists_what_is_writable_and_what_is_hidden(project):
         "writable": [f"{home}/out", str(top)],
         "temporary": ["/dev/shm", "/tmp", "/var/tmp"],
         "caches": [f"{home}/.cache"],
+        "private": [],
         "read_only": [f"{top}/.envrc", f"{top}/.git/config", f"{top}/.git/hooks"],
         "hidden": [f"{home}/.aws", f"{top}/README"],
         "removed_variables": ["B_TOKEN"],
@@ -372,8 +373,8 @@ def test_surface_lists_what_is_writable_and_what_is_hidden(project):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("files: {writes: [a]}", "`files` takes the keys write, read and hide"),
-        ("files: [a]", "`files` takes the keys write, read and hide"),
+        ("files: {writes: [a]}", "`files` takes the keys write, read, hide"),
+        ("files: [a]", "`files` takes the keys write, read, hide"),
         ("files: {write: [$HOME/a]}", "write ~ for the home directory"),
         ("files: {hide: [~other]}", "only your own home"),
         ("files: {hide: [[a]]}", "takes a list of paths"),
