@@ -14,7 +14,7 @@ PAGES = [
     *sorted(REPOSITORY.glob("docs/*.md")),
 ]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-POLICY_KEY = re.compile(r"^(allow|deny|include|credentials|limits):", re.MULTILINE)
+POLICY_KEY = re.compile(r"^(allow|deny|include|credentials|limits|files):", re.MULTILINE)
 
 
 def examples():

@@ -1,7 +1,7 @@
 /*
  * One TCP connection from a sandbox. Its state says which file drives it, and what it may do:
  *
- *   ACCEPTED   sniff.c    Judged by its destination, which may take lookups. Nothing is read,
+ *   ACCEPTED   sniff.h    Judged by its destination, which may take lookups. Nothing is read,
  *                         except at a company proxy's port (proxy_client.h). It may wait here
  *                         for a person to approve its host (ask.h).
  *   SNIFFING   sniff.c    The client's first bytes are read for a name. Nothing is dialled.
