@@ -6,3 +6,16 @@
 version: 1
 allow:
   - https://api.openai.com/
+# Under `run`, Codex is told not to try the rest.
+quiet: {raw.githubusercontent.com: codex}
+files:
+  text:
+    /etc/codex/config.toml: |
+      check_for_update_on_startup = false
+      analytics.enabled = false
+      feedback.enabled = false
+      tui.show_tooltips = false
+      features.api_key_model_discovery = false
+      features.apps = false
+      features.daemon_auto_start = false
+      features.plugins = false

@@ -33,10 +33,13 @@ const char *access_key(enum access_kind kind)
 
 const struct access *policy_access(const struct policy *policy, size_t index)
 {
-    if (index < policy->settings->access_count)
-        return &policy->settings->access[index];
-    index -= policy->settings->access_count;
-    return index < policy->profile->access_count ? &policy->profile->access[index] : NULL;
+    for (size_t i = 0; i < policy->source.count; i++) {
+        const struct settings *settings = &policy->source.parts[i].file->content->settings;
+        if (index < settings->access_count)
+            return &settings->access[index];
+        index -= settings->access_count;
+    }
+    return NULL;
 }
 
 bool policy_is_quiet(const struct policy *policy, const char *host, const char *program)

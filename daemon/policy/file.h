@@ -18,7 +18,7 @@ enum policy_file_kind {
     POLICY_FILE_GRANTS, /* in the same form */
     POLICY_FILE_INCLUDE,
     POLICY_FILE_FRAGMENT, /* an include that is built into the binary */
-    POLICY_FILE_PROFILE,  /* a fragment that may also have `credentials`, `files` and `env` */
+    POLICY_FILE_PROFILE,  /* likewise, and its `credentials` and `command` count too */
 };
 
 struct policy_file {

@@ -20,7 +20,7 @@ struct credentials {
     struct map by_host;
 };
 
-/* What only a main file or a profile can say. Zeroed settings are the defaults. */
+/* What only a main file or a shipped one can say. Zeroed settings are the defaults. */
 struct settings {
     enum policy_mode mode;
     bool reroutes;

@@ -229,7 +229,8 @@ struct access {
 /* Such as "files.write". */
 const char *access_key(enum access_kind kind);
 
-/* The main file's entries in their order, and then the profile's; NULL past the last. */
+/* The entries of the main file, of fragments and of the profile, in that order; NULL past the last.
+ */
 const struct access *policy_access(const struct policy *policy, size_t index);
 
 /* Whether `quiet` lists the host for the program at this path, which may be NULL. */

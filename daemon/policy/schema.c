@@ -32,7 +32,7 @@ static const struct rule_key {
 
 struct file_reader {
     struct file_content *content;
-    bool is_include, is_profile;
+    bool is_include, is_shipped;
     struct rule **rules_end;
     struct include **includes_end;
     unsigned seen_keys;
@@ -316,7 +316,7 @@ static int on_file_key(struct document *document, void *context)
             name ? name : "", suggest_text(&near, ""));
 
     const struct file_key *key = &file_keys[i];
-    if (key->main_only && reader->is_include && !reader->is_profile)
+    if (key->main_only && reader->is_include && !reader->is_shipped)
         return document_fail(document, line, "`%s` belongs in the main file, not in an include",
                              key->name);
     int result = document_enter(document, key->name, &reader->seen_keys, i);
@@ -386,7 +386,7 @@ static int read_content(const struct policy_file *file, struct file_content *con
                                               .if_empty = "to allow nothing, write `version: 1`"};
     struct file_reader reader = {.content = content,
                                  .is_include = file->kind >= POLICY_FILE_INCLUDE,
-                                 .is_profile = file->kind == POLICY_FILE_PROFILE,
+                                 .is_shipped = file->kind >= POLICY_FILE_FRAGMENT,
                                  .rules_end = &content->rules,
                                  .includes_end = &content->includes};
     if (file->kind == POLICY_FILE_ALLOW)

@@ -223,3 +223,36 @@ def test_its_own_log_in(lab, box, project, agent, env):
     assert LAST_WORDS in done.stdout
     assert (project.dir / "control").exists()
     assert {key for _, _, *keys in model.requests for key in keys} == {TOKEN}
+
+
+def fragment_policy(box, name, host, **credential):
+    """Only the fragment, with the key in a file."""
+    (box.dir / "secrets").mkdir()
+    (box.dir / "secrets/key").write_text(KEY)
+    credential |= {"host": host, "file": "secrets/key"}
+    (box.dir / "policy.yaml").write_text(
+        json.dumps({"include": [name], "credentials": [credential]})
+    )
+    return ["postern", "run", "--policy", f"{box.dir}/policy.yaml", "--write", "~", "--"]
+
+
+@pytest.mark.parametrize("agent", AGENTS[:1], ids=["claude-code"])
+def test_claude_code_starts_under_the_fragment(lab, box, project, agent, env):
+    del env[agent.variable]
+    model = Model(lab, box, [])
+    start = fragment_policy(box, "anthropic", "api.anthropic.com", header="x-api-key")
+    terminal = Terminal(box, [*start, "claude"], cwd=project.dir, env=env)
+    terminal.wait(agent.ready, agent.answers, agent.ready)
+    terminal.press(TASK, "Enter")
+    terminal.wait(LAST_WORDS)
+    assert ("api.anthropic.com", "/v1/messages", KEY) in model.requests
+
+
+@pytest.mark.parametrize("agent", AGENTS[1:2], ids=["codex"])
+def test_codex_is_quiet_under_the_fragment(lab, box, project, agent, env):
+    del env[agent.variable]
+    Model(lab, box, [])
+    start = fragment_policy(box, "openai", "api.openai.com", prefix="Bearer")
+    done = box.run([*start, *agent.one_shot], user=USER, cwd=project.dir, env=env, timeout=120)
+    assert LAST_WORDS in done.stdout
+    assert not re.search(f"{TROUBLE}|postern", done.stderr), done.stderr

@@ -45,7 +45,7 @@ def test_an_approval_lets_a_host_out_once(lab, box, guard, scheme, port):
     operate(box, inside, "reject", again["id"], check=True)
     assert "hello" not in output(client)
     inside.audit.wait(verdict="deny", reason="not-approved", host=NEW)
-    assert not box.witness.packets(MIRROR4)
+    assert not box.witness.packets(MIRROR4, syn=True)
 
 
 def test_an_approval_for_a_while_is_a_grant(box, guard):

@@ -8,7 +8,7 @@ from lab import USER, wait_for
 PORT = 8123
 FETCH = f"curl -fsS -m5 http://localhost:{PORT}/"
 READ_ONLY = "{host: example.com, methods: [GET]}"
-NODE = "node -e \"require('https').get('https://example.com/', r => console.log(r.statusCode))\""
+NODE = "node -e \"require('https').get('https://example.com/', r => r.pipe(process.stdout))\""
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_a_reload_adds_both(lab, box, project, visits):
     project.host(f"cat >{path}; postern reload", input=wider)
     assert shell.output(FETCH) == "host"
     assert shell.works("curl -f https://example.com/")
-    assert shell.output(NODE) == "200\n"
+    assert "hello from example.com" in shell.output(NODE)
     assert not shell.works("curl -f -T README https://example.com/files/late")
     assert not (lab.web.files / "late").exists()
     assert not shell.works("echo >>/etc/ssl/certs/ca-certificates.crt")
