@@ -20,6 +20,12 @@ struct search {
     size_t count; /* of sources */
 };
 
+static const char *variable(const char *name, const char *otherwise)
+{
+    const char *value = getenv(name);
+    return value ? value : otherwise;
+}
+
 static void found(struct search *search, const char *url)
 {
     search->source.url = url;
@@ -136,7 +142,7 @@ static void search_npm(struct search *search)
     static const char setting[] = "^" BLANKS "(@[^=]*:)?registry" BLANKS "=.*";
     scan_output(search, ARGV("npm", "config", "list", "--json"), "\"(@[^\"]*:)?registry\":.*");
     /* npm does not show a URL that holds a password. */
-    scan_files(search, getenv("HOME") ? getenv("HOME") : "", ".npmrc", setting);
+    scan_files(search, variable("HOME", ""), ".npmrc", setting);
     scan_files(search, search->project, ".npmrc", setting);
     scan_files(search, search->project, ".yarnrc.yml", "^" BLANKS "npmRegistryServer:.*");
 }
@@ -165,8 +171,7 @@ static void search_cargo(struct search *search)
     static const char mirror[] = "^" BLANKS "registry" BLANKS "=.*";
     static const char other[] = "^[^#]*index" BLANKS "=.*";
     char home[PATH_MAX];
-    path_join(home, getenv("HOME") ? getenv("HOME") : "",
-              getenv("CARGO_HOME") ? getenv("CARGO_HOME") : ".cargo");
+    path_join(home, variable("HOME", ""), variable("CARGO_HOME", ".cargo"));
     bool is_replaced = scan_files(search, home, "config.toml", mirror);
     is_replaced |= scan_files(search, home, "config", mirror);
     scan_files(search, home, "config.toml", other);

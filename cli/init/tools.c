@@ -24,7 +24,8 @@ static int narrow_path(const char *project)
     bool holds_home =
         getenv("HOME") && realpath(getenv("HOME"), home) && path_within(home, project);
     struct buf kept = {0};
-    char *copy = strdup(getenv("PATH") ? getenv("PATH") : ""), *rest = copy;
+    const char *path = getenv("PATH");
+    char *copy = strdup(path ? path : ""), *rest = copy;
     for (const char *entry; (entry = strsep(&rest, ":"));) {
         char real[PATH_MAX];
         if (*entry == '/' && realpath(entry, real) && (holds_home || !path_within(real, project)))

@@ -22,9 +22,11 @@
 #include <sys/param.h>
 
 #include "tests/fuzz/session.h"
+#include "worker/dns/reserved.h"
 #include "worker/http/session.h"
 #include "worker/quota/budget.h"
 #include "worker/sandbox/held.h"
+#include "worker/sandbox/recent.h"
 #include "worker/tcp/conn.h"
 #include "worker/tcp/memory_account.h"
 #include "worker/tcp/sibling.h"
@@ -98,7 +100,7 @@ static void decide(bool approve)
 {
     json_t *list = held_list(""), *actor = json_object(), *described = NULL;
     const char *id = json_string_value(json_object_get(json_array_get(list, 0), "id"));
-    if (id && held_settle(id, approve, actor, &described) == 0)
+    if (id && held_settle(id, approve, 0, actor, &described) == 0)
         world.approved += approve;
     json_decref(described);
     json_decref(actor);
@@ -193,14 +195,28 @@ static void take_step(struct reader step)
     }
 }
 
+static const char *no_host(const struct sandbox *owner, const struct addr *address)
+{
+    (void)owner, (void)address;
+    return NULL;
+}
+
+static const char *no_domain(size_t index)
+{
+    (void)index;
+    return NULL;
+}
+
 static void begin(void)
 {
     static const struct own_network own;
+    static const struct sandbox_names names = {no_host, reserved_contains, no_domain};
     world = (struct world){.now_ms = 1};
     script = (struct script){0};
     sandbox = (struct sandbox){.name = "agent",
                                .policy = policies[0],
                                .own = &own,
+                               .names = &names,
                                .approval_ms = APPROVAL_MS,
                                .http = &session_handler,
                                .on_restricted_address = on_restricted_address};
@@ -227,6 +243,7 @@ static void end(void)
     settle();
 
     sibling_close(&sandbox);
+    recent_free(sandbox.recent);
     budget_close(&sandbox, true);
     ledger_close();
     assert(world.connections == 0 && world.borrowed == 0 && memory_account_total() == 0);

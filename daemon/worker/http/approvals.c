@@ -226,7 +226,9 @@ static json_t *describe(const struct held *held)
         "body_preview_cut", preview_size < buf_size(body),
         "rule", rule_source(exchange->decision.verdict.rule));
     // clang-format on
-    return add_refs(held_add_program(description, conn->owner), exchange);
+    struct audit_record asker = {0};
+    owner_describe(conn->owner, &asker);
+    return add_refs(held_add_program(description, &asker), exchange);
 }
 
 static int log_decision(const struct held *held, struct audit_record *record, json_t *extra)

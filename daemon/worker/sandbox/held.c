@@ -50,15 +50,13 @@ void held_log(struct audit_record *record)
     json_decref(extra);
 }
 
-json_t *held_add_program(json_t *description, const struct owner *owner)
+json_t *held_add_program(json_t *description, const struct audit_record *asker)
 {
-    struct audit_record known = {0};
     struct buf name = {0};
-    owner_describe(owner, &known);
-    if (known.exe)
-        text_escape(&name, known.exe, strlen(known.exe));
+    if (asker->exe)
+        text_escape(&name, asker->exe, strlen(asker->exe));
     json_object_set_new(description, "program", json_string(buf_text(&name)));
-    json_object_set_new(description, "program_pid", json_integer(known.pid));
+    json_object_set_new(description, "program_pid", json_integer(asker->pid));
     buf_free(&name);
     return description;
 }

@@ -4,7 +4,6 @@
 #include <jansson.h>
 
 #include "sys/loop.h"
-#include "worker/owner/owner.h"
 #include "worker/sandbox/sandbox.h"
 
 enum {
@@ -49,8 +48,8 @@ void held_end(struct held *held);
 /* Logs that what the record is about now waits. */
 void held_log(struct audit_record *record);
 
-/* Adds the program that asks to a description, and returns that. Both may be NULL. */
-json_t *held_add_program(json_t *description, const struct owner *owner);
+/* Adds the program of a record to a description, which may be NULL, and returns that. */
+json_t *held_add_program(json_t *description, const struct audit_record *asker);
 
 /* A new array of the oldest that can be decided, of one sandbox or, for "", of all. */
 json_t *held_list(const char *sandbox);

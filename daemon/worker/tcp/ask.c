@@ -79,7 +79,9 @@ static json_t *describe(const struct held *held)
     json_t *object = json_pack("{ss si ss si}", "host", question->host, "port", question->port,
                                "allow", buf_text(&rule), "connections", waiting);
     buf_free(&rule);
-    return held_add_program(object, question->owner);
+    struct audit_record asker = {0};
+    owner_describe(question->owner, &asker);
+    return held_add_program(object, &asker);
 }
 
 static int log_decision(const struct held *held, struct audit_record *record, json_t *extra)
@@ -160,7 +162,7 @@ static struct question *open_question(struct conn *conn, const char *host)
     if (!question) {
         if (!(question = calloc(1, sizeof *question + strlen(host) + 1)))
             return NULL;
-        memcpy(question->host, host, strlen(host));
+        memcpy(question->host, host, strlen(host) + 1);
         question->port = conn->destination.port;
         list_init(&question->waiting);
         list_append(&sandbox->questions, &question->link);
@@ -180,7 +182,7 @@ bool ask_start(struct conn *conn, const char *named, void (*on_over)(struct conn
     struct conn_ask *ask = conn->ask = host ? calloc(1, sizeof *ask + strlen(host) + 1) : NULL;
     if (!ask)
         return false;
-    memcpy(ask->host, host, strlen(host));
+    memcpy(ask->host, host, strlen(host) + 1);
     ask->conn = conn;
     ask->on_over = on_over;
     struct question *question = open_question(conn, host);

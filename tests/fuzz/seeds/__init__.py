@@ -1,6 +1,16 @@
 """Each target's first inputs, by name, and the words that the fuzzer may insert."""
 
-from . import documents, redact, session, wire
+from . import bodies, documents, redact, session, wire
 
-SEEDS = {**wire.SEEDS, **documents.SEEDS, "redact": redact.SEEDS, "session": session.SEEDS}
-WORDS = {**wire.WORDS, **documents.WORDS, "redact": redact.WORDS, "session": session.WORDS}
+SEEDS = {
+    **wire.SEEDS,
+    **documents.SEEDS,
+    "redact": redact.SEEDS,
+    "session": session.SEEDS,
+} | bodies.SEEDS
+WORDS = {
+    **wire.WORDS,
+    **documents.WORDS,
+    "redact": redact.WORDS,
+    "session": session.WORDS,
+} | bodies.WORDS
