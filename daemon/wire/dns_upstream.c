@@ -16,6 +16,11 @@ enum {
     SOA_MINIMUM_FIELD = 6,
 };
 
+enum {
+    FIXED_QUESTION_BYTES = 5, /* the root label, the type and the class */
+    OPT_RECORD_BYTES = 11,
+};
+
 int dns_question_build(struct buf *out, const struct dns_question *question)
 {
     ldns_pkt *packet = NULL;
@@ -27,7 +32,10 @@ int dns_question_build(struct buf *out, const struct dns_question *question)
         ldns_pkt_set_edns_udp_size(packet, DNS_UDP_MAX);
     uint8_t *message = NULL;
     size_t size = 0;
-    bool built = ldns_pkt2wire(&message, packet, &size) == LDNS_STATUS_OK;
+    /* Short of memory, ldns may leave the name out and still report success. */
+    size_t least = LDNS_HEADER_SIZE + strlen(question->host) + FIXED_QUESTION_BYTES +
+                   (question->edns ? OPT_RECORD_BYTES : 0);
+    bool built = ldns_pkt2wire(&message, packet, &size) == LDNS_STATUS_OK && size >= least;
     if (built)
         buf_append(out, message, size);
     free(message);
