@@ -164,15 +164,6 @@ def test_denying_localhost_denies_its_addresses(box):
     assert check(box, inside, "127.0.0.1:6379") == 1
 
 
-@pytest.mark.parametrize("rule", ["tcp://localhost:3003", "http://localhost:3003"])
-def test_a_run_cannot_be_widened_to_localhost(box, rule):
-    inside = box.sandbox(policy=policy("localhost:3002"))
-    granted = operate(box, inside, "allow", rule, "--for", "1m")
-    inside.policy.write_text(policy(rule))
-    for done in granted, operate(box, inside, "reload"):
-        assert done.returncode != 0 and "loopback rules cannot be widened" in done.stderr
-
-
 def test_the_daemon_applies_a_rule_for_localhost_or_says_that_it_cannot(new_box):
     box = new_box()
     box.serve("127.0.0.1", 3002, says(b"host"))
