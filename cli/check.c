@@ -1,5 +1,6 @@
 /* `postern check`: validates a policy and explains a verdict, with no network and no daemon. */
 #include <ctype.h>
+#include <errno.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,10 +10,13 @@
 #include "cli/common/json.h"
 #include "cli/common/offline.h"
 #include "cli/surface/bypass.h"
+#include "policy/body.h"
 #include "policy/connection.h"
 #include "policy/localhost.h"
 #include "policy/sibling.h"
+#include "sys/files.h"
 #include "wire/dns_query.h"
+#include "wire/git_request.h"
 
 enum {
     EXIT_DENIED = 1
@@ -21,6 +25,7 @@ enum {
 struct question {
     struct policy_target target;
     struct http_head request; /* a GET, unless --method is given */
+    struct buf body;
     bool is_url, has_method;
 };
 
@@ -34,7 +39,9 @@ struct answer {
     const char *method; /* NULL, like the path, where the answer is about a connection alone */
     char *path;
     const char *detail;
-    struct buf suggestion, permitted;
+    struct buf suggestion, permitted, cause;
+    json_t *found;    /* what the body asks for */
+    bool awaits_body; /* the verdict depends on a body, and none was given */
     json_t *bypass; /* as in cli/surface/bypass.h */
 };
 
@@ -122,6 +129,30 @@ static bool sniff(struct answer *answer, const struct policy_target *target,
     return answer->inspected || is_http;
 }
 
+static void judge_body(struct answer *answer, const struct policy *policy,
+                       const struct http_head *request, const struct buf *bytes)
+{
+    const struct rule *rule = answer->verdict.rule;
+    enum body_kind kind = rule_body_kind(rule);
+    answer->awaits_body = kind && !request->has_body && strcmp(request->method, "POST") == 0;
+    if (!kind || answer->awaits_body)
+        return;
+    struct body body;
+    const char *fault =
+        body_read(&body, kind, request, reader_make(buf_data(bytes), buf_size(bytes)), true);
+    enum body_verdict verdict = fault ? BODY_DENIED : rule_judge_body(rule, &body, &answer->cause);
+    answer->asks = verdict == BODY_ASKS;
+    answer->found = body_summary(&body);
+    body_free(&body);
+    if (verdict != BODY_DENIED)
+        return;
+    answer->detail = fault ? fault : buf_text(&answer->cause);
+    answer->verdict.allow = policy_mode(policy) == POLICY_OBSERVE;
+    answer->verdict.reason = fault ? REASON_MALFORMED : REASON_BODY_NOT_ALLOWED;
+    if (answer->verdict.allow)
+        answer->verdict.reason = REASON_OBSERVED;
+}
+
 static void judge_stream(struct answer *answer, struct policy *policy,
                          const struct policy_target *target, const struct question *question)
 {
@@ -163,6 +194,8 @@ static void judge_stream(struct answer *answer, struct policy *policy,
         struct verdict upstream = connection_judge_upstream(&decision, destination, facts.own);
         answer->verdict = upstream.allow ? decision.verdict : upstream;
     }
+    if (answer->verdict.allow && facts.request)
+        judge_body(answer, policy, facts.request, &question->body);
 }
 
 static struct verdict judge_lookup(const struct policy *policy, const struct policy_target *target)
@@ -223,7 +256,7 @@ static void find_answer(struct answer *answer, struct policy *policy,
         answer->detail = "the mode is ask, so a person may approve it";
     if (!answer->verdict.allow)
         return;
-    answer->asks = rule_asks(answer->verdict.rule);
+    answer->asks |= rule_asks(answer->verdict.rule);
     answer->limits = rule_limits(answer->verdict.rule);
     answer->sandbox_limits = target.protocol == PROTOCOL_UDP ? NULL : policy_limits(policy);
 }
@@ -248,7 +281,7 @@ static json_t *describe_answer(const struct policy *policy, const struct policy_
     struct verdict verdict = answer->verdict;
     return json_pack(
         "{s:b, s:s, s:s, s:s*, s:s*, s:s*, s:s*, s:i, s:s, s:s*, s:b, s:s*, s:s*, s:s*, s:s*,"
-        " s:b, s:o*, s:o*, s:s*, s:b, s:O*}",
+        " s:b, s:o*, s:o*, s:s*, s:b, s:O*, s:O*, s:b}",
         "valid", 1, "policy", policy_hash(policy), "verdict", verdict.allow ? "allow" : "deny",
         "reason", reason_name(verdict.reason), "rule", rule_source(verdict.rule), "host",
         target->host[0] ? target->host : NULL, "address",
@@ -259,7 +292,7 @@ static json_t *describe_answer(const struct policy *policy, const struct policy_
         text_or_null(&answer->permitted), "asks", answer->asks, "limits",
         offline_limits(answer->limits), "sandbox_limits", offline_limits(answer->sandbox_limits),
         "sibling_of", rule_source(answer->sibling), "may_be_sibling", answer->may_be_sibling,
-        "bypass", json_array_size(answer->bypass) > 0 ? answer->bypass : NULL);
+        "bypass", json_array_size(answer->bypass) > 0 ? answer->bypass : NULL, "found", answer->found, "awaits_body", answer->awaits_body);
 }
 
 static void print_limits(const char *label, const struct limits *limits)
@@ -286,6 +319,14 @@ static void print_answer(const struct policy_target *target, struct answer *answ
 
     if (answer->path)
         printf("  request: %s %s\n", answer->method, answer->path);
+    if (answer->found) {
+        struct buf found = {0};
+        append_json(&found, answer->found, 0);
+        printf("  found: %s\n", buf_text(&found));
+        buf_free(&found);
+    }
+    if (answer->awaits_body)
+        puts("  body: the rule judges it too; give it with --body FILE");
     if (verdict.reason != REASON_NONE)
         printf("  reason: %s: %s\n", reason_name(verdict.reason),
                answer->detail ? answer->detail : reason_explain(verdict.reason));
@@ -326,6 +367,8 @@ static int explain(struct policy *policy, const struct question *question, bool 
     free(answer.path);
     buf_free(&answer.suggestion);
     buf_free(&answer.permitted);
+    buf_free(&answer.cause);
+    json_decref(answer.found);
     json_decref(answer.bypass);
     return status;
 }
@@ -365,14 +408,31 @@ static int read_target(struct policy_target *target, const struct options *optio
     return status;
 }
 
+/* It gets the headers that a client would send with it. */
+static int read_body(struct question *question, const struct options *options)
+{
+    struct buf *body = &question->body, *fields = &question->request.fields;
+    int error = file_read(options->body, BODY_MAX_BYTES, body);
+    if (error)
+        return options_misused(options, "--body: %s",
+                               error == -EFBIG ? BODY_TOO_LARGE : strerror(-error));
+    question->request.has_body = true;
+    bool is_fetch = git_request_step(&question->request) == GIT_FETCH;
+    http_fields_add(fields, "Content-Type",
+                    is_fetch ? "application/x-git-upload-pack-request" : "application/json");
+    if (buf_size(body) > 2 && memcmp(buf_data(body), "\x1f\x8b", 2) == 0)
+        http_fields_add(fields, "Content-Encoding", "gzip");
+    return EXIT_SUCCESS;
+}
+
 static int read_request(struct question *question, const struct options *options)
 {
     enum protocol protocol = question->target.protocol;
-    const char *method = options->method ? options->method : "GET";
+    const char *method = options->method ? options->method : options->body ? "POST" : "GET";
     struct http_head *request = &question->request;
-    question->has_method = options->method != NULL;
+    question->has_method = options->method || options->body;
     if (question->has_method && protocol != PROTOCOL_TLS && protocol != PROTOCOL_HTTP)
-        return options_misused(options, "--method needs an HTTP or HTTPS target that is a name");
+        return options_misused(options, "%s needs an HTTP or HTTPS target that is a name", options->method ? "--method" : "--body");
     if (strlen(method) >= sizeof request->method || !http_is_token(method))
         return options_misused(options, "--method takes one method, such as POST");
     for (size_t i = 0; method[i]; i++)
@@ -386,17 +446,20 @@ int command_check(const struct options *options)
 {
     if (!options_name_policy(options))
         return options_misused(options, "give a policy, with --policy FILE or --allow RULE");
-    if (options->operand_count == 0 && (options->address || options->method))
+    if (options->operand_count == 0 && (options->address || options->method || options->body))
         return options_misused(options, "%s needs a target",
-                               options->address ? "--address" : "--method");
+                               options->address ? "--address" : options->body ? "--body" : "--method");
     if (options->operand_count == 0)
         return check(options, NULL);
     struct question question = {0};
     int status = read_target(&question.target, options);
     if (status == EXIT_SUCCESS)
         status = read_request(&question, options);
+    if (status == EXIT_SUCCESS && options->body)
+        status = read_body(&question, options);
     if (status == EXIT_SUCCESS)
         status = check(options, &question);
+    buf_free(&question.body);
     http_head_free(&question.request);
     return status;
 }

@@ -52,6 +52,7 @@ OPTION(ca_key, "ca-key", "FILE", VALUE_FILE, "the private key of --ca-cert");
 OPTION(trust_dir, "trust-dir", "DIR", VALUE_DIRECTORY,
        "write the files by which a workload trusts the CA to DIR");
 OPTION(method, "method", "METHOD", VALUE_METHOD, "the HTTP method of the request");
+OPTION(body, "body", "FILE", VALUE_FILE, "the body of the request, which makes it a POST");
 OPTION(fail_on, "fail-on", "KIND[,KIND]", VALUE_FINDING,
        "exit with 1 if any is found, such as writes");
 OPTION(address, "address", "IP", VALUE_TEXT, "the address that the name resolves to");
@@ -128,7 +129,7 @@ const struct command commands[] = {
      .options = DAEMON_OPTIONS, .examples = EXAMPLES("guard --match-user agent")},
     {"check", command_check, "Validate a policy, and explain its verdict on a target",
      .options = OPTIONS(&option_profile, &option_policy, &option_allow, &option_include,
-                        &option_method, &option_address, &option_json),
+                        &option_method, &option_body, &option_address, &option_json),
      .operands = "[URL | HOST:PORT]",
      .examples = EXAMPLES("check --policy policy.yaml --method POST https://example.com/")},
     {"surface", command_surface,

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/run/credential_commands.h"
 #include "cli/run/environment.h"
 #include "cli/run/files.h"
 #include "cli/run/live.h"
@@ -23,6 +24,7 @@ struct run {
     struct supervisor *supervisor;
     struct live live;
     struct run_files files;
+    struct command_environment credential_environment;
     struct buf argv; /* the policy's `command`, if the options give none */
     bool has_worker;
     uv_timer_t instances_tick;
@@ -100,13 +102,21 @@ static int attach(struct run *run)
                             live_hooks(&run->live));
 }
 
+static int prepare_credentials(struct run *run)
+{
+    struct command_environment *environment = &run->credential_environment;
+    int error = credential_commands_prepare(environment, &run->files.layout, run->supervisor->policy);
+    run->supervisor->secrets.credentials.variables = (char **)(void *)environment->pointers.memory;
+    return error;
+}
+
 static int start(struct run *run)
 {
     struct supervisor *supervisor = run->live.supervisor = run->supervisor;
     if (choose_command(run) || check_acceptance(supervisor) || live_plan(&run->live) ||
         child_create(&run->live.child, &run->live.network) ||
         run_files_plan(&run->files, run->options, supervisor->policy, supervisor) ||
-        run_files_open(&run->files, supervisor) || send_command(run) ||
+        prepare_credentials(run) || run_files_open(&run->files, supervisor) || send_command(run) ||
         !(run->has_worker = namespace_start_worker() == 0) || attach(run))
         return -EINVAL;
     return namespace_await_ready();
@@ -186,6 +196,7 @@ static struct child_end run_command(const struct options *options)
     namespace_close();
     child_free(run.live.child);
     run_files_close(&run.files);
+    credential_commands_free(&run.credential_environment);
     buf_free(&run.argv);
     buf_free(&run.others);
     live_close(&run.live);

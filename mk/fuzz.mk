@@ -23,6 +23,7 @@ $(FUZZ_PROGRAMS): $(BUILD)/%: $(BUILD)/tests/fuzz/%.o $(BUILD)/tests/fuzz/fuzz.o
 	$(LINK) -fsanitize=fuzzer $(FUZZ_WRAPPED:%=-Wl,--wrap=%) -o $@ \
 		$(filter %.o,$^) $(BUILD)/libpostern.a $(LIBS)
 
+$(addprefix $(BUILD)/fuzz_,git graphql json mcp): $(BUILD)/tests/fuzz/body.o
 $(BUILD)/fuzz_session: $(filter $(BUILD)/tests/fuzz/session_%,$(FUZZ_OBJECTS))
 $(BUILD)/fuzz_session: FUZZ_WRAPPED := close connect getsockopt recv send setsockopt shutdown \
 	calloc realloc strdup strndup ledger_now_ms

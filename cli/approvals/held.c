@@ -115,6 +115,28 @@ static void print_refs(const json_t *refs)
     }
 }
 
+/* Returns whether the details stand for the body. */
+static bool print_findings(const json_t *request)
+{
+    const json_t *found = json_object_get(request, "found"), *each;
+    const char *list;
+    json_t *names;
+    size_t i;
+    json_object_foreach (json_object_get(found, "graphql"), list, names) {
+        json_array_foreach (names, i, each) {
+            printf("  %-9s ", list);
+            print_string(each, SIZE_MAX);
+            putchar('\n');
+        }
+    }
+    json_array_foreach (json_object_get(request, "details"), i, each) {
+        printf("  %-9.9s ", field_text(each, "label"));
+        print_fields(each, "{text}\n");
+    }
+    return json_array_size(json_object_get(request, "refs")) > 0 ||
+           json_array_size(json_object_get(request, "details")) > 0;
+}
+
 void held_print(const json_t *request)
 {
     print_fields(request, "{id}: ");
@@ -128,12 +150,14 @@ void held_print(const json_t *request)
     if (is_host)
         return;
     print_refs(json_object_get(request, "refs"));
+    bool is_read = print_findings(request);
     print_headers("header", json_object_get(request, "headers"));
     if (field_number(request, "body_size"))
-        print_fields(request, "  body      {#body_size} bytes, SHA-256 {body_sha256}\n"
-                              "  preview   {body_preview}\n");
+        print_fields(request, "  body      {#body_size} bytes, SHA-256 {body_sha256}\n");
     else
         puts("  body      none");
+    if (!is_read)
+        print_if_set(request, "body_preview", "  preview   {body_preview}\n");
     print_headers("trailer", json_object_get(request, "trailers"));
 
     /* What an approval lets out beyond what was shown. */
@@ -141,7 +165,7 @@ void held_print(const json_t *request)
         puts("  warning   the push may change refs that are not shown");
     if (field_flag(request, "headers_cut"))
         puts("  warning   some headers or trailers are not shown");
-    if (field_flag(request, "body_preview_cut"))
+    if (field_flag(request, is_read ? "details_cut" : "body_preview_cut"))
         puts("  warning   the rest of the body is not shown");
     print_if_set(request, "upgrade",
                  "  warning   an upgrade to {upgrade}: approval opens a two-way stream, and "

@@ -47,8 +47,7 @@ static int compare_texts(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* Sorted, so that the same work gives the same policy in whatever order it ran. */
-static json_t *keys_of(json_t *object)
+json_t *learn_keys_of(json_t *object)
 {
     const char **keys = (const char **)calloc(json_object_size(object) + 1, sizeof *keys), *key;
     if (!keys)
@@ -98,7 +97,7 @@ static json_t *mapping_rule(struct draft *draft, const struct traffic_target *ta
     json_t *rule = json_pack("{ss s[i] ss}", "host", target->key.name, "ports", target->key.port,
                              "protocol", protocol_name(protocol));
     if (target->non_public)
-        set(draft, rule, "addresses", keys_of(target->upstreams));
+        set(draft, rule, "addresses", learn_keys_of(target->upstreams));
     return rule;
 }
 
@@ -136,16 +135,16 @@ static void add_path_rules(struct draft *draft, const struct traffic_target *tar
                            enum protocol protocol, const char *note)
 {
     const struct usage *usage = &target->usage[protocol];
-    json_t *methods = keys_of(usage->methods), *method;
+    json_t *methods = learn_keys_of(usage->methods), *method;
     draft->failed |= !methods;
-    size_t i, added = 0;
+    size_t i, added = usage->bodies != NULL;
     json_array_foreach (methods, i, method) {
         json_t *paths = json_object_get(usage->methods, json_string_value(method));
         if (json_object_size(paths) == 0)
             continue;
         json_t *rule = mapping_rule(draft, target, protocol);
         set(draft, rule, "methods", json_pack("[O]", method));
-        set(draft, rule, "paths", keys_of(paths));
+        set(draft, rule, "paths", learn_keys_of(paths));
         add_rule(draft, rule, added ? &(struct usage){0} : usage, 0, added ? NULL : note);
         added++;
     }
@@ -179,6 +178,21 @@ static void add_unrestricted(struct draft *draft, const struct traffic_target *t
         add_rule(draft, string_rule(target, protocol, target->key.port), usage, 0, note);
 }
 
+static void add_body_rules(struct draft *draft, const struct traffic_target *target,
+                           enum protocol protocol)
+{
+    const struct usage *usage = &target->usage[protocol];
+    json_t *all = learn_body_rules(usage), *keys;
+    size_t i;
+    draft->failed |= !all;
+    json_array_foreach (all, i, keys) {
+        json_t *rule = mapping_rule(draft, target, protocol);
+        draft->failed |= json_object_update(rule, keys) < 0;
+        add_rule(draft, rule, i ? &(struct usage){0} : usage, 0, i ? NULL : note_of(target, usage, NULL));
+    }
+    json_decref(all);
+}
+
 /* A rule is wider than the requests in the log only if the log shows that none was denied. */
 static void add_web(struct draft *draft, const struct traffic_target *target,
                     enum protocol protocol)
@@ -187,11 +201,12 @@ static void add_web(struct draft *draft, const struct traffic_target *target,
     const struct usage *usage = &target->usage[protocol];
     bool needs_all = tls->unread || tls->irregular || http->irregular;
     bool may_widen = draft->whole || (usage->unread && !tls->requests && !http->requests);
+    add_body_rules(draft, target, protocol);
     if (needs_all && may_widen && !tls->refused && !http->refused) {
         add_unrestricted(draft, target, protocol, usage);
     } else if (!needs_all && may_widen && usage->paths_vary && methods_suffice(usage)) {
         json_t *rule = mapping_rule(draft, target, protocol);
-        set(draft, rule, "methods", keys_of(usage->methods));
+        set(draft, rule, "methods", learn_keys_of(usage->methods));
         add_rule(draft, rule, usage, 0, note_of(target, usage, "any path, since they vary"));
     } else {
         add_path_rules(draft, target, protocol, note_of(target, usage, NULL));

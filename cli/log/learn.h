@@ -25,6 +25,7 @@ struct usage {
     bool paths_vary;    /* some path cannot be written as a pattern, or looks generated */
     bool credential;    /* postern added one */
     json_t *methods;    /* from each method to an object whose keys are its paths */
+    json_t *bodies;     /* see learn_bodies.c */
     json_t *refused;    /* its keys are the methods of the requests that were denied */
 };
 
@@ -76,6 +77,13 @@ int traffic_add(struct traffic *traffic, const struct line *line);
 int traffic_finish(struct traffic *traffic); /* once, after the last line */
 struct traffic_target *traffic_find(const struct traffic *traffic, const char *name, uint16_t port);
 void traffic_free(struct traffic *traffic);
+
+/* In learn_bodies.c. The first returns false for a record that says nothing of a body. */
+bool learn_note_body(struct usage *usage, const json_t *record, const char *path);
+json_t *learn_body_rules(const struct usage *usage); /* the keys of each, but for its host's */
+
+/* Its keys, sorted, so that the same work gives the same policy in whatever order it ran. */
+json_t *learn_keys_of(json_t *object);
 
 /*
  * Returns the report that docs/learn.md describes, or NULL without memory. Its strings are

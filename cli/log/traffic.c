@@ -175,6 +175,8 @@ static void add_request(struct traffic *traffic, struct traffic_target *target, 
     bool irregular = !cut && (field_flag(record, "irregular") || !is_listable(method) ||
                               policy_path_is_irregular(path));
     usage->irregular |= irregular;
+    if (!cut && !irregular && learn_note_body(usage, record, path))
+        return;
     if (cut || irregular || !keep_request(traffic, target, usage, method, path))
         usage->omitted += record_count(record);
 }
@@ -418,6 +420,7 @@ void traffic_free(struct traffic *traffic)
         struct traffic_target *target = CONTAINER_OF(node, struct traffic_target, node);
         for (size_t i = 0; i < COUNT_OF(target->usage); i++) {
             json_decref(target->usage[i].methods);
+            json_decref(target->usage[i].bodies);
             json_decref(target->usage[i].refused);
         }
         json_decref(target->upstreams);

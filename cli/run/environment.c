@@ -92,6 +92,9 @@ static void give_own(const struct policy *policy, const char *home, struct buf *
             give(variables, given, each->env, CREDENTIAL_PLACEHOLDER);
         for (const char *const *name = shipped_key_variables(each); *name; name++)
             give(variables, given, *name, CREDENTIAL_PLACEHOLDER);
+        /* AWS's clients stop at a profile that they cannot find, and its files are hidden. */
+        if (each->aws_services && !paths_have(given, "AWS_PROFILE"))
+            paths_add(given, "AWS_PROFILE");
     }
     const struct access *entry;
     for (size_t i = 0; (entry = policy_access(policy, i)); i++) {

@@ -155,7 +155,8 @@ static json_t *describe_terms(struct builder *builder, const struct rule *rule)
     json_t *methods = json_array(), *paths = json_array(), *addresses = json_array();
     for (size_t i = 0; i < rule->requests.method_count; i++)
         add(builder, methods, json_string(rule->requests.methods[i]));
-    for (size_t i = 0; i < rule->requests.path_count; i++) {
+    enum body_kind kind = rule->requests.body_kind;
+    for (size_t i = 0; kind != BODY_GIT && i < rule->requests.path_count; i++) {
         struct buf path = {0};
         pattern_format(&path, &rule->requests.paths[i]);
         add(builder, paths, take_string(&path));
@@ -163,13 +164,21 @@ static json_t *describe_terms(struct builder *builder, const struct rule *rule)
     char range[CIDR_TEXT_SIZE];
     for (size_t i = 0; i < rule->address_count; i++)
         add(builder, addresses, json_string(cidr_format(&rule->addresses[i], range)));
-    return json_pack("{s:o, s:o, s:o, s:b}", "methods", methods, "paths", paths, "addresses",
+    json_t *terms = json_pack("{s:o, s:o, s:o, s:b}", "methods", methods, "paths", paths, "addresses",
                      addresses, "upgrade", rule->requests.upgrade == CHOICE_YES);
+    builder->failed |= kind && json_object_set(terms, body_kind_name(kind), rule->requests.body) < 0;
+    return terms;
 }
 
 static bool bounds_uploads(const struct limits *limits)
 {
     return limits && limits->upload_bytes > 0;
+}
+
+static bool asks_for_all(const struct rule *rule)
+{
+    return rule_asks(rule) || (rule->requests.body_kind == BODY_MCP &&
+                               json_array_size(json_object_get(rule->requests.body, "tools")) == 0);
 }
 
 static unsigned kinds_of_traffic(const struct builder *builder, const struct reach *reach)
@@ -180,7 +189,7 @@ static unsigned kinds_of_traffic(const struct builder *builder, const struct rea
     if (rule_is_lookup(rule))
         return bounded || rule_names_one_host(rule) ? 0 : KIND_BIT(SURFACE_UNBOUNDED);
     return (reach->writes ? KIND_BIT(SURFACE_WRITES) : 0) |
-           (reach->writes && !rule_asks(rule) ? KIND_BIT(SURFACE_UNAPPROVED) : 0) |
+           (reach->writes && !asks_for_all(rule) ? KIND_BIT(SURFACE_UNAPPROVED) : 0) |
            (reach->inspected ? 0 : KIND_BIT(SURFACE_UNINSPECTED)) |
            (bounded ? 0 : KIND_BIT(SURFACE_UNBOUNDED));
 }

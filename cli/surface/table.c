@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cli/common/json.h"
+#include "wire/body.h"
 #include "cli/surface/surface.h"
 
 enum {
@@ -77,6 +78,14 @@ static void draw_notes(struct buf *rows, const json_t *entry)
             continue;
         buf_printf(rows, "    %s: ", lists[i]);
         append_joined(rows, entry, lists[i], ", ");
+        buf_append_text(rows, "\n");
+    }
+    for (enum body_kind kind = BODY_GIT; kind < BODY_KINDS; kind++) {
+        const json_t *terms = json_object_get(entry, body_kind_name(kind));
+        if (!terms)
+            continue;
+        buf_printf(rows, "    %s: ", body_kind_name(kind));
+        append_json(rows, terms, 0);
         buf_append_text(rows, "\n");
     }
     if (is_set(entry, "upgrade"))

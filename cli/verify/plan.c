@@ -233,7 +233,7 @@ struct reading {
 };
 
 /* One mapping, and the key that it is at. */
-struct reader {
+struct plan_reader {
     struct reading *reading;
     const struct key *keys, *key;
     char *object;
@@ -286,7 +286,7 @@ static int add_target(struct reading *reading, struct target target, struct buf 
 
 static int on_value(struct document *document, void *context)
 {
-    struct reader *reader = context;
+    struct plan_reader *reader = context;
     const struct key *key = reader->key;
     size_t line = document_line(document);
     char *text = document_scalar(document);
@@ -328,10 +328,10 @@ static int fail_key(struct document *document, const struct key *keys, const cha
 
 static document_visitor on_key;
 
-static int read_loop(struct document *document, const struct reader *outer)
+static int read_loop(struct document *document, const struct plan_reader *outer)
 {
     const struct key *key = outer->key;
-    struct reader reader = {outer->reading, key->keys, .object = outer->object + key->offset};
+    struct plan_reader reader = {outer->reading, key->keys, .object = outer->object + key->offset};
     const struct plan_loop *loop = (void *)reader.object;
     size_t line = document_line(document);
     int result = document->event.type == YAML_MAPPING_START_EVENT
@@ -344,7 +344,7 @@ static int read_loop(struct document *document, const struct reader *outer)
 
 static int on_key(struct document *document, void *context)
 {
-    struct reader *reader = context;
+    struct plan_reader *reader = context;
     const char *name = document_scalar(document);
     const struct key *key = reader->keys;
     while (name && key->name && strcasecmp(name, key->name) != 0)
@@ -372,7 +372,7 @@ static int read_plan(struct reading *reading, const char *name, const struct buf
     static const struct document_kind kind = {
         .noun = "plan", .typical_key = "approved", .if_empty = "see `postern verify --example`"};
     const struct verify_plan *plan = reading->plan;
-    struct reader reader = {reading, plan_keys, .object = (char *)reading->plan};
+    struct plan_reader reader = {reading, plan_keys, .object = (char *)reading->plan};
     if (buf_size(text) > PLAN_MAX_BYTES)
         return refuse(error, "%s:1: the plan is larger than %zu KiB", name, PLAN_MAX_BYTES / KIB);
     int result = document_read(&kind, name, text, error, on_key, &reader);

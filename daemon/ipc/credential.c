@@ -2,15 +2,6 @@
 
 #include <openssl/evp.h>
 
-#include "base/text.h"
-
-void credential_name(struct buf *out, const struct credential *credential)
-{
-    const char *place = credential->file ? credential->file : credential->env;
-    buf_append_text(out, credential->file ? "the file " : "the variable ");
-    text_escape(out, place, strlen(place));
-}
-
 void credential_encode_base64(struct buf *out, const struct buf *bytes)
 {
     out->failed |= bytes->failed;

@@ -3,9 +3,6 @@
 
 #include "policy/policy.h"
 
-/* Appends the name of its value, which is fit to show: "the file PATH", "the variable NAME". */
-void credential_name(struct buf *out, const struct credential *credential);
-
 /* Appends what its header holds for this value, and makes `out` secret. */
 void credential_format(struct buf *out, const struct credential *credential, const char *value);
 

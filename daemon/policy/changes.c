@@ -109,6 +109,17 @@ static void compare_rules(struct comparison *comparison)
     }
 }
 
+static bool same_extras(const struct credential *one, const struct credential *other)
+{
+    struct buf own = {0}, others = {0};
+    credential_describe_extras(&own, one);
+    credential_describe_extras(&others, other);
+    bool same = !own.failed && buf_equal(&own, &others);
+    buf_free(&own);
+    buf_free(&others);
+    return same;
+}
+
 static bool has_credential(const struct policy *policy, const struct credential *wanted)
 {
     const struct credential *each;
@@ -119,7 +130,7 @@ static bool has_credential(const struct policy *policy, const struct credential 
             same_text(each->username, wanted->username) && each->keep_count == wanted->keep_count;
         for (size_t i = 0; same && i < each->keep_count; i++)
             same = same_text(each->keep[i], wanted->keep[i]);
-        if (same)
+        if (same && same_extras(each, wanted))
             return true;
     }
     return false;
@@ -131,8 +142,10 @@ static void compare_credentials(struct comparison *comparison)
     for (size_t at = 0; (each = policy_next_credential(comparison->policy, NULL, &at));) {
         if (has_credential(comparison->other, each))
             continue;
-        buf_printf(&comparison->line, "credential %s %s from %s", each->host, each->header,
-                   each->file ? each->file : each->env);
+        buf_printf(&comparison->line, "credential %s %s", each->host, each->header);
+        if (each->file || each->env)
+            buf_printf(&comparison->line, " from %s", each->file ? each->file : each->env);
+        credential_describe_extras(&comparison->line, each);
         for (size_t i = 0; i < each->keep_count; i++)
             buf_printf(&comparison->line, "%s%s", i == 0 ? " keep " : ",", each->keep[i]);
         show(comparison, each->source);

@@ -25,6 +25,9 @@ int credentials_index(struct credentials *set, struct buf *error)
         const char *host = credential->host;
         if (!before || strcmp(before->host, host) != 0)
             result = map_insert(&set->by_host, &set->entries[i].node, host, strlen(host));
+        else if (before->aws_services || credential->aws_services)
+            result = refuse(error, "%s: this credential and %s are both for %s, and one has `aws`: keep one",
+                            credential->source, before->source, host);
         else if (strcasecmp(before->header, credential->header) == 0)
             result = refuse(error, "%s: this credential and %s both set %.80s for %s: keep one",
                             credential->source, before->source, credential->header, host);
@@ -32,12 +35,25 @@ int credentials_index(struct credentials *set, struct buf *error)
     return result;
 }
 
+const struct target *credential_next_target(const struct policy *policy,
+                                            const struct credential *credential,
+                                            struct rule_walk *walk)
+{
+    if (credential->host[0] != '*')
+        return walk->part++ ? NULL : index_allowed_name(&policy->indexes, credential->host);
+    for (const struct rule *rule; (rule = policy_next_rule(policy, walk));)
+        if (!rule->deny && rule->host && wildcard_overlap(rule->host, credential->host))
+            return index_target(&policy->indexes, rule);
+    return NULL;
+}
+
 static int check_credential(const struct policy *policy, const struct credential *credential,
                             struct buf *error)
 {
-    const struct target *target = index_allowed_name(&policy->indexes, credential->host);
     bool is_sent = false;
-    for (size_t i = 0; target && i < target->span_count; i++) {
+    struct rule_walk walk = {0};
+    for (const struct target *target; (target = credential_next_target(policy, credential, &walk));) {
+    for (size_t i = 0; i < target->span_count; i++) {
         if (!span_takes_credentials(&target->spans[i]))
             continue;
         const struct rule *rule = span_rule(&target->spans[i], PROTOCOL_TLS);
@@ -45,6 +61,7 @@ static int check_credential(const struct policy *policy, const struct credential
             return refuse(error, "%s: a credential needs inspection, but %s has `inspect: false`",
                           credential->source, rule->source);
         is_sent = true;
+    }
     }
     if (is_sent)
         return 0;
@@ -63,6 +80,13 @@ int policy_check_credentials(const struct policy *policy, struct buf *error)
     return result;
 }
 
+static void free_words(char **words)
+{
+    for (char **word = words; word && *word; word++)
+        free(*word);
+    free(words);
+}
+
 void credentials_free(struct credentials *set)
 {
     map_free(&set->by_host);
@@ -75,6 +99,9 @@ void credentials_free(struct credentials *set)
         free(credential->username);
         free(credential->file);
         free(credential->env);
+        free(credential->aws_profile);
+        free_words(credential->command);
+        free_words(credential->aws_services);
         for (size_t at = 0; at < credential->keep_count; at++)
             free(credential->keep[at]);
         free(credential->keep);
@@ -83,9 +110,17 @@ void credentials_free(struct credentials *set)
     free(set->entries);
 }
 
+/* The name itself, or else the nearest wildcard above it. */
 static struct map_node *find_host(const struct credentials *set, const char *host)
 {
-    return map_find(&set->by_host, host, strlen(host));
+    struct map_node *node = map_find(&set->by_host, host, strlen(host));
+    bool has_wildcard = set->count > 0 && set->entries[0].credential.host[0] == '*';
+    char pattern[PATTERN_SIZE] = "*";
+    for (const char *dot = host; has_wildcard && !node && (dot = strchr(dot, '.')); dot++) {
+        memcpy(pattern + 1, dot, strlen(dot));
+        node = map_find(&set->by_host, pattern, 1 + strlen(dot));
+    }
+    return node;
 }
 
 static const struct credential *next_of_host(const struct credentials *set, const char *host,
@@ -96,6 +131,7 @@ static const struct credential *next_of_host(const struct credentials *set, cons
         if (!node)
             return NULL;
         *cursor = (size_t)(CONTAINER_OF(node, struct credential_entry, node) - set->entries);
+        return &set->entries[(*cursor)++].credential; /* a wildcard has only the one */
     }
     if (*cursor >= set->count || strcmp(set->entries[*cursor].credential.host, host) != 0)
         return NULL;
@@ -117,6 +153,56 @@ const struct credential *policy_next_credential(const struct policy *policy, con
             return each;
     }
     return NULL;
+}
+
+static void append_words(struct buf *out, const char *label, char *const *words)
+{
+    for (char *const *word = words; word && *word; word++) {
+        const char *quote = !**word || strpbrk(*word, " '") ? "'" : "";
+        buf_printf(out, "%s %s", word == words ? label : "", quote);
+        for (const char *c = *word; *c; c++)
+            if (*c == '\'')
+                buf_append_text(out, "\\'");
+            else
+                text_escape(out, c, 1);
+        buf_append_text(out, quote);
+    }
+}
+
+/* Its arguments may hold a client's secret, so a digest stands for them. */
+static void append_command(struct buf *out, char *const *command)
+{
+    struct buf words = {0};
+    char *digest = NULL;
+    append_words(&words, "", command);
+    out->failed |= take_digest(&digest, &words) < 0;
+    append_words(out, "the command", (char *[]){command[0], NULL});
+    buf_printf(out, " (%.16s)", digest ? digest : "");
+    free(digest);
+}
+
+void credential_name(struct buf *out, const struct credential *credential)
+{
+    const char *place = credential->file ? credential->file : credential->env;
+    if (credential->aws_services)
+        append_words(out, "the AWS keys", (char *[]){credential->aws_profile, NULL});
+    if (credential->aws_services && (place || credential->command))
+        buf_append_text(out, credential->command ? "the AWS keys from " : " in ");
+    if (credential->command)
+        append_command(out, credential->command);
+    if (!place)
+        return;
+    buf_append_text(out, credential->file ? "the file " : "the variable ");
+    text_escape(out, place, strlen(place));
+}
+
+void credential_describe_extras(struct buf *out, const struct credential *credential)
+{
+    append_words(out, " command", credential->command);
+    if (credential->command)
+        buf_printf(out, " refresh %llums", (unsigned long long)credential->refresh_ms);
+    append_words(out, " aws", credential->aws_services);
+    append_words(out, " profile", (char *[]){credential->aws_profile, NULL});
 }
 
 struct site {

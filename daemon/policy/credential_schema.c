@@ -11,12 +11,14 @@
 #include "policy/model.h"
 
 #define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
-#define KEYS_HINT                                                                             \
-    "a credential takes host, header, prefix, username, keep, and file or env; its value is " \
-    "never written in the policy"
+#define HOST_FAULT "is one exact name, as in api.example.com, with no wildcard, scheme or port"
+#define AWS_HINT "a credential's `aws` is written as {profile: agent, services: [s3]}"
+#define KEYS_HINT "a credential takes host, header, prefix, username, keep, aws, refresh, and file, env or command; its value is never written in the policy"
 
 enum {
-    KEEP_MAX = 64
+    KEEP_MAX = 64,
+    WORDS_MAX = 64,
+    DEFAULT_REFRESH_MS = 5 * 60 * 1000,
 };
 
 enum key {
@@ -32,14 +34,16 @@ enum key {
 struct entry_reader {
     struct credential *credential;
     char **values[KEY_COUNT];
-    unsigned seen_keys;
+    unsigned seen_keys, seen_aws_keys;
+    bool has_aws;
     bool prefix_quoted;
 };
 
 static const char *host_fault(const char *text)
 {
+    text += strncmp(text, "*.", 2) == 0 ? 2 : 0;
     if (strpbrk(text, "*:/@") || spelling_is_address(text))
-        return "is one exact name, as in api.example.com, with no wildcard, scheme or port";
+        return HOST_FAULT;
     return NULL;
 }
 
@@ -99,10 +103,10 @@ static int read_value(struct document *document, struct entry_reader *reader, en
     if (!text || fault)
         return document_fail(document, line, "a credential's `%s` %s", keys[key].name, fault);
 
-    char host[NAME_SIZE];
+    char host[PATTERN_SIZE];
     if (key == KEY_HOST) {
         struct buf cause = {0};
-        int result = document_report(document, line, spelling_name(host, text, &cause), &cause);
+        int result = document_report(document, line, spelling_pattern(host, text, &cause), &cause);
         if (result < 0)
             return result;
         text = host;
@@ -142,16 +146,103 @@ static int on_kept_name(struct document *document, void *context)
     return keep[at] ? 0 : -ENOMEM;
 }
 
-static int on_key(struct document *document, void *context)
+/* Adds to a list that ends with NULL. */
+static int on_word(struct document *document, void *context)
+{
+    char ***list = context;
+    const char *text = document_exact(document);
+    size_t count = 0;
+    while (*list && (*list)[count])
+        count++;
+    if (!text || count == WORDS_MAX)
+        return document_fail(document, document_line(document),
+                             "a credential's `command` and `aws.services` list up to %d words",
+                             WORDS_MAX);
+    char **words = (char **)reallocarray((void *)*list, count + 2, sizeof *words);
+    if (!words)
+        return -ENOMEM;
+    *list = words;
+    words[count + 1] = NULL;
+    return (words[count] = strdup(text)) ? 0 : -ENOMEM;
+}
+
+static int read_keep(struct document *document, void *context)
+{
+    return document_each_item(document, on_kept_name, ((struct entry_reader *)context)->credential);
+}
+
+static int read_command(struct document *document, void *context)
+{
+    char ***command = &((struct entry_reader *)context)->credential->command;
+    size_t line = document_line(document);
+    int result = document_each_item(document, on_word, (void *)command);
+    const char *program = *command ? **command : NULL;
+    if (result == 0 && (!program || !*program || (*program != '/' && strpbrk(program, "/ ~$"))))
+        return document_fail(document, line,
+                             "a credential's `command` is a list of words, as in [gh, auth, "
+                             "token], and the first is a program's name or its whole path");
+    return result;
+}
+
+static int read_refresh(struct document *document, void *context)
+{
+    struct credential *credential = ((struct entry_reader *)context)->credential;
+    const char *text = document_scalar(document);
+    struct buf cause = {0};
+    int result = policy_parse_duration(&credential->refresh_ms, text ? text : "", &cause);
+    buf_free(&cause);
+    if (result < 0)
+        return document_fail(document, document_line(document),
+                             "a credential's `refresh` is a duration, such as 10m");
+    return 0;
+}
+
+static int on_aws_key(struct document *document, void *context)
 {
     struct entry_reader *reader = context;
+    struct credential *credential = reader->credential;
     const char *name = document_scalar(document);
-    if (name && strcasecmp(name, "keep") == 0) {
-        int result = document_enter(document, "keep", &reader->seen_keys, KEY_COUNT);
-        return result < 0 ? result : document_each_item(document, on_kept_name, reader->credential);
-    }
+    bool is_profile = name && strcasecmp(name, "profile") == 0;
+    if (!is_profile && !(name && strcasecmp(name, "services") == 0))
+        return document_fail(document, document_line(document), AWS_HINT);
+    int result = document_enter(document, is_profile ? "profile" : "services",
+                                &reader->seen_aws_keys, is_profile);
+    if (result < 0 || !is_profile)
+        return result ? result
+                      : document_each_item(document, on_word, (void *)&credential->aws_services);
+    const char *profile = document_scalar(document);
+    if (!profile || !*profile)
+        return document_fail(document, document_line(document), AWS_HINT);
+    return (credential->aws_profile = strdup(profile)) ? 0 : -ENOMEM;
+}
+
+static int read_aws(struct document *document, void *context)
+{
+    ((struct entry_reader *)context)->has_aws = true;
+    if (document->event.type != YAML_MAPPING_START_EVENT)
+        return document_fail(document, document_line(document), AWS_HINT);
+    return document_each_key(document, on_aws_key, context);
+}
+
+static int on_key(struct document *document, void *context)
+{
+    static const struct {
+        const char *name;
+        document_visitor *read;
+    } others[] = {{"keep", read_keep},
+                  {"command", read_command},
+                  {"refresh", read_refresh},
+                  {"aws", read_aws}};
+    struct entry_reader *reader = context;
+    const char *name = document_scalar(document);
     struct suggestion near = {.typed = name};
-    suggest_consider(&near, "keep");
+    for (size_t i = 0; name && i < COUNT_OF(others); i++) {
+        suggest_consider(&near, others[i].name);
+        if (strcasecmp(name, others[i].name) == 0) {
+            int result = document_enter(document, others[i].name, &reader->seen_keys, KEY_COUNT + i);
+            return result < 0 ? result : others[i].read(document, reader);
+        }
+    }
     for (enum key key = 0; name && key < KEY_COUNT; key++) {
         suggest_consider(&near, keys[key].name);
         if (strcasecmp(name, keys[key].name) == 0) {
@@ -163,12 +254,32 @@ static int on_key(struct document *document, void *context)
                          suggest_text(&near, ""));
 }
 
-static const char *entry_fault(const struct credential *credential)
+static const char *aws_fault(const struct credential *credential)
+{
+    if (!credential->aws_services)
+        return AWS_HINT;
+    for (char *const *service = credential->aws_services; *service; service++)
+        if (!**service || (*service)[strspn(*service, LETTERS "0123456789-*")])
+            return "`aws.services` lists the names that requests are signed for, as in [s3, sqs]";
+    if (credential->header || credential->prefix || credential->username || credential->env)
+        return "a credential with `aws` takes no `header`, `prefix`, `username` or `env`";
+    if (!credential->aws_profile == !credential->command || (credential->command && credential->file))
+        return "AWS keys come from `aws.profile` or from `command`: give one of them";
+    return NULL;
+}
+
+static const char *entry_fault(const struct credential *credential, bool has_aws)
 {
     if (!credential->host)
         return "the credential has no `host`";
-    if (!credential->file == !credential->env)
-        return "a credential comes from `file` or from `env`: give one of them";
+    if (credential->refresh_ms && !credential->command)
+        return "`refresh` is for a `command`: a file is read again whenever it changes";
+    if (has_aws)
+        return aws_fault(credential);
+    if (credential->host[0] == '*')
+        return "a credential's `host` " HOST_FAULT;
+    if (!!credential->file + !!credential->env + !!credential->command != 1)
+        return "a credential comes from `file`, `env` or `command`: give one of them";
     if (credential->username && credential->prefix)
         return "`username` sends the credential as Basic, which takes no `prefix`";
     return NULL;
@@ -190,7 +301,7 @@ static int finish_prefix(struct credential *credential, bool quoted, struct buf 
     return take_text(&credential->prefix, &prefix);
 }
 
-static int finish(struct credential_entry *entry, const char *policy_path, bool prefix_quoted,
+static int finish(struct credential_entry *entry, const char *policy_path, const struct entry_reader *reader,
                   struct buf *cause)
 {
     struct credential *credential = &entry->credential;
@@ -200,9 +311,11 @@ static int finish(struct credential_entry *entry, const char *policy_path, bool 
         if (take_text(&credential->file, &path) < 0)
             return -ENOMEM;
     }
-    const char *fault = entry_fault(credential);
+    const char *fault = entry_fault(credential, reader->has_aws);
     if (fault)
         return refuse(cause, "%s", fault);
+    if (credential->command && !credential->refresh_ms)
+        credential->refresh_ms = DEFAULT_REFRESH_MS;
     if (!credential->header)
         credential->header = strdup("Authorization");
     if (!credential->header)
@@ -211,7 +324,7 @@ static int finish(struct credential_entry *entry, const char *policy_path, bool 
         if (http_names_alike(credential->keep[i], credential->header))
             return refuse(cause, "`keep` cannot list the header that the credential sets");
     }
-    return finish_prefix(credential, prefix_quoted, cause);
+    return finish_prefix(credential, reader->prefix_quoted, cause);
 }
 
 int credentials_read(struct credentials *set, struct document *document)
@@ -240,6 +353,6 @@ int credentials_read(struct credentials *set, struct document *document)
     if (result < 0)
         return result;
     struct buf cause = {0};
-    result = finish(entry, document->name, reader.prefix_quoted, &cause);
+    result = finish(entry, document->name, &reader, &cause);
     return document_report(document, line, result, &cause);
 }

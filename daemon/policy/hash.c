@@ -99,6 +99,7 @@ static void describe_credential(struct buf *out, const struct credential_entry *
     }
     for (size_t i = 0; i < credential->keep_count; i++)
         buf_printf(out, " keep:%s", credential->keep[i]);
+    credential_describe_extras(out, credential);
     buf_append(out, "\n", 2);
 }
 

@@ -120,6 +120,11 @@ struct rule_walk {
 
 const struct rule *policy_next_rule(const struct policy *policy, struct rule_walk *walk);
 
+/* Steps through the allowed targets that the credential's host belongs to. */
+const struct target *credential_next_target(const struct policy *policy,
+                                            const struct credential *credential,
+                                            struct rule_walk *walk);
+
 /* The steps after indexing, in their order. */
 int policy_check_credentials(const struct policy *policy, struct buf *error);
 int policy_compute_hashes(struct policy *policy, char closed_hash[SHA256_HEX_SIZE]);

@@ -6,30 +6,11 @@
 #include <string.h>
 
 #include "policy/spelling.h"
+#include "wire/query.h"
 
 enum {
     DECODINGS_MAX = 3
 };
-
-/* The byte that the escape at `text` stands for, or -1 if there is none. */
-static int escaped_byte(const char *text, size_t size)
-{
-    if (size < 3 || text[0] != '%' || !isxdigit((unsigned char)text[1]) ||
-        !isxdigit((unsigned char)text[2]))
-        return -1;
-    return (int)strtol((char[]){text[1], text[2], '\0'}, NULL, 16);
-}
-
-size_t path_decode(char *text, size_t size)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < size; kept++) {
-        int byte = escaped_byte(text + i, size - i);
-        text[kept] = (char)(byte < 0 ? text[i] : byte);
-        i += byte < 0 ? 1 : 3;
-    }
-    return kept;
-}
 
 /* RFC 3986 gives these no unescaped form, so both spellings can only mean the same. */
 static bool needs_escape(int byte)
@@ -40,7 +21,7 @@ static bool needs_escape(int byte)
 static const char *read_literal(char *out, const char *text, size_t size, bool is_pattern)
 {
     for (size_t i = 0; i < size; i++) {
-        int byte = escaped_byte(text + i, size - i);
+        int byte = percent_byte(text + i, size - i);
         if (iscntrl((unsigned char)text[i]))
             return "the path holds a control character";
         if (text[i] == '%' && byte < 0)
@@ -77,7 +58,7 @@ static const char *read_decoded(char *out, const char *literal)
 {
     size_t size = strlen(literal), wildcards = count_controls(literal, size);
     memcpy(out, literal, size + 1);
-    for (size_t rounds = 0, shorter; (shorter = path_decode(out, size)) < size; size = shorter) {
+    for (size_t rounds = 0, shorter; (shorter = percent_decode(out, size)) < size; size = shorter) {
         if (++rounds > DECODINGS_MAX)
             return "the path is encoded too many times over";
     }

@@ -36,9 +36,6 @@ int path_read(struct path *path, const char *text, size_t size, bool is_pattern,
               const char **fault);
 void path_free(struct path *path);
 
-/* Decodes each valid escape once, in place, and returns the new size. */
-size_t path_decode(char *text, size_t size);
-
 /* Reads a pattern as a person typed it, and explains -EINVAL in `cause`. */
 int pattern_parse(struct path *pattern, const char *text, struct buf *cause);
 

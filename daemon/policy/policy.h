@@ -180,7 +180,11 @@ struct credential {
     char *host, *header;
     char *prefix;     /* may be empty */
     char *username;   /* NULL unless it is sent as Basic */
-    char *file, *env; /* one of them; a relative `file` is already joined to its policy's folder */
+    char *file, *env; /* a relative `file` is already joined to its policy's folder */
+    char **command;   /* or these words, which end with NULL */
+    uint64_t refresh_ms;
+    char **aws_services; /* unless NULL, requests are signed for these, and `host` may be "*.name" */
+    char *aws_profile;   /* in `file`, or in AWS's own file; NULL with `command` */
     char **keep;      /* the client's own headers and parameters that pass; lower case, sorted */
     size_t keep_count;
 };
@@ -191,6 +195,12 @@ struct credential {
  */
 const struct credential *policy_next_credential(const struct policy *policy, const char *host,
                                                 size_t *cursor);
+
+/* Appends where its value comes from, fit to show: "the file PATH", "the variable NAME". */
+void credential_name(struct buf *out, const struct credential *credential);
+
+/* Appends what it says besides its host, header, prefix, username, file, variable and `keep`. */
+void credential_describe_extras(struct buf *out, const struct credential *credential);
 
 bool policy_has_credential(const struct policy *policy, const char *host);
 

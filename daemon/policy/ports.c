@@ -79,11 +79,13 @@ static void collect_span(struct policy *policy, const struct span *span)
 
 static void collect_credential(struct policy *policy, const struct credential *credential)
 {
-    const struct target *target = index_allowed_name(&policy->indexes, credential->host);
+    struct rule_walk walk = {0};
     policy->inspects = true;
+    for (const struct target *target; (target = credential_next_target(policy, credential, &walk));) {
     for (size_t i = 0; i < target->span_count; i++) {
         if (span_takes_credentials(&target->spans[i]))
             port_set_add(&policy->name_ports, target->spans[i].first, target->spans[i].last);
+    }
     }
 }
 

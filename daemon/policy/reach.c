@@ -138,7 +138,8 @@ static void add_credentials(struct survey *survey)
     const struct credential *credential;
     for (size_t at = 0;
          (credential = policy_next_credential(policy, strchr(host, '*') ? NULL : host, &at));) {
-        if (index_allowed_name(&policy->indexes, credential->host) == survey->target &&
+        if (credential->host[0] == '*' ? wildcard_overlap(host, credential->host) :
+            index_allowed_name(&policy->indexes, credential->host) == survey->target &&
             policy_judge_lookup(policy, credential->host).allow)
             buf_append(&survey->reach.credentials, (const void *)&credential, sizeof(void *));
     }
@@ -147,6 +148,9 @@ static void add_credentials(struct survey *survey)
 /* Only GET and HEAD are kept from having a body. */
 static bool takes_writes(const struct request_terms *terms)
 {
+    if (terms->body_kind == BODY_GIT || terms->body_kind == BODY_GRAPHQL)
+        return json_array_size(json_object_get(terms->body, "push")) > 0 ||
+               json_array_size(json_object_get(terms->body, "mutations")) > 0;
     size_t reads = 0;
     for (size_t i = 0; i < terms->method_count; i++)
         reads += strcmp(terms->methods[i], "GET") == 0 || strcmp(terms->methods[i], "HEAD") == 0;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "policy/model.h"
+#include "wire/query.h"
 
 enum {
     PARAMETER_NAME_SIZE = 256
@@ -48,7 +49,7 @@ static bool is_override_parameter(const char *text, size_t size)
     char name[PARAMETER_NAME_SIZE];
     size = size < sizeof name ? size : sizeof name - 1;
     memcpy(name, text, size);
-    name[path_decode(name, path_decode(name, size))] = '\0';
+    name[percent_decode(name, percent_decode(name, size))] = '\0';
     name[strcspn(name, "=[")] = '\0';
     return policy_is_override(name);
 }
@@ -135,8 +136,7 @@ static struct verdict match(const struct span *span, enum protocol protocol, con
 }
 
 /*
- * A rule that asks or has limits, which comes before `matched` and which the request escapes only
- * by the spelling of its path; or NULL. `matched` is NULL for a request that is only observed.
+ * A rule that asks, has limits or judges bodies, which comes before `matched` and which the request escapes only by the spelling of its path; or NULL. `matched` is NULL for a request that is only observed.
  */
 static const struct rule *find_evaded(const struct span *span, enum protocol protocol,
                                       const struct rule *matched, const char *method,
@@ -144,7 +144,7 @@ static const struct rule *find_evaded(const struct span *span, enum protocol pro
 {
     const struct rule *rule;
     for (unsigned at = 0; (rule = span_next_rule(span, protocol, &at)) != matched;) {
-        bool stricter = (rule_asks(rule) && !rule_asks(matched)) ||
+        bool stricter = rule->requests.body || (rule_asks(rule) && !rule_asks(matched)) ||
                         (rule->limits && !(matched && rule_same_limits(rule, matched)));
         if (stricter && request_terms_resemble(&rule->requests, method, path))
             return rule;
@@ -171,7 +171,9 @@ static struct verdict judge_restricted(const struct span *span, enum protocol pr
                              &path);
     path_free(&path);
     if (evaded) {
-        *detail = "the path is another spelling of one that has `ask` or `limits`";
+        *detail = evaded->requests.body
+                      ? "the path is another spelling of one whose requests are read"
+                      : "the path is another spelling of one that has `ask` or `limits`";
         return (struct verdict){false, REASON_PATH_NOT_ALLOWED, evaded};
     }
     if (result < 0 || (!verdict.allow && !observe))

@@ -128,6 +128,10 @@ static int digest(struct request_terms *terms)
     if (terms->ask == CHOICE_YES)
         buf_append_text(&text, " ask");
     request_terms_serialise(&text, terms);
+    if (terms->body) {
+        buf_append_text(&text, " ");
+        body_terms_describe(&text, terms);
+    }
     return take_digest(&terms->digest, &text);
 }
 
@@ -135,6 +139,9 @@ int request_terms_finish(struct request_terms *terms, struct buf *cause)
 {
     bool needs_reading =
         request_terms_restrict(terms) || terms->upgrade != CHOICE_UNSET || terms->counted;
+    if (terms->body && terms->inspect == CHOICE_NO)
+        return refuse(cause, "`inspect: false` contradicts `%s`: remove one or the other",
+                      body_kind_name(terms->body_kind));
     if (needs_reading && terms->inspect == CHOICE_NO)
         return refuse(cause, "`inspect: false` contradicts `methods`, `paths`, `upgrade`, `ask` "
                              "and the limits `requests` and `url`, which need requests to be "
@@ -155,11 +162,12 @@ void request_terms_release(struct request_terms *terms)
     free(terms->paths);
     free(terms->methods);
     free(terms->digest);
+    json_decref(terms->body);
 }
 
 bool request_terms_restrict(const struct request_terms *terms)
 {
-    return terms->method_count > 0 || terms->path_count > 0 || terms->ask == CHOICE_YES;
+    return terms->method_count > 0 || terms->path_count > 0 || terms->ask == CHOICE_YES || terms->body;
 }
 
 bool request_terms_match_method(const struct request_terms *terms, const char *method)
@@ -203,7 +211,7 @@ bool request_terms_cover(const struct request_terms *wide, const struct request_
 
 bool request_terms_refine(const struct request_terms *narrow, const struct request_terms *wide)
 {
-    if ((narrow->ask == CHOICE_YES) != (wide->ask == CHOICE_YES))
+    if ((narrow->ask == CHOICE_YES) != (wide->ask == CHOICE_YES) || narrow->body || wide->body)
         return true;
     return narrow->upgrade == CHOICE_YES && wide->upgrade != CHOICE_YES &&
            request_terms_restrict(wide);
@@ -211,13 +219,18 @@ bool request_terms_refine(const struct request_terms *narrow, const struct reque
 
 void request_terms_describe(struct buf *out, const struct request_terms *terms)
 {
-    if (terms->method_count == 0)
+    bool is_git = terms->body_kind == BODY_GIT;
+    if (terms->method_count == 0 && !is_git)
         buf_append_text(out, "any method");
     for (size_t i = 0; i < terms->method_count; i++)
         buf_printf(out, "%s%s", i > 0 ? ", " : "", terms->methods[i]);
-    for (size_t i = 0; i < terms->path_count; i++) {
+    for (size_t i = 0; !is_git && i < terms->path_count; i++) {
         buf_append_text(out, i > 0 ? ", " : " ");
         pattern_format(out, &terms->paths[i]);
+    }
+    if (terms->body) {
+        buf_append_text(out, is_git ? "" : " with ");
+        body_terms_describe(out, terms);
     }
     if (terms->upgrade == CHOICE_YES)
         buf_append_text(out, " (with upgrades)");

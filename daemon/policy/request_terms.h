@@ -7,11 +7,12 @@
 #pragma once
 
 #include "policy/path.h"
-#include "wire/http.h"
+#include "wire/body.h"
 
 enum {
     RULE_MAX_METHODS = 64,
     SPAN_MAX_PATHS = 1024,
+    POINTER_SIZE = 256,
 };
 
 enum choice {
@@ -27,10 +28,13 @@ struct request_terms {
     struct path *paths;
     size_t path_count;
     enum choice upgrade, inspect, ask;
+    enum body_kind body_kind;
+    json_t *body; /* the value of the key of that kind */
     bool counted; /* by one of the rule's limits */
     char *digest; /* equal for equivalent terms; NULL unless requests must be read */
 };
 
+struct document;
 struct rule;
 
 /* Setters, like those of rule.h. */
@@ -40,10 +44,15 @@ int rule_set_upgrade(struct rule *rule, char *text, struct buf *cause);
 int rule_set_inspect(struct rule *rule, char *text, struct buf *cause);
 int rule_set_ask(struct rule *rule, char *text, struct buf *cause);
 
+/* In body_schema.c. The last appends the key and its value, as printable ASCII. */
+int body_terms_read(struct request_terms *terms, enum body_kind kind, struct document *document);
+int body_terms_finish(struct rule *rule, struct buf *cause);
+void body_terms_describe(struct buf *out, const struct request_terms *terms);
+
 int request_terms_finish(struct request_terms *terms, struct buf *cause);
 void request_terms_release(struct request_terms *terms);
 
-/* Whether the terms restrict requests: by `methods`, `paths` or `ask`. */
+/* Whether the terms restrict requests: by `methods`, `paths`, `ask` or their bodies. */
 bool request_terms_restrict(const struct request_terms *terms);
 bool request_terms_match_method(const struct request_terms *terms, const char *method);
 bool request_terms_match_path(const struct request_terms *terms, const struct path *path);

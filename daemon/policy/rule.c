@@ -285,7 +285,9 @@ int rule_finish(struct rule *rule, struct buf *cause)
         return refuse(cause,
                       "`ech` has no effect with `protocol` tcp or http, or without a connection");
     rule->requests.counted = limits_need_requests(rule->limits);
-    result = request_terms_finish(&rule->requests, cause);
+    result = body_terms_finish(rule, cause);
+    if (result == 0)
+        result = request_terms_finish(&rule->requests, cause);
     if (result == 0 && rule->limits)
         result = rule_finish_limits(rule, cause);
     if (result == 0 && rule->requests.digest && (rule->protocols & PROTOCOL_BIT(PROTOCOL_TCP)))

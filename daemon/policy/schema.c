@@ -12,7 +12,8 @@ typedef int rule_setter(struct rule *rule, char *text, struct buf *cause);
 
 static const struct rule_key {
     const char *name;
-    rule_setter *set; /* NULL for `limits`, which has keys of its own */
+    rule_setter *set; /* NULL where it has keys of its own */
+    enum body_kind body_kind;
     bool is_list;
     bool is_term; /* only for an allow rule with a host */
 } rule_keys[] = {
@@ -27,6 +28,10 @@ static const struct rule_key {
     {.name = "upgrade", .set = rule_set_upgrade, .is_term = true},
     {.name = "inspect", .set = rule_set_inspect, .is_term = true},
     {.name = "ask", .set = rule_set_ask, .is_term = true},
+    {.name = "git", .body_kind = BODY_GIT, .is_term = true},
+    {.name = "graphql", .body_kind = BODY_GRAPHQL, .is_term = true},
+    {.name = "mcp", .body_kind = BODY_MCP, .is_term = true},
+    {.name = "json", .body_kind = BODY_JSON, .is_term = true},
     {.name = "limits"},
 };
 
@@ -95,7 +100,7 @@ static int fail_rule_key(struct document *document, const char *name)
         suggest_consider(&near, rule_keys[i].name);
     return document_fail(document, line,
                          "unknown key \"%.80s\"%s: a rule takes host, cidr, ports, protocol, "
-                         "addresses, ech, methods, paths, upgrade, inspect, ask and limits",
+                         "addresses, ech, methods, paths, upgrade, inspect, ask, git, graphql, mcp, json and limits",
                          name, suggest_text(&near, ""));
 }
 
@@ -113,6 +118,10 @@ static int on_rule_key(struct document *document, void *context)
     int result = document_enter(document, key->name, &reader->seen_keys, i);
     if (result < 0)
         return result;
+    if (key->body_kind) {
+        reader->term = key;
+        return body_terms_read(&reader->rule->requests, key->body_kind, document);
+    }
     if (!key->set)
         return read_rule_limits(document, reader->rule);
     reader->value_count = 0;

@@ -69,6 +69,9 @@ const char *const *shipped_key_variables(const struct credential *credential)
         {"generativelanguage.googleapis.com", "x-goog-api-key", {"GEMINI_API_KEY"}},
         {0},
     };
+    static const char *const aws[] = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", NULL};
+    if (credential->aws_services)
+        return aws;
     size_t i = 0;
     while (apis[i].host && (strcmp(credential->host, apis[i].host) != 0 ||
                             strcasecmp(credential->header, apis[i].header) != 0))

@@ -4,19 +4,27 @@
  */
 #include "supervisor/credential_store.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
 
-#include "ipc/credential.h"
+#include "supervisor/credential_command.h"
+#include "supervisor/credential_text.h"
+#include "sys/loop.h"
+#include "sys/path.h"
 #include "sys/files.h"
 #include "wire/http.h"
 
-#define VALUE_MAX_BYTES (16 * KIB)
+#define PROFILES_MAX_BYTES MIB
+
+enum {
+    RETRY_MS = 5000
+};
 
 struct reading {
-    struct buf text;   /* empty unless it is usable */
+    struct buf text;   /* empty unless it is usable; with no fault either, it is pending */
     int error;         /* from the system, or else */
     const char *fault; /* a constant clause */
 };
@@ -27,40 +35,11 @@ struct value {
     struct buf name;
     struct reading reading;
     bool refreshed, unreported;
+
+    struct credential_command command;
+    uint64_t due_ms, expires_ms; /* of its next run, and of its value if that is known */
+    bool has_run;
 };
-
-static const char too_long[] = "is longer than 16 KiB";
-
-static bool starts_with(const uint8_t *data, size_t size, const char *mark)
-{
-    return size >= strlen(mark) && memcmp(data, mark, strlen(mark)) == 0;
-}
-
-/* Drops what editors and `echo` put around a value. Returns what is wrong with it, or NULL. */
-static const char *clean(const uint8_t *data, size_t size, struct buf *text)
-{
-    static const char bom[] = "\xef\xbb\xbf";
-    if (size > VALUE_MAX_BYTES)
-        return too_long;
-    if (starts_with(data, size, "\xff\xfe") || starts_with(data, size, "\xfe\xff"))
-        return "is UTF-16; save it as UTF-8";
-    size_t first = starts_with(data, size, bom) ? strlen(bom) : 0;
-    while (first < size && isspace(data[first]))
-        first++;
-    while (first < size && isspace(data[size - 1]))
-        size--;
-    if (first == size)
-        return "is empty";
-    for (size_t i = first; i < size; i++) {
-        if (data[i] == '\n' || data[i] == '\r')
-            return "has more than one line";
-        if (iscntrl(data[i]))
-            return "holds a control character";
-    }
-    text->secret = true;
-    buf_append(text, data + first, size - first);
-    return text->failed ? "does not fit in memory" : NULL;
-}
 
 static bool same_reading(const struct reading *one, const struct reading *other)
 {
@@ -86,19 +65,32 @@ static void deliver(struct value *value, struct reading reading)
  */
 typedef void provider(struct value *value, const struct credential *credential);
 
+static const char *find_aws_file(char path[PATH_MAX])
+{
+    const char *given = getenv("AWS_SHARED_CREDENTIALS_FILE"), *home = getenv("HOME");
+    return given && *given ? path_expand(path, given, home ? home : "/")
+                           : path_join(path, home ? home : "/", ".aws/credentials");
+}
+
 static void provide_file(struct value *value, const struct credential *credential)
 {
     struct reading reading = {0};
     struct buf file = BUF_SECRET;
-    int error = file_read_regular(credential->file, VALUE_MAX_BYTES, &file);
-    if (error == -EFBIG)
-        reading.fault = too_long;
+    char path[PATH_MAX];
+    const char *profile = credential->aws_profile;
+    int error = file_read_regular(credential->file ? credential->file : find_aws_file(path),
+                                  profile ? PROFILES_MAX_BYTES : CREDENTIAL_MAX_BYTES, &file);
+    struct reader text = reader_make(buf_data(&file), buf_size(&file));
+    if (error == -EFBIG && !profile)
+        reading.fault = CREDENTIAL_TOO_LONG;
     else if (error == -ESPIPE)
         reading.fault = "is not a regular file";
     else if (error)
         reading = (struct reading){.error = error, .fault = "cannot be read"};
+    else if (profile)
+        reading.fault = credential_text_profile(&reading.text, text, profile);
     else
-        reading.fault = clean(buf_data(&file), buf_size(&file), &reading.text);
+        reading.fault = credential_text_line(&reading.text, text);
     buf_free(&file);
     deliver(value, reading);
 }
@@ -108,13 +100,55 @@ static void provide_variable(struct value *value, const struct credential *crede
     struct reading reading = {.fault = "is not set"};
     const char *text = getenv(credential->env);
     if (text)
-        reading.fault = clean((const uint8_t *)text, strlen(text), &reading.text);
+        reading.fault = credential_text_line(&reading.text, reader_make(text, strlen(text)));
     deliver(value, reading);
+}
+
+/* A value that said when it expires outlives a renewal that fails. No other does. */
+static void take_output(struct value *value, const struct credential *credential, const char *fault)
+{
+    const struct buf *output = &value->command.output;
+    struct reading reading = {.fault = fault};
+    uint64_t lifetime_ms = 0, now_ms = loop_now_ms();
+    if (!fault)
+        reading.fault =
+            credential_text_output(&reading.text, reader_make(buf_data(output), buf_size(output)),
+                                   credential->aws_services != NULL, &lifetime_ms);
+    credential_command_stop(&value->command);
+    value->due_ms = now_ms + MIN(credential->refresh_ms, reading.fault ? RETRY_MS : UINT64_MAX);
+    if (reading.fault && value->expires_ms > now_ms)
+        return;
+    value->expires_ms = !reading.fault && lifetime_ms ? now_ms + lifetime_ms : 0;
+    if (value->expires_ms)
+        value->due_ms = MIN(value->due_ms, now_ms + lifetime_ms / 2);
+    deliver(value, reading);
+    value->unreported |= reading.fault && !value->has_run;
+    value->has_run = true;
+}
+
+static void provide_command(struct value *value, const struct credential *credential)
+{
+    struct credential_store *store = value->store;
+    struct credential_command *command = &value->command;
+    const char *fault = "could not be started";
+    bool is_due = !command->pid && loop_now_ms() >= value->due_ms;
+    if (is_due && credential_command_start(command, credential->command,
+                                           store->variables ? store->variables : environ) < 0)
+        take_output(value, credential, fault);
+    if (command->pid && credential_command_poll(command, CREDENTIAL_MAX_BYTES, &fault))
+        take_output(value, credential, fault);
+    if (value->expires_ms && loop_now_ms() >= value->expires_ms) {
+        value->expires_ms = 0;
+        deliver(value, (struct reading){.fault = "has not renewed a value that has expired"});
+    }
+    store->is_busy |= command->pid != 0;
 }
 
 static provider *provider_of(const struct credential *credential)
 {
-    return credential->file ? provide_file : provide_variable;
+    if (credential->command)
+        return provide_command;
+    return credential->env ? provide_variable : provide_file;
 }
 
 /* Adds it if it is new. NULL if memory ran out. */
@@ -128,6 +162,7 @@ static struct value *value_of(struct credential_store *store, const struct crede
     if (added && map_insert(&store->values, &added->node, key, strlen(key)) == 0) {
         added->store = store;
         added->name = name;
+        store->unsent = true;
         return added;
     }
     free(added);
@@ -154,6 +189,8 @@ int credential_store_load(struct credential_store *store, const struct policy *p
             buf_append_text(cause, "out of memory");
             return -ENOMEM;
         }
+        if (each->command)
+            continue;
         provider_of(each)(value, each);
         if (value->reading.fault) {
             buf_printf(cause, "%s: the credential for %s: ", each->source, each->host);
@@ -180,6 +217,7 @@ static void drop(struct value *value)
 {
     map_remove(&value->store->values, &value->node);
     value->store->unsent |= !value->reading.fault;
+    credential_command_stop(&value->command);
     buf_free(&value->name);
     buf_free(&value->reading.text);
     free(value);

@@ -81,18 +81,20 @@ int reload_check_grant(const struct supervisor *supervisor, const struct policy 
 
 /* Credentials and files. */
 
-static bool same_text(const char *one, const char *other)
-{
-    return one && other && strcmp(one, other) == 0;
-}
-
 static bool is_hidden(const struct policy *first, const struct credential *credential)
 {
+    struct buf name = {0}, other = {0};
+    credential_name(&name, credential);
+    bool found = false;
     size_t cursor = 0;
-    for (const struct credential *each; (each = policy_next_credential(first, NULL, &cursor));)
-        if (same_text(each->file, credential->file) || same_text(each->env, credential->env))
-            return true;
-    return false;
+    for (const struct credential *each; !found && (each = policy_next_credential(first, NULL, &cursor));) {
+        buf_clear(&other);
+        credential_name(&other, each);
+        found = !name.failed && buf_equal(&name, &other);
+    }
+    buf_free(&name);
+    buf_free(&other);
+    return found;
 }
 
 static bool has_same_access(const struct policy *one, const struct policy *other)

@@ -1,22 +1,50 @@
 #include "supervisor/secrets.h"
 
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "pki/roots.h"
+#include "policy/file.h"
 #include "supervisor/proxy_config.h"
 #include "supervisor/worker_sync.h"
 #include "sys/log.h"
+#include "sys/path.h"
 
 enum {
-    REFRESH_MS = 500
+    REFRESH_MS = 500,
+    BUSY_REFRESH_MS = 25,
 };
+
+static int refuse_anothers(void *context, const char *entry, const struct stat *status,
+                           const char *target)
+{
+    (void)context, (void)entry, (void)target;
+    bool is_open = S_ISREG(status->st_mode) && (status->st_mode & S_IWOTH);
+    return is_open || (status->st_uid != 0 && status->st_uid != geteuid()) ? -EPERM : 0;
+}
+
+/* Whoever can change a policy with a `command` can run a program as postern's user. */
+static int check_author(const struct policy *policy, struct buf *cause)
+{
+    size_t cursor = 0;
+    const struct credential *each;
+    while ((each = policy_next_credential(policy, NULL, &cursor)) && !each->command)
+        continue;
+    if (!each || path_walk(policy_file_at(policy, 0)->name, refuse_anothers, NULL) != -EPERM)
+        return 0;
+    buf_printf(cause,
+               "%s: a policy with a credential's `command`, and the directories above it, must "
+               "belong to root or to postern's user, and not be writable by all",
+               each->source);
+    return -EINVAL;
+}
 
 int secrets_load(struct secrets *secrets, const struct policy *policy, struct buf *cause)
 {
+    int error = check_author(policy, cause);
     /* A credential that is lost must not keep a policy from being closed. */
-    int error = policy_mode(policy) == POLICY_CLOSED
-                    ? 0
-                    : credential_store_load(&secrets->credentials, policy, cause);
+    if (!error && policy_mode(policy) != POLICY_CLOSED)
+        error = credential_store_load(&secrets->credentials, policy, cause);
     if (!error && policy_inspects_any(policy) && !buf_size(&secrets->roots))
         error = roots_read(&secrets->roots, cause);
     return error;
@@ -59,6 +87,7 @@ static void on_refresh(struct timeout *refresh)
 {
     struct supervisor *supervisor = CONTAINER_OF(refresh, struct supervisor, secrets.refresh);
     struct credential_store *store = &supervisor->secrets.credentials;
+    store->is_busy = false;
     credential_store_refresh(store, supervisor->policy);
     sandbox_each (sandbox, supervisor)
         if (sandbox->policy)
@@ -66,12 +95,12 @@ static void on_refresh(struct timeout *refresh)
     /* A change is sent before its record. What the sweep drops goes in the next round. */
     worker_sync_credentials(supervisor);
     credential_store_sweep(store, on_change);
-    secrets_follow(&supervisor->secrets);
+    timeout_start(refresh, store->is_busy ? BUSY_REFRESH_MS : REFRESH_MS, on_refresh);
 }
 
 void secrets_follow(struct secrets *secrets)
 {
-    timeout_start(&secrets->refresh, REFRESH_MS, on_refresh);
+    timeout_start(&secrets->refresh, BUSY_REFRESH_MS, on_refresh);
 }
 
 void secrets_free(struct secrets *secrets)

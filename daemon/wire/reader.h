@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* A parser's result for the bytes so far. Only WIRE_MORE can change as more bytes arrive. */
 enum wire_status {
@@ -36,6 +37,15 @@ static inline struct reader reader_take(struct reader *reader, size_t size)
     struct reader part = reader_make(reader->data, size);
     reader->data += size;
     reader->size -= size;
+    return part;
+}
+
+/* Splits off what precedes `mark`, and skips that. With no such byte, it splits off all. */
+static inline struct reader reader_until(struct reader *reader, uint8_t mark)
+{
+    const uint8_t *found = memchr(reader->data, mark, reader->size);
+    struct reader part = reader_take(reader, found ? (size_t)(found - reader->data) : reader->size);
+    reader_take(reader, found != NULL);
     return part;
 }
 

@@ -99,6 +99,7 @@ function logRequest(request) {
     uri: request.url,
     protocol: `HTTP/${request.httpVersion}`,
     connection: request.socket.remotePort,
+    authorization: request.headers.authorization,
   });
 }
 

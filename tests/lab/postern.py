@@ -118,10 +118,10 @@ class Guard(Namespace):
         return targets
 
     def worker_pid(self) -> int:
-        def workers() -> list[int]:
-            return [pid for pid in children(self.process.pid) if name_of(pid) == "postern-worker"]
+        return wait_for(self.workers, "a worker")[-1]
 
-        return wait_for(workers, "a worker")[-1]
+    def workers(self) -> list[int]:
+        return [pid for pid in children(self.process.pid) if name_of(pid) == "postern-worker"]
 
     def stop(self) -> int:
         raise NotImplementedError
@@ -138,7 +138,7 @@ class Daemon(Guard):
         self.cleanup.callback(self._finish)
         if ready:
             self.wait_ready()
-            self._workers = children(self.process.pid)
+            self._workers = self.workers()
 
     def expect_exit(self) -> None:
         """Says that the test ends the daemon or its worker by means of its own."""
@@ -150,11 +150,11 @@ class Daemon(Guard):
         old = self.worker_pid()
         os.kill(old, signal.SIGKILL)
         wait_for(lambda: self.worker_pid() != old, "a new worker")
-        self._workers = children(self.process.pid)
+        self._workers = self.workers()
 
     def stop(self, how: int = signal.SIGTERM) -> int:
         workers, self._workers = self._workers, None
-        survived = workers is None or workers == children(self.process.pid)
+        survived = workers is None or workers == self.workers()
         self.process.send_signal(how)
         status = self.process.wait(PATIENCE_S)
         if not survived:

@@ -83,6 +83,8 @@ void control_credential(struct control_request *request)
     size_t cursor = 0;
     for (const struct credential *each;
          !error && (each = policy_next_credential(policy, host, &cursor));) {
+        if (each->aws_services) /* no header holds it */
+            continue;
         const char *value = credential_store_value(&supervisor->secrets.credentials, each);
         error =
             value ? describe(reply, each, value, message_text(message, "nonce"), &sample) : -ENOKEY;

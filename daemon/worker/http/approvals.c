@@ -7,7 +7,7 @@
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/sha.h>
 
-#include "wire/git_push.h"
+#include "wire/git_request.h"
 #include "worker/http/own_response.h"
 #include "worker/http/peer.h"
 
@@ -18,7 +18,6 @@
 enum {
     SANDBOX_HOLDS_MAX = 32,
     REFS_SHOWN_MAX = 50,
-    REF_MAX_BYTES = 256,
 };
 
 struct hold {
@@ -74,7 +73,7 @@ static void on_data(struct exchange *exchange, const uint8_t *data, size_t size)
 static bool answer_git_probe(struct exchange *exchange)
 {
     const struct buf *body = &exchange->whole.start;
-    if (!git_push_is(&exchange->request.head) || buf_size(body) != 4 ||
+    if (git_request_step(&exchange->request.head) != GIT_PUSH || buf_size(body) != 4 ||
         memcmp(buf_data(body), "0000", 4) != 0)
         return false;
     own_response_give(exchange, 200, "application/x-git-receive-pack-result", &(struct buf){0},
@@ -98,10 +97,10 @@ static void on_whole(struct exchange *exchange)
     free(path);
 }
 
-void approvals_hold(struct exchange *exchange)
+void approvals_hold(struct exchange *exchange, struct reader body_so_far)
 {
     static const struct body_reader reader = {
-        256 * MIB, "a request that needs approval may have a body of 256 MiB", on_data, on_whole};
+        .max_bytes = 256 * MIB, .too_large = "a request that needs approval may have a body of 256 MiB", .on_data = on_data, .on_whole = on_whole};
     struct sandbox *sandbox = sandbox_of(exchange);
     struct hold *hold = NULL;
     if (buf_size(&exchange->request.head.target) > TARGET_MAX)
@@ -115,6 +114,7 @@ void approvals_hold(struct exchange *exchange)
     sandbox->held_count++;
     held_start(&hold->held, &request_kind, sandbox);
     SHA256_Init(&hold->hashing);
+    on_data(exchange, body_so_far.data, body_so_far.size);
     whole_body_start(exchange, &reader);
 }
 
@@ -130,19 +130,6 @@ void approvals_advance(struct exchange *exchange)
         approvals_lapse(exchange, "the client left");
 }
 
-static json_t *escaped(const void *data, size_t size)
-{
-    struct buf text = {0};
-    text_escape(&text, data, size);
-    json_t *string = json_string(buf_text(&text));
-    if (text.failed) {
-        json_decref(string);
-        string = NULL;
-    }
-    buf_free(&text);
-    return string;
-}
-
 static json_t *describe_url(const struct exchange *exchange)
 {
     const struct http_head *head = &exchange->request.head;
@@ -153,7 +140,7 @@ static json_t *describe_url(const struct exchange *exchange)
     if (port != (tls ? 443 : 80))
         buf_printf(&url, ":%u", port);
     buf_append(&url, buf_data(&head->target), buf_size(&head->target));
-    json_t *string = url.failed ? NULL : escaped(buf_data(&url), buf_size(&url));
+    json_t *string = url.failed ? NULL : body_escape(buf_data(&url), buf_size(&url));
     buf_free(&url);
     return string;
 }
@@ -167,29 +154,26 @@ static json_t *describe_fields(const struct buf *fields)
         size_t name_size = strlen(field.name), value_size = strlen(field.value);
         if ((shown += name_size + value_size + 2) > FIELDS_SHOWN_MAX)
             break;
-        json_array_append_new(list, json_pack("[oo]", escaped(field.name, name_size),
-                                              escaped(field.value, value_size)));
+        json_array_append_new(list, json_pack("[oo]", body_escape(field.name, name_size),
+                                              body_escape(field.value, value_size)));
     }
     return list;
 }
 
-/* Adds the refs that a git push would change. */
-static json_t *add_refs(json_t *description, const struct exchange *exchange)
+static json_t *add_findings(json_t *description, const struct exchange *exchange)
 {
-    if (!git_push_is(&exchange->request.head))
-        return description;
-    struct reader body =
-        reader_make(buf_data(&exchange->whole.start), buf_size(&exchange->whole.start));
-    json_t *refs = json_array();
-    bool cut = false;
-    for (struct git_update update; !cut && git_push_next(&body, &update);)
-        cut = json_array_size(refs) == REFS_SHOWN_MAX || update.ref.size > REF_MAX_BYTES ||
-              json_array_append_new(
-                  refs, json_pack("{so so so}", "ref", escaped(update.ref.data, update.ref.size),
-                                  "old", escaped(update.old_id.data, update.old_id.size), "new",
-                                  escaped(update.new_id.data, update.new_id.size)));
-    json_object_update_new(description,
-                           json_pack("{so sb}", "refs", refs, "refs_cut", cut || body.failed));
+    const struct body *body = &exchange->body;
+    if (git_request_step(&exchange->request.head) == GIT_PUSH) {
+        json_t *refs = json_array();
+        for (size_t i = 0; i < REFS_SHOWN_MAX; i++)
+            json_array_append(refs, json_array_get(body->updates, i));
+        bool cut = !body->updates || json_array_size(refs) < json_array_size(body->updates);
+        json_object_update_new(description, json_pack("{so sb}", "refs", refs, "refs_cut", cut));
+    }
+    if (exchange->body_summary)
+        json_object_update_new(description,
+                               json_pack("{sO sO sb}", "found", exchange->body_summary, "details",
+                                         body->details, "details_cut", body->details_cut));
     return description;
 }
 
@@ -214,21 +198,21 @@ static json_t *describe(const struct held *held)
         "url", describe_url(exchange),
         "host", exchange->decision.host,
         "port", conn->destination.port,
-        "path", escaped(target, (size_t)(path_end - target)),
-        "query", escaped(query, (size_t)(end - query)),
+        "path", body_escape(target, (size_t)(path_end - target)),
+        "query", body_escape(query, (size_t)(end - query)),
         "headers", describe_fields(&head->fields),
         "trailers", describe_fields(&request->trailers),
         "headers_cut", fields_cut,
-        "upgrade", escaped(head->upgrade, strlen(head->upgrade)),
+        "upgrade", body_escape(head->upgrade, strlen(head->upgrade)),
         "body_size", (json_int_t)request->body_total,
         "body_sha256", hold->body_sha256,
-        "body_preview", escaped(buf_data(body), preview_size),
+        "body_preview", body_escape(buf_data(body), preview_size),
         "body_preview_cut", preview_size < buf_size(body),
         "rule", rule_source(exchange->decision.verdict.rule));
     // clang-format on
     struct audit_record asker = {0};
     owner_describe(conn->owner, &asker);
-    return add_refs(held_add_program(description, &asker), exchange);
+    return add_findings(held_add_program(description, &asker), exchange);
 }
 
 static int log_decision(const struct held *held, struct audit_record *record, json_t *extra)

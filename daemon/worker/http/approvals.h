@@ -4,10 +4,12 @@
  */
 #pragma once
 
+#include "wire/reader.h"
+
 struct exchange;
 
 /* Holds an exchange that its rule allows, or refuses it if there is no room. */
-void approvals_hold(struct exchange *exchange);
+void approvals_hold(struct exchange *exchange, struct reader body_so_far);
 
 /* Denies a held exchange if its client has left. */
 void approvals_advance(struct exchange *exchange);

@@ -84,6 +84,24 @@ static const struct value *find_value(const struct credential *credential, bool 
     return value;
 }
 
+const char *credential_value(const struct credential *credential)
+{
+    const struct value *value = find_value(credential, &(bool){false});
+    bool usable = value && value->generation == store.generation && buf_size(&value->text) > 1;
+    return usable ? (const char *)buf_data(&value->text) : NULL;
+}
+
+bool credential_is_pending(const struct policy *policy, const char *host)
+{
+    size_t cursor = 0;
+    for (const struct credential *each; (each = policy_next_credential(policy, host, &cursor));) {
+        const struct value *value = each->command ? find_value(each, &(bool){false}) : NULL;
+        if (value && value->generation == store.generation && buf_size(&value->text) <= 1)
+            return true;
+    }
+    return false;
+}
+
 static bool is_header_of(const char *name, const void *credential)
 {
     return http_names_alike(((const struct credential *)credential)->header, name);
@@ -111,10 +129,12 @@ int credential_inject(const struct policy *policy, const char *host, struct buf 
     int count = 0;
     size_t cursor = 0;
     for (const struct credential *each; (each = policy_next_credential(policy, host, &cursor));) {
-        const struct value *value = find_value(each, &fields->failed);
-        if (!value || value->generation != store.generation)
+        if (each->aws_services)
+            continue;
+        const char *value = credential_value(each);
+        if (!value)
             return -ENOKEY;
-        add_header(fields, each, (const char *)buf_data(&value->text));
+        add_header(fields, each, value);
         count++;
     }
     return fields->failed ? -ENOMEM : count;
@@ -160,6 +180,23 @@ static void add_value(struct redactor *redactor, const struct credential *creden
         add_base64(redactor, value, offset);
 }
 
+/* AWS's value is a key's ID, which is no secret, and then words that each are one. */
+static void add_words(struct redactor *redactor, const struct credential *credential,
+                      const struct buf *value)
+{
+    const char *text = (const char *)buf_data(value);
+    if (!credential->aws_services)
+        add_value(redactor, credential, text);
+    while (credential->aws_services && (text = strchr(text, ' '))) {
+        struct buf word = BUF_SECRET;
+        text++;
+        buf_append(&word, text, strcspn(text, " "));
+        add_value(redactor, credential, buf_text(&word));
+        redactor->secrets.failed |= word.failed;
+        buf_free(&word);
+    }
+}
+
 void credential_add_secrets(struct redactor *redactor, const struct policy *policy,
                             const char *host)
 {
@@ -168,8 +205,8 @@ void credential_add_secrets(struct redactor *redactor, const struct policy *poli
         const struct value *value = find_value(each, &redactor->secrets.failed);
         if (!value)
             continue;
-        add_value(redactor, each, (const char *)buf_data(&value->text));
-        add_value(redactor, each, (const char *)buf_data(&value->former));
+        add_words(redactor, each, &value->text);
+        add_words(redactor, each, &value->former);
     }
 }
 

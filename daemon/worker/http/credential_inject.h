@@ -4,7 +4,7 @@
 #include "policy/policy.h"
 #include "wire/redact.h"
 
-/* Replaces all values. `pairs` holds names (ipc/credential.h) and values, as fields. */
+/* Replaces all values. `pairs` holds names (credential_name()) and values, as fields. A pending one is empty. */
 int credential_set_values(const struct buf *pairs);
 
 /*
@@ -12,6 +12,12 @@ int credential_set_values(const struct buf *pairs);
  * -ENOKEY if a value is missing, or -ENOMEM.
  */
 int credential_inject(const struct policy *policy, const char *host, struct buf *fields);
+
+/* NULL if it is missing. */
+const char *credential_value(const struct credential *credential);
+
+/* Whether a command has yet to give its first answer for one of the host's credentials. */
+bool credential_is_pending(const struct policy *policy, const char *host);
 
 /* Removes those headers again. */
 void credential_remove(const struct policy *policy, const char *host, struct buf *fields);

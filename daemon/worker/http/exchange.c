@@ -3,7 +3,11 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "policy/body.h"
 #include "worker/dns/service.h"
+#include "worker/http/aws.h"
+#include "worker/http/body_rules.h"
+#include "worker/http/tool_list.h"
 #include "worker/http/approvals.h"
 #include "worker/http/credential_inject.h"
 #include "worker/http/echo.h"
@@ -14,7 +18,8 @@
 #include "worker/sandbox/denials.h"
 
 enum {
-    RETRIES_MAX = 3
+    RETRIES_MAX = 3,
+    CREDENTIAL_POLL_MS = 20,
 };
 
 struct exchange *exchange_new(struct session *session)
@@ -34,6 +39,11 @@ const char *exchange_host(const struct exchange *exchange)
     return session->name[0] ? session_sni(session) : exchange->request.head.host;
 }
 
+bool exchange_asks(const struct exchange *exchange)
+{
+    return exchange->body_asks || rule_asks(exchange->decision.verdict.rule);
+}
+
 void exchange_enter(struct exchange *exchange, enum exchange_state state)
 {
     static const bool leads_to[EXCHANGE_OVER + 1][EXCHANGE_OVER] = {
@@ -50,6 +60,7 @@ void exchange_enter(struct exchange *exchange, enum exchange_state state)
         whole_body_end(exchange, state == EXCHANGE_CONNECTING);
         approvals_forget(exchange);
         audit_cancel(&exchange->logged);
+        timeout_stop(&exchange->credential_wait);
         if (exchange->origin)
             exchange->origin->codec->detach(exchange->origin, exchange);
         exchange->origin = NULL;
@@ -64,7 +75,11 @@ void exchange_free(struct exchange *exchange)
         approvals_lapse(exchange, "the client left");
     exchange_enter(exchange, EXCHANGE_OVER);
     quota_release(&exchange->usage);
+    tool_list_free(exchange);
     echo_free(exchange);
+    aws_free(exchange);
+    body_free(&exchange->body);
+    json_decref(exchange->body_summary);
     http_message_free(&exchange->request);
     http_message_free(&exchange->response);
     http_head_free(&exchange->interim);
@@ -89,6 +104,7 @@ size_t exchange_memory(const struct exchange *exchange)
 {
     return sizeof *exchange + message_memory(&exchange->request) +
            message_memory(&exchange->response) + head_memory(&exchange->interim) +
+ tool_list_memory(exchange->tool_list) + aws_memory(exchange->aws) + body_memory(&exchange->body) +
            (exchange->echo ? message_memory(exchange->reply) + echo_memory(exchange->echo) : 0);
 }
 
@@ -104,6 +120,9 @@ struct audit_record exchange_record(const struct exchange *exchange, char **path
     record.irregular = record.path && policy_request_is_irregular(head);
     if (exchange->approval[0])
         record.approval = exchange->approval;
+    if (exchange->body_observed && exchange->decision.verdict.allow)
+        record.reason = REASON_OBSERVED;
+    record.extra = exchange->body_summary;
     return record;
 }
 
@@ -134,9 +153,12 @@ static void answer(struct exchange *exchange, unsigned status, const char *detai
         exchange->broken = detail ? detail : reason_explain(exchange->decision.verdict.reason);
         return;
     }
-    exchange->refused = true;
+    tool_list_free(exchange);
     echo_free(exchange);
     refusal_write(exchange, status, detail);
+    /* git reads no report until it has sent its pack. */
+    exchange->drains = exchange->body.wants_report && exchange->response.head.status == 200;
+    exchange->refused = exchange->response.head_received = !exchange->drains;
 }
 
 void exchange_refuse(struct exchange *exchange, struct verdict verdict, unsigned status,
@@ -233,29 +255,41 @@ static void take_head(struct exchange *exchange)
     else if (!head->authority[0])
         endpoint_format(&conn->destination, head->authority);
     decision_store(&conn->decision, exchange->decision);
-    if (!request_quota_admit(exchange))
-        return;
-    if (rule_asks(exchange->decision.verdict.rule))
-        approvals_hold(exchange);
-    else
-        exchange_enter(exchange, EXCHANGE_CONNECTING);
+    if (aws_admit(exchange) && request_quota_admit(exchange))
+        body_rules_admit(exchange);
 }
 
 /* An origin with TLS takes no exchange until it has proved that it is the session's host. */
 static int add_credentials(struct exchange *exchange, struct buf *removed)
 {
+    const struct policy *policy = exchange->decision.policy;
     const char *host = exchange_host(exchange);
     struct buf *fields = &exchange->request.head.fields;
-    if (!policy_has_credential(exchange->decision.policy, host))
-        return 0;
-    policy_strip_client_auth(exchange->decision.policy, host, fields, removed);
-    int error = echo_prepare(exchange);
-    if (error < 0 || !exchange->origin->stream.tls)
+    bool has_credential = policy_has_credential(policy, host);
+    policy_strip_client_auth(policy, host, fields, removed);
+    tool_list_free(exchange);
+    int error = has_credential ? echo_prepare(exchange) : 0;
+    if (error < 0 || (error = tool_list_prepare(exchange)) < 0 || !has_credential ||
+        !exchange->origin->stream.tls)
         return error;
     exchange->origin->stream.out.secret = exchange->origin->stream.in.secret = true;
-    int count = credential_inject(exchange->decision.policy, host, fields);
+    int count = exchange->aws ? aws_sign(exchange) : credential_inject(policy, host, fields);
     exchange->credential_count = count < 0 ? 0 : (size_t)count;
     return count;
+}
+
+static void on_credential_wait(struct timeout *timeout)
+{
+    session_wake(CONTAINER_OF(timeout, struct exchange, credential_wait)->session);
+}
+
+/* The supervisor ends the wait, with a value or without. */
+static bool awaits_credential(struct exchange *exchange)
+{
+    bool waits = credential_is_pending(exchange->decision.policy, exchange_host(exchange));
+    if (waits)
+        timeout_start(&exchange->credential_wait, CREDENTIAL_POLL_MS, on_credential_wait);
+    return waits;
 }
 
 static void prepare_to_send(struct exchange *exchange)
@@ -301,8 +335,9 @@ void exchange_advance(struct exchange *exchange)
     if (exchange->hold)
         approvals_advance(exchange);
     whole_body_advance(exchange);
-    if (exchange->state == EXCHANGE_CONNECTING && origins_assign(exchange))
+    if (exchange->state == EXCHANGE_CONNECTING && !awaits_credential(exchange) && origins_assign(exchange))
         prepare_to_send(exchange);
+    aws_advance(exchange);
     if (exchange->origin)
         request_quota_body(exchange);
     if (exchange->origin && request->received && !exchange->trailers_screened)
@@ -312,12 +347,14 @@ void exchange_advance(struct exchange *exchange)
         buf_free(&exchange->request.body);
         exchange->session->moved = true;
     }
+    if (exchange->drains && request->received && !exchange->refused)
+        exchange->refused = exchange->response.head_received = exchange->session->moved = true;
 }
 
 /* What was not put up for approval sends no more. What was waits only while its rule asks. */
 static bool lacks_approval(const struct exchange *exchange)
 {
-    bool asks = rule_asks(exchange->decision.verdict.rule);
+    bool asks = exchange_asks(exchange) && !body_rules_are_pending(exchange);
     return exchange->hold ? !asks : asks && !exchange->approval[0] && !exchange->request.sent;
 }
 
@@ -333,13 +370,31 @@ static void remove_credentials(struct exchange *exchange)
         exchange_enter(exchange, EXCHANGE_CONNECTING);
 }
 
+/* A body is judged once, so what is left of it is not sent under other terms. */
+static bool rejudge(struct exchange *exchange)
+{
+    const struct decision *now = &exchange->decision;
+    struct decision before = {0};
+    decision_store(&before, *now);
+    bool allowed = judge(exchange, CONN_POLICY_CHANGED);
+    bool is_stale = allowed && !exchange->request.sent && rule_body_kind(now->verdict.rule) &&
+                    (!rule_same_body_terms(before.verdict.rule, now->verdict.rule) ||
+                     policy_mode(before.policy) != policy_mode(now->policy));
+    decision_clear(&before);
+    if (is_stale)
+        exchange_refuse(exchange,
+                        (struct verdict){false, REASON_BODY_NOT_ALLOWED, now->verdict.rule}, 0,
+                        CONN_POLICY_CHANGED);
+    return allowed && !is_stale;
+}
+
 void exchange_recheck(struct exchange *exchange, bool reloaded)
 {
     if (exchange->state == EXCHANGE_READING || exchange->state == EXCHANGE_OVER)
         return;
     if (reloaded) {
         remove_credentials(exchange);
-        if (!judge(exchange, CONN_POLICY_CHANGED))
+        if (!rejudge(exchange))
             return;
         if (lacks_approval(exchange)) {
             approvals_lapse(exchange, CONN_POLICY_CHANGED);

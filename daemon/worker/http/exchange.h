@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "wire/body.h"
 #include "worker/http/session.h"
 #include "worker/http/whole_body.h"
 #include "worker/sandbox/held.h"
@@ -18,7 +19,7 @@ enum {
 
 enum exchange_state {
     EXCHANGE_READING,    /* the head is incomplete, or not judged yet */
-    EXCHANGE_BUFFERING,  /* the head is allowed, and a body reader waits for the whole body */
+    EXCHANGE_BUFFERING,  /* the head is allowed, and a body reader waits for the body */
     EXCHANGE_HELD,       /* whole, and allowed if a person approves */
     EXCHANGE_CONNECTING, /* allowed, and waiting for a connection to the origin */
     EXCHANGE_LOGGING,    /* it has one, and waits for its record to be written */
@@ -33,6 +34,9 @@ struct exchange {
     struct http_message request, response;
     struct http_message *reply; /* what the client is sent: `response`, or the echo's copy of it */
     struct echo *echo;          /* if the host has a credential */
+    struct tool_list *tool_list; /* if the response may list MCP tools */
+    struct aws *aws; /* if postern signs the request */
+    struct timeout credential_wait;
     struct http_head interim;   /* a 1xx response, until the client has been sent it */
     struct decision decision;
     struct peer *origin;
@@ -51,6 +55,10 @@ struct exchange {
     bool trailers_paid, trailers_screened;
 
     struct whole_body whole;
+    struct body body;     /* what it asks for */
+    json_t *body_summary; /* the same, for the log; or NULL */
+    bool body_is_read, body_asks, body_observed;
+    bool drains; /* its refusal waits until the client has sent all */
     char approval[APPROVAL_ID_SIZE]; /* empty unless it was put up for approval */
     struct hold *hold;               /* until that is decided */
 };
@@ -59,6 +67,9 @@ struct exchange *exchange_new(struct session *session);
 
 /* The name that is judged: the one in the TLS handshake, or else the Host. May be empty. */
 const char *exchange_host(const struct exchange *exchange);
+
+/* Whether it is sent only if a person approves. */
+bool exchange_asks(const struct exchange *exchange);
 
 /* Entering CONNECTING or OVER detaches it from any origin, and ends buffering and any hold. */
 void exchange_enter(struct exchange *exchange, enum exchange_state state);

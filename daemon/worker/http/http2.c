@@ -301,7 +301,8 @@ static void grow_window(struct peer *peer, struct http2_stream *stream)
 void http2_stream_flow(struct peer *peer, struct http2_stream *stream)
 {
     struct http2 *http2 = peer->state;
-    size_t passed = stream->unconsumed - buf_size(&stream->incoming->body);
+    /* A body that was buffered comes back with bytes that have been counted. */
+    size_t passed = stream->unconsumed - MIN(stream->unconsumed, buf_size(&stream->incoming->body));
     if (passed > 0 && !stream->incoming->received) {
         stream->unconsumed -= passed;
         stream->passed += passed;

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "policy/advice.h"
 #include "worker/dns/reserved.h"
+#include "worker/http/body_rules.h"
 #include "worker/http/own_response.h"
 
 #define NO_RETRY "\nTrying again will not help. "
@@ -104,7 +105,7 @@ static void write_advice(struct buf *body, const struct exchange *exchange)
         buf_printf(body, "\nTry again in %u s.\n", exchange->retry_s);
     } else if (unlisted) {
         write_flags(body, exchange);
-    } else if (by_request || reason == REASON_LIMIT) {
+    } else if (by_request || reason == REASON_LIMIT || reason == REASON_BODY_NOT_ALLOWED || reason == REASON_SERVICE_NOT_ALLOWED) {
         buf_append_text(body, OPERATOR_ONLY);
     }
 }
@@ -135,8 +136,10 @@ void refusal_write(struct exchange *exchange, unsigned status, const char *detai
 {
     struct http_head *head = &exchange->response.head;
     struct buf body = {0};
-    write_body(&body, exchange, detail);
-    own_response_write(exchange, status, "text/plain; charset=utf-8", &body);
+    if (!body_rules_write_refusal(exchange, status, detail)) {
+        write_body(&body, exchange, detail);
+        own_response_write(exchange, status, "text/plain; charset=utf-8", &body);
+    }
     http_fields_add(&head->fields, "Postern-Reason",
                     reason_name(exchange->decision.verdict.reason));
     if (status == 429) {

@@ -8,6 +8,7 @@
 #include "worker/http/exchange.h"
 #include "worker/http/origins.h"
 #include "worker/http/peer.h"
+#include "worker/http/tool_list.h"
 #include "worker/tcp/memory_account.h"
 
 enum {
@@ -122,8 +123,10 @@ static void on_pump(struct task *task)
     for (int round = 0; session->moved && round < ROUNDS_PER_TURN; round++) {
         session->moved = false;
         advance_origins(session);
-        list_each (node, &session->exchanges)
+        list_each (node, &session->exchanges) {
             echo_advance(CONTAINER_OF(node, struct exchange, link));
+            tool_list_advance(CONTAINER_OF(node, struct exchange, link));
+        }
         peer_advance(client);
         list_each (node, &session->exchanges)
             exchange_advance(CONTAINER_OF(node, struct exchange, link));

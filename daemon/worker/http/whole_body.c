@@ -22,15 +22,18 @@ static void refuse(struct exchange *exchange, unsigned status, const char *detai
 void whole_body_start(struct exchange *exchange, const struct body_reader *reader)
 {
     const struct http_head *head = &exchange->request.head;
-    exchange_enter(exchange, EXCHANGE_BUFFERING);
+    bool goes_on = exchange->state == EXCHANGE_BUFFERING;
+    if (!goes_on)
+        exchange_enter(exchange, EXCHANGE_BUFFERING);
     exchange->whole.reader = reader;
+    exchange->session->moved = true;
     if (head->length > reader->max_bytes) {
         refuse(exchange, 413, reader->too_large);
         return;
     }
     /* No origin can be asked yet whether it wants the body, so postern invites it. */
     const char *expectation = http_fields_get(&head->fields, "expect");
-    if (expectation && strcasecmp(expectation, "100-continue") == 0) {
+    if (!goes_on && expectation && strcasecmp(expectation, "100-continue") == 0) {
         exchange->interim.status = 100;
         buf_append_text(&exchange->interim.phrase, http_phrase(100));
     }
@@ -38,7 +41,8 @@ void whole_body_start(struct exchange *exchange, const struct body_reader *reade
 
 static bool keep(struct whole_body *whole, struct sandbox *sandbox, const struct buf *body)
 {
-    size_t size = MIN(buf_size(body), START_MAX_BYTES - buf_size(&whole->start));
+    size_t room = START_MAX_BYTES - MIN(START_MAX_BYTES, buf_size(&whole->start));
+    size_t size = whole->reader->enough_bytes ? buf_size(body) : MIN(buf_size(body), room);
     if (body->failed || sandbox->buffered_bytes + size > SANDBOX_MAX_BYTES ||
         all_bytes + size > ALL_MAX_BYTES || (size > 0 && !buf_reserve(&whole->start, size)))
         return false;
@@ -60,11 +64,26 @@ static void take(struct exchange *exchange)
         refuse(exchange, 429, "there is no room for its body beside those that are waiting");
         return;
     }
-    whole->reader->on_data(exchange, buf_data(body), buf_size(body));
+    if (whole->reader->on_data)
+        whole->reader->on_data(exchange, buf_data(body), buf_size(body));
     exchange->session->moved |= buf_size(body) > 0;
     buf_free(body);
-    if (exchange->request.received)
+    size_t enough = whole->reader->enough_bytes;
+    if (exchange->request.received || (enough && buf_size(&whole->start) >= enough))
         whole->reader->on_whole(exchange);
+}
+
+const struct buf *whole_body_get(const struct exchange *exchange, struct buf *copy)
+{
+    const struct whole_body *whole = &exchange->whole;
+    if (whole->rest.size == 0)
+        return &whole->start;
+    struct spooled rest = whole->rest;
+    buf_reserve(copy, buf_size(&whole->start) + rest.size);
+    buf_append(copy, buf_data(&whole->start), buf_size(&whole->start));
+    while (!copy->failed && rest.taken < rest.size)
+        spool_take(&rest, copy, SIZE_MAX);
+    return copy;
 }
 
 static void give(struct exchange *exchange)
@@ -99,7 +118,8 @@ void whole_body_end(struct exchange *exchange, bool sends)
         buf_free(&whole->start);
         spool_free(&whole->rest, sandbox);
     } else if (whole->reader) {
-        assert(exchange->request.received && buf_size(&exchange->request.body) == 0);
+        assert((exchange->request.received || whole->rest.size == 0) &&
+ buf_size(&exchange->request.body) == 0);
         exchange->request.body = whole->start;
         exchange->request.is_spooled = whole->rest.size > 0;
         whole->start = (struct buf){0};

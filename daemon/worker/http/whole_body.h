@@ -12,10 +12,12 @@ struct exchange;
 struct body_reader {
     size_t max_bytes;
     const char *too_large; /* the detail of the 413 */
+    size_t enough_bytes;   /* unless zero, a beginning of this size will do, and the rest streams */
 
+    /* May be NULL. */
     void (*on_data)(struct exchange *exchange, const uint8_t *data, size_t size);
 
-    /* This ends the exchange, or has it enter a later state. */
+    /* This ends the exchange, or has it enter a later state, or starts another reader. */
     void (*on_whole)(struct exchange *exchange);
 };
 
@@ -26,8 +28,11 @@ struct whole_body {
     struct spooled rest;
 };
 
-/* Enters BUFFERING, or refuses a request that announces too large a body. */
+/* Enters BUFFERING or goes on with it, or refuses a request that announces too large a body. */
 void whole_body_start(struct exchange *exchange, const struct body_reader *reader);
+
+/* What has been kept so far. If part of it is on disk, that is `copy`, which the caller frees. */
+const struct buf *whole_body_get(const struct exchange *exchange, struct buf *copy);
 
 /* Takes what the client has sent, or later gives the origin's codec more of it. */
 void whole_body_advance(struct exchange *exchange);

@@ -44,6 +44,7 @@ void held_log(struct audit_record *record)
 {
     json_t *extra = json_pack("{ss}", "action", "held");
     record->verdict = AUDIT_NO_VERDICT;
+    json_object_update(extra, (json_t *)record->extra);
     record->extra = extra;
     audit_fold(record);
     record->extra = NULL;

@@ -159,6 +159,12 @@ void remedy_find(struct remedy *remedy, const struct sandbox *sandbox,
         if (record->rule)
             append_escaped(out, "see `methods`, `paths` and `upgrade` in the rule at ", rule);
         break;
+    case REASON_BODY_NOT_ALLOWED:
+    case REASON_SERVICE_NOT_ALLOWED:
+        append_escaped(out, "", record->detail ? record->detail : "");
+        if (record->reason == REASON_BODY_NOT_ALLOWED)
+            append_escaped(out, "; see the rule at ", rule);
+        break;
     case REASON_KEY_IN_QUERY:
         buf_append_text(out, "leave the parameter out, or list it under the credential's `keep`");
         break;

@@ -96,6 +96,15 @@ LOOKUP = CONNECT | {"event": "dns", "type": "A", "reason": "observed"}
 
 GIT_CONFIG = b'[core]\n\tbare = false\n[remote "origin"]\n\turl = "https://example.com/a" # b\n'
 
+BODIES = b"""allow:
+  - {host: example.com, git: {repos: [a, "b/*"], push: ["refs/heads/a/**"], delete: true}}
+  - {host: example.com, paths: [/g], graphql: {mutations: [a]}}
+  - {host: example.com, paths: [/m], mcp: {tools: [a*], ask: b}}
+  - {host: "*.example.com", json: {/a/*/b~1: [1, null, "x"], /c: []}}
+credentials:
+  - {host: example.com, command: [a, "b c"], refresh: 1m}
+  - {host: "*.example.com", aws: {profile: a, services: [s3]}}
+"""
 SEEDS = {
     "clues": {
         "ssh": b"db.example.com\n/usr/bin/ssh\0-p\x002222\0git@db.example.com\0\n",
@@ -106,6 +115,7 @@ SEEDS = {
         "continued": GIT_CONFIG + b"\0" + GIT_CONFIG + b"[user] name = a\\\n[alias]\nst = !b",
     },
     "policy": {
+        "bodies": parts(b"https://example.com/a/info/refs", b"", b"", BODIES),
         "names": parts(b"a.example.com", b"", b"a.example.com:8080", RULES, TEAM),
         "addresses": parts(b"10.0.0.9:5432", b"", b"0.0.0.0/0:80", RULES, TEAM),
         "requests": parts(b"https://example.com/a/%62;x/c?d", b"/a/**/c", b"", REQUESTS),
@@ -140,6 +150,7 @@ WORDS = {
         *YAML_WORDS,
         *keys("allow deny include mode host cidr ports protocol addresses ech methods paths ask"),
         *keys("inspect upgrade limits upload credentials file username"),
+        *keys("git repos push delete graphql mutations mcp tools json command aws services"),
         *b"closed tls http tcp udp http:// https:// tcp:// udp:// *. /** /0 64:ff9b:: ::1".split(),
         *b"dns dns:// .*. *- -* .* {host: }".split(),
     ],
