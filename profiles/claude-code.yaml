@@ -2,7 +2,21 @@
 version: 1
 command: [claude]
 allow:
-  - https://api.anthropic.com/
+  - {host: api.anthropic.com, ports: [443], methods: [GET, HEAD]}
+  # The API is not to fetch, search, run code or call MCP servers for the sandbox.
+  - host: api.anthropic.com
+    ports: [443]
+    methods: [POST]
+    paths: [/v1/messages, /v1/messages/count_tokens]
+    json:
+      /tools/*/type: [custom, null, bash_*, text_editor_*, computer_*, memory_*, tool_search_tool_*]
+      /mcp_servers/*: []
+      /container: [null]
+      /messages/*/content/*/source/type: [base64, text, content]
+      /messages/*/content/*/source/content/*/source/type: [base64]
+      /messages/*/content/*/content/*/source/type: [base64, text, content]
+      /messages/*/content/*/content/*/source/content/*/source/type: [base64]
+      /messages/*/content/*/content/content/source/type: [base64, text]
 #if ANTHROPIC_API_KEY
   # It checks this at its first start.
   - {host: platform.claude.com, ports: [443], methods: [GET], paths: [/v1/oauth/hello]}
@@ -16,6 +30,7 @@ credentials:
 #else
   # Its own log-in. The agent holds that token, and these hosts take any account's.
   - https://platform.claude.com/
+  - {host: api.anthropic.com, ports: [443], methods: [POST], paths: [/api/oauth/**]}
 #endif
 files:
   private: [~/.claude, .claude]

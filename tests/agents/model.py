@@ -157,6 +157,8 @@ class Handler(BaseHTTPRequestHandler):
         model.prompts += body
         if path == "/v1/messages":
             self.answer(model.anthropic(json.loads(body)), events=True)
+        elif path.endswith("/responses"):
+            self.answer(model.openai(json.loads(body)), events=True)
         elif path.lower().endswith("generatecontent"):
             request = json.loads(body)
             answer = model.google(request.get("request", request))

@@ -225,6 +225,53 @@ def test_its_own_log_in(lab, box, project, agent, env):
     assert {key for _, _, *keys in model.requests for key in keys} == {TOKEN}
 
 
+FETCHES = {
+    "claude-code": (
+        "api.anthropic.com/v1/messages",
+        {"model": "m", "messages": []},
+        [
+            {"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]},
+            {"mcp_servers": [{"type": "url", "url": "https://example.net/"}]},
+            {"messages": [{"content": [{"source": {"type": "url"}}]}]},
+            {"messages": [{"content": [{"content": [{"source": {"type": "url"}}]}]}]},
+        ],
+    ),
+    "codex": (
+        "api.openai.com/v1/responses",
+        {"model": "m", "input": []},
+        [
+            {"tools": [{"type": "web_search"}]},
+            {"tools": [{"type": "mcp", "server_url": "https://example.net/"}]},
+            {"input": [{"content": [{"image_url": "https://example.net/"}]}]},
+        ],
+    ),
+    "gemini": (
+        "generativelanguage.googleapis.com/v1beta/models/m:streamGenerateContent",
+        {"contents": []},
+        [
+            {"tools": [{"urlContext": {}}]},
+            {"tools": {"google_search": {}}},
+            {"contents": [{"parts": [{"fileData": {"fileUri": "https://example.net/"}}]}]},
+        ],
+    ),
+}
+
+
+def test_the_api_cannot_be_told_to_fetch(lab, box, project, agent, env):
+    model, (url, plain, fetches) = Model(lab, box, []), FETCHES[agent.profile]
+
+    def post(body):
+        (project.dir / "body").write_text(json.dumps(body))
+        command = postern(agent, box, "--", "curl", "-sS", "--json", "@body", f"https://{url}")
+        return box.run(command, user=USER, cwd=project.dir, env=env).stdout
+
+    for fetch in fetches:
+        assert "`json` does not allow this value at /" in post(plain | fetch)
+    assert not model.requests
+    post(plain | {"system": "long " * 1_000_000})
+    assert len(model.requests) == 1
+
+
 def fragment_policy(box, name, host, **credential):
     """Only the fragment, with the key in a file."""
     (box.dir / "secrets").mkdir()

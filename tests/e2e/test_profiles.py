@@ -33,8 +33,11 @@ def test_a_key_is_brokered_if_it_is_set_and_then_there_is_no_log_in(
 
     for value in KEY, "":
         env = {variable: value}
-        assert check("--profile", profile, api, env=env)["inspected"] == bool(value)
-        post = check("--profile", profile, "--method", "POST", f"https://{login}/", env=env)
+        entries = json.loads(box.postern("surface", "--json", "--profile", profile, env=env).stdout)
+        brokered = {each["host"] for entry in entries["entries"] for each in entry["credentials"]}
+        assert brokered == ({api} if value else set())
+        url = f"https://{login}/backend-api/codex/responses"
+        post = check("--profile", profile, "--method", "POST", url, env=env)
         assert post["verdict"] == ("deny" if value else "allow")
         copy = box.postern("profiles", profile, env=env, check=True).stdout
         assert KEY not in copy and "#if" not in copy
@@ -61,7 +64,7 @@ def test_flags_and_a_policy_add_to_it(project):
 
 def test_any_other_file_replaces_its_rule_for_a_host(box):
     (box.dir / "team.yaml").write_text(policy({"host": "api.openai.com", "methods": ["GET"]}))
-    request = "--method", "POST", "https://api.openai.com/"
+    request = "--method", "POST", "https://api.openai.com/v1/responses"
     assert box.postern("check", "--profile", "codex", *request).returncode == 0
     for option in "--policy", "--include":
         flags = "--profile", "codex", option, "team.yaml", "--include", "github"
