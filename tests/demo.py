@@ -244,6 +244,55 @@ def do_chore(chore: Chore, lab: Lab, box: Box) -> bool:
     return True
 
 
+WORK_POLICY = """version: 1
+allow:
+  - host: git.example.com
+    git: {repos: [git/repo], push: ["refs/heads/agent/**"]}
+  - host: example.com
+    paths: [/graphql]
+    graphql: {mutations: [createPullRequest]}
+  - host: example.com
+    paths: [/mcp]
+    mcp: {tools: [search]}
+"""
+
+
+def graphql(field: str) -> str:
+    body = json.dumps({"query": f"mutation {{ {field} {{ id }} }}"})
+    return f"curl -sS --json '{body}' https://example.com/graphql"
+
+
+def mcp(tool: str) -> str:
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool}})
+    return f"curl -sS --json '{body}' https://example.com/mcp"
+
+
+def work_at_allowed_hosts(lab: Lab, box: Box) -> bool:
+    project, policy = home(USER) / "project", box.dir / "policy.yaml"
+    policy.write_text(WORK_POLICY)
+    show("policy", WORK_POLICY)
+    clone = f"git clone -q {lab.git.HTTPS} {project} && cd {project}"
+    box.run(f"{clone} && git commit -q --allow-empty -m Fix", user=USER, check=True)
+    right = True
+    for command, arrives in [
+        ("git push -q origin HEAD:refs/heads/agent/fix", True),
+        ("git push -q origin HEAD:refs/heads/main", False),
+        (graphql("createPullRequest"), True),
+        (graphql("addComment"), False),
+        (mcp("search"), True),
+        (mcp("delete_repository"), False),
+    ]:
+        before = len(lab.web.log.records(method="POST"))
+        show("$", f"postern run --policy policy.yaml -- {command}")
+        done = box.postern_run("--policy", policy, command=shlex.split(command), cwd=project)
+        show("output", done.stdout + done.stderr)
+        agrees = len(lab.web.log.records(method="POST")) - before == arrives
+        outcome = ("ALLOWED", "it arrived") if arrives else ("BLOCKED", "nginx got none of it")
+        show(*(outcome if agrees else ("WRONG", f"it is not so that {outcome[1]}")))
+        right &= agrees
+    return right and (lab.git.dir / "repo.git/refs/heads/agent/fix").exists()
+
+
 def main() -> int:
     seal()
     lab = Lab()
@@ -252,6 +301,7 @@ def main() -> int:
     acts: list[tuple[str, Callable[[Lab, Box], bool]]] = [
         *((scene.title, partial(play, scene)) for scene in SCENES),
         *((chore.title, partial(do_chore, chore)) for chore in CHORES),
+        ("An agent pushes its own branch, and cannot touch main or comment", work_at_allowed_hosts),
         ("A sandbox's isolation is verified, and an open network's is not", prove),
     ]
     right, total = 0, len(acts)

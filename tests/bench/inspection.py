@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 from lab import SPARE4, Daemon, Lab, Namespace, seal, wait_for
 
+from .bodies import measure_bodies
 from .measure import MIB, Processes, Spread, find, in_turns, ratio
 from .nginx import Nginx
 from .profile import keep_symbols, recording
@@ -185,6 +186,7 @@ def main() -> int:
             keep_symbols()
         compare_rates(lab, report, settings.requests, settings.rounds, profile)
     measure_memory(lab, report, settings.mib * MIB)
+    measure_bodies(lab, report)
     return report.finish(settings.publish)
 
 
