@@ -42,7 +42,7 @@ struct answer {
     struct buf suggestion, permitted, cause;
     json_t *found;    /* what the body asks for */
     bool awaits_body; /* the verdict depends on a body, and none was given */
-    json_t *bypass; /* as in cli/surface/bypass.h */
+    json_t *bypass;   /* as in cli/surface/bypass.h */
 };
 
 /* Leaves `out` empty where no --allow would help, or one would undo the host's restrictions. */
@@ -292,7 +292,8 @@ static json_t *describe_answer(const struct policy *policy, const struct policy_
         text_or_null(&answer->permitted), "asks", answer->asks, "limits",
         offline_limits(answer->limits), "sandbox_limits", offline_limits(answer->sandbox_limits),
         "sibling_of", rule_source(answer->sibling), "may_be_sibling", answer->may_be_sibling,
-        "bypass", json_array_size(answer->bypass) > 0 ? answer->bypass : NULL, "found", answer->found, "awaits_body", answer->awaits_body);
+        "bypass", json_array_size(answer->bypass) > 0 ? answer->bypass : NULL, "found",
+        answer->found, "awaits_body", answer->awaits_body);
 }
 
 static void print_limits(const char *label, const struct limits *limits)
@@ -432,7 +433,8 @@ static int read_request(struct question *question, const struct options *options
     struct http_head *request = &question->request;
     question->has_method = options->method || options->body;
     if (question->has_method && protocol != PROTOCOL_TLS && protocol != PROTOCOL_HTTP)
-        return options_misused(options, "%s needs an HTTP or HTTPS target that is a name", options->method ? "--method" : "--body");
+        return options_misused(options, "%s needs an HTTP or HTTPS target that is a name",
+                               options->method ? "--method" : "--body");
     if (strlen(method) >= sizeof request->method || !http_is_token(method))
         return options_misused(options, "--method takes one method, such as POST");
     for (size_t i = 0; method[i]; i++)
@@ -448,7 +450,9 @@ int command_check(const struct options *options)
         return options_misused(options, "give a policy, with --policy FILE or --allow RULE");
     if (options->operand_count == 0 && (options->address || options->method || options->body))
         return options_misused(options, "%s needs a target",
-                               options->address ? "--address" : options->body ? "--body" : "--method");
+                               options->address ? "--address"
+                               : options->body  ? "--body"
+                                                : "--method");
     if (options->operand_count == 0)
         return check(options, NULL);
     struct question question = {0};

@@ -105,7 +105,8 @@ static int attach(struct run *run)
 static int prepare_credentials(struct run *run)
 {
     struct command_environment *environment = &run->credential_environment;
-    int error = credential_commands_prepare(environment, &run->files.layout, run->supervisor->policy);
+    int error =
+        credential_commands_prepare(environment, &run->files.layout, run->supervisor->policy);
     run->supervisor->secrets.credentials.variables = (char **)(void *)environment->pointers.memory;
     return error;
 }

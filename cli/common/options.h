@@ -12,7 +12,8 @@ enum {
 /* Strings point into argv. What was not given is zero. */
 struct options {
     const struct command *command;
-    const char *policy, *audit, *state_dir, *run_as, *metrics, *method, *body, *address, *policy_dir;
+    const char *policy, *audit, *state_dir, *run_as, *metrics, *method, *body, *address,
+        *policy_dir;
     const char *ca_cert, *ca_key, *approval_timeout;
     const char *trust_dir, *name, *sandbox, *duration, *profile;
     const char *proxy, *no_proxy, *proxy_auth_file;

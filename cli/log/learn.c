@@ -188,7 +188,8 @@ static void add_body_rules(struct draft *draft, const struct traffic_target *tar
     json_array_foreach (all, i, keys) {
         json_t *rule = mapping_rule(draft, target, protocol);
         draft->failed |= json_object_update(rule, keys) < 0;
-        add_rule(draft, rule, i ? &(struct usage){0} : usage, 0, i ? NULL : note_of(target, usage, NULL));
+        add_rule(draft, rule, i ? &(struct usage){0} : usage, 0,
+                 i ? NULL : note_of(target, usage, NULL));
     }
     json_decref(all);
 }

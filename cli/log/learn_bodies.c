@@ -36,7 +36,8 @@ static bool add_names(json_t *set, const json_t *names, const char *suffix)
     size_t i, kept = 0;
     const json_t *name;
     json_array_foreach (names, i, name) {
-        json_t *key = json_sprintf("%s%s", json_is_string(name) ? json_string_value(name) : "", suffix);
+        json_t *key =
+            json_sprintf("%s%s", json_is_string(name) ? json_string_value(name) : "", suffix);
         if (is_literal(json_string_value(name)) && json_object_size(set) < NAMES_MAX)
             kept += json_object_set_new(set, json_string_value(key), json_true()) == 0;
         json_decref(key);
@@ -53,8 +54,9 @@ bool learn_note_body(struct usage *usage, const json_t *record, const char *path
     if (kind == BODY_JSON)
         return false;
     const json_t *found = json_object_get(record, body_kind_name(kind));
-    const char *place =
-        kind == BODY_GIT ? json_string_value(json_array_get(json_object_get(found, "repos"), 0)) : path;
+    const char *place = kind == BODY_GIT
+                            ? json_string_value(json_array_get(json_object_get(found, "repos"), 0))
+                            : path;
     usage->bodies = usage->bodies ? usage->bodies : json_object();
     json_t *places = child_of(usage->bodies, body_kind_name(kind));
     bool fits = is_literal(place) &&
@@ -99,8 +101,10 @@ json_t *learn_body_rules(const struct usage *usage)
         json_array_foreach (names, i, name) {
             const char *place = json_string_value(name);
             /* Two rules for one path would not load. */
-            if (kind != BODY_MCP || !json_object_get(json_object_get(usage->bodies, "graphql"), place))
-                json_array_append_new(rules, make_rule(usage, kind, place, json_object_get(places, place)));
+            if (kind != BODY_MCP ||
+                !json_object_get(json_object_get(usage->bodies, "graphql"), place))
+                json_array_append_new(
+                    rules, make_rule(usage, kind, place, json_object_get(places, place)));
         }
         json_decref(names);
     }

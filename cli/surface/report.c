@@ -164,9 +164,11 @@ static json_t *describe_terms(struct builder *builder, const struct rule *rule)
     char range[CIDR_TEXT_SIZE];
     for (size_t i = 0; i < rule->address_count; i++)
         add(builder, addresses, json_string(cidr_format(&rule->addresses[i], range)));
-    json_t *terms = json_pack("{s:o, s:o, s:o, s:b}", "methods", methods, "paths", paths, "addresses",
-                     addresses, "upgrade", rule->requests.upgrade == CHOICE_YES);
-    builder->failed |= kind && json_object_set(terms, body_kind_name(kind), rule->requests.body) < 0;
+    json_t *terms =
+        json_pack("{s:o, s:o, s:o, s:b}", "methods", methods, "paths", paths, "addresses",
+                  addresses, "upgrade", rule->requests.upgrade == CHOICE_YES);
+    builder->failed |=
+        kind && json_object_set(terms, body_kind_name(kind), rule->requests.body) < 0;
     return terms;
 }
 

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "cli/common/json.h"
-#include "wire/body.h"
 #include "cli/surface/surface.h"
+#include "wire/body.h"
 
 enum {
     MAX_COLUMNS = 8,

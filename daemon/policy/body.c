@@ -137,7 +137,7 @@ static bool is_among(const json_t *value, const json_t *values)
 static const char *next_segment(const char *pointer, char segment[POINTER_SIZE])
 {
     for (pointer++; *pointer && *pointer != '/'; pointer++)
-        *segment++ = *pointer != '~' ? *pointer : *++pointer == '1' ? '/' : '~';
+        *segment++ = *(*pointer != '~' ? pointer : *++pointer == '1' ? "/" : "~");
     *segment = '\0';
     return pointer;
 }

@@ -26,8 +26,9 @@ int credentials_index(struct credentials *set, struct buf *error)
         if (!before || strcmp(before->host, host) != 0)
             result = map_insert(&set->by_host, &set->entries[i].node, host, strlen(host));
         else if (before->aws_services || credential->aws_services)
-            result = refuse(error, "%s: this credential and %s are both for %s, and one has `aws`: keep one",
-                            credential->source, before->source, host);
+            result = refuse(
+                error, "%s: this credential and %s are both for %s, and one has `aws`: keep one",
+                credential->source, before->source, host);
         else if (strcasecmp(before->header, credential->header) == 0)
             result = refuse(error, "%s: this credential and %s both set %.80s for %s: keep one",
                             credential->source, before->source, credential->header, host);
@@ -52,16 +53,18 @@ static int check_credential(const struct policy *policy, const struct credential
 {
     bool is_sent = false;
     struct rule_walk walk = {0};
-    for (const struct target *target; (target = credential_next_target(policy, credential, &walk));) {
-    for (size_t i = 0; i < target->span_count; i++) {
-        if (!span_takes_credentials(&target->spans[i]))
-            continue;
-        const struct rule *rule = span_rule(&target->spans[i], PROTOCOL_TLS);
-        if (rule_opts_out(rule))
-            return refuse(error, "%s: a credential needs inspection, but %s has `inspect: false`",
-                          credential->source, rule->source);
-        is_sent = true;
-    }
+    for (const struct target *target;
+         (target = credential_next_target(policy, credential, &walk));) {
+        for (size_t i = 0; i < target->span_count; i++) {
+            if (!span_takes_credentials(&target->spans[i]))
+                continue;
+            const struct rule *rule = span_rule(&target->spans[i], PROTOCOL_TLS);
+            if (rule_opts_out(rule))
+                return refuse(error,
+                              "%s: a credential needs inspection, but %s has `inspect: false`",
+                              credential->source, rule->source);
+            is_sent = true;
+        }
     }
     if (is_sent)
         return 0;
@@ -117,7 +120,7 @@ static struct map_node *find_host(const struct credentials *set, const char *hos
     bool has_wildcard = set->count > 0 && set->entries[0].credential.host[0] == '*';
     char pattern[PATTERN_SIZE] = "*";
     for (const char *dot = host; has_wildcard && !node && (dot = strchr(dot, '.')); dot++) {
-        memcpy(pattern + 1, dot, strlen(dot));
+        memcpy(pattern + 1, dot, strlen(dot) + 1);
         node = map_find(&set->by_host, pattern, 1 + strlen(dot));
     }
     return node;

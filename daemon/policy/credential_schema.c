@@ -13,7 +13,9 @@
 #define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 #define HOST_FAULT "is one exact name, as in api.example.com, with no wildcard, scheme or port"
 #define AWS_HINT "a credential's `aws` is written as {profile: agent, services: [s3]}"
-#define KEYS_HINT "a credential takes host, header, prefix, username, keep, aws, refresh, and file, env or command; its value is never written in the policy"
+#define KEYS_HINT                                                                              \
+    "a credential takes host, header, prefix, username, keep, aws, refresh, and file, env or " \
+    "command; its value is never written in the policy"
 
 enum {
     KEEP_MAX = 64,
@@ -239,7 +241,8 @@ static int on_key(struct document *document, void *context)
     for (size_t i = 0; name && i < COUNT_OF(others); i++) {
         suggest_consider(&near, others[i].name);
         if (strcasecmp(name, others[i].name) == 0) {
-            int result = document_enter(document, others[i].name, &reader->seen_keys, KEY_COUNT + i);
+            int result =
+                document_enter(document, others[i].name, &reader->seen_keys, KEY_COUNT + i);
             return result < 0 ? result : others[i].read(document, reader);
         }
     }
@@ -263,7 +266,8 @@ static const char *aws_fault(const struct credential *credential)
             return "`aws.services` lists the names that requests are signed for, as in [s3, sqs]";
     if (credential->header || credential->prefix || credential->username || credential->env)
         return "a credential with `aws` takes no `header`, `prefix`, `username` or `env`";
-    if (!credential->aws_profile == !credential->command || (credential->command && credential->file))
+    if (!credential->aws_profile == !credential->command ||
+        (credential->command && credential->file))
         return "AWS keys come from `aws.profile` or from `command`: give one of them";
     return NULL;
 }
@@ -301,8 +305,8 @@ static int finish_prefix(struct credential *credential, bool quoted, struct buf 
     return take_text(&credential->prefix, &prefix);
 }
 
-static int finish(struct credential_entry *entry, const char *policy_path, const struct entry_reader *reader,
-                  struct buf *cause)
+static int finish(struct credential_entry *entry, const char *policy_path,
+                  const struct entry_reader *reader, struct buf *cause)
 {
     struct credential *credential = &entry->credential;
     if (entry->written_file) {

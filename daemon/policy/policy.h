@@ -183,9 +183,10 @@ struct credential {
     char *file, *env; /* a relative `file` is already joined to its policy's folder */
     char **command;   /* or these words, which end with NULL */
     uint64_t refresh_ms;
-    char **aws_services; /* unless NULL, requests are signed for these, and `host` may be "*.name" */
-    char *aws_profile;   /* in `file`, or in AWS's own file; NULL with `command` */
-    char **keep;      /* the client's own headers and parameters that pass; lower case, sorted */
+    char *
+        *aws_services; /* unless NULL, requests are signed for these, and `host` may be "*.name" */
+    char *aws_profile; /* in `file`, or in AWS's own file; NULL with `command` */
+    char **keep;       /* the client's own headers and parameters that pass; lower case, sorted */
     size_t keep_count;
 };
 

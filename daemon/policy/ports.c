@@ -81,11 +81,12 @@ static void collect_credential(struct policy *policy, const struct credential *c
 {
     struct rule_walk walk = {0};
     policy->inspects = true;
-    for (const struct target *target; (target = credential_next_target(policy, credential, &walk));) {
-    for (size_t i = 0; i < target->span_count; i++) {
-        if (span_takes_credentials(&target->spans[i]))
-            port_set_add(&policy->name_ports, target->spans[i].first, target->spans[i].last);
-    }
+    for (const struct target *target;
+         (target = credential_next_target(policy, credential, &walk));) {
+        for (size_t i = 0; i < target->span_count; i++) {
+            if (span_takes_credentials(&target->spans[i]))
+                port_set_add(&policy->name_ports, target->spans[i].first, target->spans[i].last);
+        }
     }
 }
 

@@ -138,9 +138,10 @@ static void add_credentials(struct survey *survey)
     const struct credential *credential;
     for (size_t at = 0;
          (credential = policy_next_credential(policy, strchr(host, '*') ? NULL : host, &at));) {
-        if (credential->host[0] == '*' ? wildcard_overlap(host, credential->host) :
-            index_allowed_name(&policy->indexes, credential->host) == survey->target &&
-            policy_judge_lookup(policy, credential->host).allow)
+        if (credential->host[0] == '*'
+                ? wildcard_overlap(host, credential->host)
+                : index_allowed_name(&policy->indexes, credential->host) == survey->target &&
+                      policy_judge_lookup(policy, credential->host).allow)
             buf_append(&survey->reach.credentials, (const void *)&credential, sizeof(void *));
     }
 }

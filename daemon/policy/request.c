@@ -136,7 +136,9 @@ static struct verdict match(const struct span *span, enum protocol protocol, con
 }
 
 /*
- * A rule that asks, has limits or judges bodies, which comes before `matched` and which the request escapes only by the spelling of its path; or NULL. `matched` is NULL for a request that is only observed.
+ * A rule that asks, has limits or judges bodies, which comes before `matched` and which the request
+ * escapes only by the spelling of its path; or NULL. `matched` is NULL for a request that is only
+ * observed.
  */
 static const struct rule *find_evaded(const struct span *span, enum protocol protocol,
                                       const struct rule *matched, const char *method,

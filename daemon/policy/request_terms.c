@@ -167,7 +167,8 @@ void request_terms_release(struct request_terms *terms)
 
 bool request_terms_restrict(const struct request_terms *terms)
 {
-    return terms->method_count > 0 || terms->path_count > 0 || terms->ask == CHOICE_YES || terms->body;
+    return terms->method_count > 0 || terms->path_count > 0 || terms->ask == CHOICE_YES ||
+           terms->body;
 }
 
 bool request_terms_match_method(const struct request_terms *terms, const char *method)

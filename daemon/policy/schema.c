@@ -98,10 +98,11 @@ static int fail_rule_key(struct document *document, const char *name)
     struct suggestion near = {.typed = name};
     for (size_t i = 0; i < COUNT_OF(rule_keys); i++)
         suggest_consider(&near, rule_keys[i].name);
-    return document_fail(document, line,
-                         "unknown key \"%.80s\"%s: a rule takes host, cidr, ports, protocol, "
-                         "addresses, ech, methods, paths, upgrade, inspect, ask, git, graphql, mcp, json and limits",
-                         name, suggest_text(&near, ""));
+    return document_fail(
+        document, line,
+        "unknown key \"%.80s\"%s: a rule takes host, cidr, ports, protocol, "
+        "addresses, ech, methods, paths, upgrade, inspect, ask, git, graphql, mcp, json and limits",
+        name, suggest_text(&near, ""));
 }
 
 static int on_rule_key(struct document *document, void *context)

@@ -12,9 +12,9 @@
 
 #include "supervisor/credential_command.h"
 #include "supervisor/credential_text.h"
+#include "sys/files.h"
 #include "sys/loop.h"
 #include "sys/path.h"
-#include "sys/files.h"
 #include "wire/http.h"
 
 #define PROFILES_MAX_BYTES MIB

@@ -1,4 +1,5 @@
-/* The values of credentials: one for each file, variable or command, however many policies name it. */
+/* The values of credentials: one for each file, variable or command, however many policies name it.
+ */
 #pragma once
 
 #include "base/map.h"
@@ -7,12 +8,13 @@
 /* A zeroed store is empty. */
 struct credential_store {
     struct map values;
-    bool unsent; /* it has changed since the worker was told */
-    bool is_busy; /* a refresh has found a command running; the caller clears it */
+    bool unsent;      /* it has changed since the worker was told */
+    bool is_busy;     /* a refresh has found a command running; the caller clears it */
     char **variables; /* the environment of commands; NULL for this process's own */
 };
 
-/* Reads the policy's values, but for commands, which first run at a refresh. If one is unusable, `cause` says why, and never what it holds. */
+/* Reads the policy's values, but for commands, which first run at a refresh. If one is unusable,
+ * `cause` says why, and never what it holds. */
 int credential_store_load(struct credential_store *store, const struct policy *policy,
                           struct buf *cause);
 

@@ -36,7 +36,8 @@ static const char *check_encoding(struct reader text)
 
 const char *credential_text_line(struct buf *out, struct reader text)
 {
-    const char *fault = text.size > CREDENTIAL_MAX_BYTES ? CREDENTIAL_TOO_LONG : check_encoding(text);
+    const char *fault =
+        text.size > CREDENTIAL_MAX_BYTES ? CREDENTIAL_TOO_LONG : check_encoding(text);
     text = trim(text);
     if (fault || text.size == 0)
         return fault ? fault : "is empty";
@@ -113,7 +114,8 @@ const char *credential_text_output(struct buf *out, struct reader text, bool is_
     return fault;
 }
 
-static bool is_word(struct reader text, const char *word, int (*compare)(const char *, const char *, size_t))
+static bool is_word(struct reader text, const char *word,
+                    int (*compare)(const char *, const char *, size_t))
 {
     text = trim(text);
     return text.size == strlen(word) && compare((const char *)text.data, word, text.size) == 0;

@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "wire/reader.h"
 #include "base/buf.h"
+#include "wire/reader.h"
 
 #define CREDENTIAL_MAX_BYTES (16 * KIB)
 #define CREDENTIAL_TOO_LONG "is longer than 16 KiB"

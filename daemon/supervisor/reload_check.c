@@ -87,7 +87,8 @@ static bool is_hidden(const struct policy *first, const struct credential *crede
     credential_name(&name, credential);
     bool found = false;
     size_t cursor = 0;
-    for (const struct credential *each; !found && (each = policy_next_credential(first, NULL, &cursor));) {
+    for (const struct credential *each;
+         !found && (each = policy_next_credential(first, NULL, &cursor));) {
         buf_clear(&other);
         credential_name(&other, each);
         found = !name.failed && buf_equal(&name, &other);

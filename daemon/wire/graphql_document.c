@@ -252,8 +252,8 @@ static const char *add_fields(struct body *body, size_t type, json_t *root, json
                 fault = body_add_action(body, types[type].list, name, strlen(name));
             else if (!json_object_get(fragments, name + 1))
                 fault = "the GraphQL document uses a fragment that it does not define";
-            else if (fragment && (json_array_append(queue, fragment) ||
-                                  json_object_del(unvisited, name + 1)))
+            else if (fragment &&
+                     (json_array_append(queue, fragment) || json_object_del(unvisited, name + 1)))
                 fault = BODY_NO_MEMORY;
             if (fault)
                 break;

@@ -10,9 +10,9 @@ enum {
 
 /* A server's own method could do whatever a tool does. */
 static const char *const other_methods[] = {
-    "initialize",       "ping",         "server/discover",     "notifications/*",
-    "tools/list",       "resources/*",  "prompts/*",           "completion/complete",
-    "logging/setLevel", "tasks/*",      "subscriptions/listen", NULL};
+    "initialize",           "ping",      "server/discover",     "notifications/*",  "tools/list",
+    "resources/*",          "prompts/*", "completion/complete", "logging/setLevel", "tasks/*",
+    "subscriptions/listen", NULL};
 
 /* A gateway may go by these headers, where the server behind it goes by the body. */
 static bool contradicts(const struct http_head *request, const char *header, const char *text)

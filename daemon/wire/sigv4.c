@@ -26,7 +26,8 @@ bool sigv4_read_scope(struct sigv4 *signer, const char *authorization)
 {
     int end = 0;
     (void)sscanf(authorization,
-                 ALGORITHM " Credential=%*[^/]/%*8[0-9]/%63[-a-z0-9]/%63[-a-zA-Z0-9]/aws4_request%n",
+                 ALGORITHM
+                 " Credential=%*[^/]/%*8[0-9]/%63[-a-z0-9]/%63[-a-zA-Z0-9]/aws4_request%n",
                  signer->region, signer->service, &end);
     return end > 0;
 }
@@ -39,7 +40,8 @@ static void append_encoded(struct buf *out, const uint8_t *text, size_t size, co
 }
 
 /* S3 signs a path encoded once, and every other service one that is encoded twice. */
-static void append_path(struct buf *out, const struct sigv4 *signer, const struct http_head *request)
+static void append_path(struct buf *out, const struct sigv4 *signer,
+                        const struct http_head *request)
 {
     struct reader target = reader_make(buf_data(&request->target), buf_size(&request->target));
     target = reader_until(&target, '?');
@@ -266,7 +268,8 @@ const char *sigv4_sign_chunks(struct sigv4 *signer, struct buf *in, struct buf *
         char line[LINE_SIZE] = "";
         size_t size = (size_t)(end - bytes.data);
         memcpy(line, bytes.data, size - (size > 0 && end[-1] == '\r'));
-        used = (signer->is_past_chunks ? sign_trailer : sign_chunk)(signer, line, size + 1, bytes, out);
+        used = (signer->is_past_chunks ? sign_trailer : sign_chunk)(signer, line, size + 1, bytes,
+                                                                    out);
         if (used < 0)
             return NOT_CHUNKS;
         buf_consume(in, (size_t)used);

@@ -59,7 +59,9 @@ class Gitea:
         return json.loads(self.internet.run(command, check=True).stdout)
 
     def refs(self, name):
-        return {each["ref"]: each["object"]["sha"] for each in self.api(f"repos/acme/{name}/git/refs")}
+        return {
+            each["ref"]: each["object"]["sha"] for each in self.api(f"repos/acme/{name}/git/refs")
+        }
 
     def lfs_objects(self):
         return [path for path in (self.dir / "data/lfs").rglob("*") if path.is_file()]

@@ -4,7 +4,7 @@ import json
 import select
 
 import pytest
-from controlling import operate, policy
+from controlling import policy
 from endpoints import at
 from streams import read_rest
 

@@ -100,7 +100,10 @@ static void on_whole(struct exchange *exchange)
 void approvals_hold(struct exchange *exchange, struct reader body_so_far)
 {
     static const struct body_reader reader = {
-        .max_bytes = 256 * MIB, .too_large = "a request that needs approval may have a body of 256 MiB", .on_data = on_data, .on_whole = on_whole};
+        .max_bytes = 256 * MIB,
+        .too_large = "a request that needs approval may have a body of 256 MiB",
+        .on_data = on_data,
+        .on_whole = on_whole};
     struct sandbox *sandbox = sandbox_of(exchange);
     struct hold *hold = NULL;
     if (buf_size(&exchange->request.head.target) > TARGET_MAX)

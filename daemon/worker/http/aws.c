@@ -84,8 +84,9 @@ int aws_sign(struct exchange *exchange)
     struct sigv4_keys keys = {.id = strsep(&rest, " ")};
     keys.secret = strsep(&rest, " ");
     keys.token = rest ? rest : "";
-    aws->is_signed = keys.secret && strftime(aws->signer.time, sizeof aws->signer.time,
-                                             "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &utc));
+    aws->is_signed =
+        keys.secret && strftime(aws->signer.time, sizeof aws->signer.time, "%Y%m%dT%H%M%SZ",
+                                gmtime_r(&(time_t){time(NULL)}, &utc));
     int count = aws->is_signed
                     ? sigv4_sign(&aws->signer, &exchange->request.head, aws->payload, keys)
                     : -ENOKEY;

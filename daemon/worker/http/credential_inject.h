@@ -4,7 +4,8 @@
 #include "policy/policy.h"
 #include "wire/redact.h"
 
-/* Replaces all values. `pairs` holds names (credential_name()) and values, as fields. A pending one is empty. */
+/* Replaces all values. `pairs` holds names (credential_name()) and values, as fields. A pending one
+ * is empty. */
 int credential_set_values(const struct buf *pairs);
 
 /*

@@ -5,16 +5,16 @@
 
 #include "policy/body.h"
 #include "worker/dns/service.h"
+#include "worker/http/approvals.h"
 #include "worker/http/aws.h"
 #include "worker/http/body_rules.h"
-#include "worker/http/tool_list.h"
-#include "worker/http/approvals.h"
 #include "worker/http/credential_inject.h"
 #include "worker/http/echo.h"
 #include "worker/http/origins.h"
 #include "worker/http/own_response.h"
 #include "worker/http/peer.h"
 #include "worker/http/request_quota.h"
+#include "worker/http/tool_list.h"
 #include "worker/sandbox/denials.h"
 
 enum {
@@ -104,7 +104,8 @@ size_t exchange_memory(const struct exchange *exchange)
 {
     return sizeof *exchange + message_memory(&exchange->request) +
            message_memory(&exchange->response) + head_memory(&exchange->interim) +
- tool_list_memory(exchange->tool_list) + aws_memory(exchange->aws) + body_memory(&exchange->body) +
+           tool_list_memory(exchange->tool_list) + aws_memory(exchange->aws) +
+           body_memory(&exchange->body) +
            (exchange->echo ? message_memory(exchange->reply) + echo_memory(exchange->echo) : 0);
 }
 
@@ -335,7 +336,8 @@ void exchange_advance(struct exchange *exchange)
     if (exchange->hold)
         approvals_advance(exchange);
     whole_body_advance(exchange);
-    if (exchange->state == EXCHANGE_CONNECTING && !awaits_credential(exchange) && origins_assign(exchange))
+    if (exchange->state == EXCHANGE_CONNECTING && !awaits_credential(exchange) &&
+        origins_assign(exchange))
         prepare_to_send(exchange);
     aws_advance(exchange);
     if (exchange->origin)

@@ -32,12 +32,12 @@ struct exchange {
     struct session *session;
     enum exchange_state state;
     struct http_message request, response;
-    struct http_message *reply; /* what the client is sent: `response`, or the echo's copy of it */
-    struct echo *echo;          /* if the host has a credential */
+    struct http_message *reply;  /* what the client is sent: `response`, or the echo's copy of it */
+    struct echo *echo;           /* if the host has a credential */
     struct tool_list *tool_list; /* if the response may list MCP tools */
-    struct aws *aws; /* if postern signs the request */
+    struct aws *aws;             /* if postern signs the request */
     struct timeout credential_wait;
-    struct http_head interim;   /* a 1xx response, until the client has been sent it */
+    struct http_head interim; /* a 1xx response, until the client has been sent it */
     struct decision decision;
     struct peer *origin;
     struct audit_wait logged;
@@ -58,7 +58,7 @@ struct exchange {
     struct body body;     /* what it asks for */
     json_t *body_summary; /* the same, for the log; or NULL */
     bool body_is_read, body_asks, body_observed;
-    bool drains; /* its refusal waits until the client has sent all */
+    bool drains;                     /* its refusal waits until the client has sent all */
     char approval[APPROVAL_ID_SIZE]; /* empty unless it was put up for approval */
     struct hold *hold;               /* until that is decided */
 };

@@ -105,7 +105,8 @@ static void write_advice(struct buf *body, const struct exchange *exchange)
         buf_printf(body, "\nTry again in %u s.\n", exchange->retry_s);
     } else if (unlisted) {
         write_flags(body, exchange);
-    } else if (by_request || reason == REASON_LIMIT || reason == REASON_BODY_NOT_ALLOWED || reason == REASON_SERVICE_NOT_ALLOWED) {
+    } else if (by_request || reason == REASON_LIMIT || reason == REASON_BODY_NOT_ALLOWED ||
+               reason == REASON_SERVICE_NOT_ALLOWED) {
         buf_append_text(body, OPERATOR_ONLY);
     }
 }

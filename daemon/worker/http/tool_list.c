@@ -23,7 +23,8 @@ static bool is_named(const char *name, const void *wanted)
 
 int tool_list_prepare(struct exchange *exchange)
 {
-    if (!exchange->body.lists_tools || rule_body_kind(exchange->decision.verdict.rule) != BODY_MCP ||
+    if (!exchange->body.lists_tools ||
+        rule_body_kind(exchange->decision.verdict.rule) != BODY_MCP ||
         policy_mode(exchange->decision.policy) == POLICY_OBSERVE)
         return 0;
     struct tool_list *list = exchange->tool_list = calloc(1, sizeof *list);

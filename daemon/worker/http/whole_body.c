@@ -119,7 +119,7 @@ void whole_body_end(struct exchange *exchange, bool sends)
         spool_free(&whole->rest, sandbox);
     } else if (whole->reader) {
         assert((exchange->request.received || whole->rest.size == 0) &&
- buf_size(&exchange->request.body) == 0);
+               buf_size(&exchange->request.body) == 0);
         exchange->request.body = whole->start;
         exchange->request.is_spooled = whole->rest.size > 0;
         whole->start = (struct buf){0};
