@@ -219,6 +219,9 @@ static bool is_kept(const char *name, const void *context)
     size_t cursor = 0;
     for (const struct credential *each;
          (each = policy_next_credential(site->policy, site->host, &cursor));) {
+        /* An object's metadata may have any name. */
+        if (each->aws_services && strncasecmp(name, "x-amz-meta-", strlen("x-amz-meta-")) == 0)
+            return true;
         for (size_t i = 0; i < each->keep_count; i++) {
             if (http_names_alike(each->keep[i], name))
                 return true;

@@ -38,7 +38,6 @@ struct value {
 
     struct credential_command command;
     uint64_t due_ms, expires_ms; /* of its next run, and of its value if that is known */
-    bool has_run;
 };
 
 static bool same_reading(const struct reading *one, const struct reading *other)
@@ -121,9 +120,9 @@ static void take_output(struct value *value, const struct credential *credential
     value->expires_ms = !reading.fault && lifetime_ms ? now_ms + lifetime_ms : 0;
     if (value->expires_ms)
         value->due_ms = MIN(value->due_ms, now_ms + lifetime_ms / 2);
+    bool was_pending = !value->reading.fault && buf_size(&value->reading.text) == 0;
     deliver(value, reading);
-    value->unreported |= reading.fault && !value->has_run;
-    value->has_run = true;
+    value->unreported |= reading.fault && was_pending;
 }
 
 static void provide_command(struct value *value, const struct credential *credential)
@@ -137,9 +136,13 @@ static void provide_command(struct value *value, const struct credential *creden
         take_output(value, credential, fault);
     if (command->pid && credential_command_poll(command, CREDENTIAL_MAX_BYTES, &fault))
         take_output(value, credential, fault);
+    /* As after a suspend: requests then wait for the run that is under way. */
     if (value->expires_ms && loop_now_ms() >= value->expires_ms) {
         value->expires_ms = 0;
-        deliver(value, (struct reading){.fault = "has not renewed a value that has expired"});
+        deliver(value, (struct reading){.fault = command->pid
+                                                     ? NULL
+                                                     : "has not renewed a value that has expired"});
+        value->unreported = !command->pid;
     }
     store->is_busy |= command->pid != 0;
 }

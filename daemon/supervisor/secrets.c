@@ -13,6 +13,7 @@
 enum {
     REFRESH_MS = 500,
     BUSY_REFRESH_MS = 25,
+    OVERFLOW_UID = 65534,
 };
 
 static int refuse_anothers(void *context, const char *entry, const struct stat *status,
@@ -20,7 +21,10 @@ static int refuse_anothers(void *context, const char *entry, const struct stat *
 {
     (void)context, (void)entry, (void)target;
     bool is_open = S_ISREG(status->st_mode) && (status->st_mode & S_IWOTH);
-    return is_open || (status->st_uid != 0 && status->st_uid != geteuid()) ? -EPERM : 0;
+    /* In a user namespace, root's directories appear to be nobody's. */
+    bool is_roots =
+        status->st_uid == 0 || (S_ISDIR(status->st_mode) && status->st_uid == OVERFLOW_UID);
+    return is_open || (!is_roots && status->st_uid != geteuid()) ? -EPERM : 0;
 }
 
 /* Whoever can change a policy with a `command` can run a program as postern's user. */

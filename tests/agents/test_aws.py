@@ -68,7 +68,7 @@ def test_the_aws_cli_and_boto3_work_with_placeholders(box, project, s3):
     url = f"https://{HOST}:8333"
     boto3 = f"""import boto3; s3 = boto3.client('s3', endpoint_url='{url}'); \
         s3.put_object(Bucket='bucket', Key='sum', Body=open('large', 'rb'), \
-        ChecksumAlgorithm='CRC32', Metadata={{'note': 'two  spaces'}})"""
+        ChecksumAlgorithm='CRC32', Metadata={{'key': 'two  spaces'}})"""
     done = project.run(
         f"""
         aws() {{ command aws --endpoint-url {url} "$@"; }}
@@ -86,6 +86,7 @@ def test_the_aws_cli_and_boto3_work_with_placeholders(box, project, s3):
     assert "service-not-allowed" in done.stderr and SECRET not in done.stdout + done.stderr
     assert done.stdout.count("20971520") == 3
     assert s3("s3 cp s3://bucket/sum summed && cmp large summed").returncode == 0
+    assert "two  spaces" in s3("s3api head-object --bucket bucket --key sum").stdout
     wrong = project.outside(f"aws --endpoint-url {url} --no-verify-ssl s3 ls s3://bucket")
     assert "InvalidAccessKeyId" in wrong.stderr
 

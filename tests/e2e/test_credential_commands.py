@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import pytest
 from inspecting import H1, H2, arrivals, curl
@@ -53,6 +54,15 @@ def test_it_is_renewed_with_no_gap(box, app, shared, output, more):
     script = f"echo >>{shared}/runs; printf '{output}' $(wc -l <{shared}/runs)"
     inside = box.daemon(policy=with_command("sh", "-c", script, **more))
     wait_for(lambda: token(inside, app) == "token-2", "a second token")
+
+
+def test_a_value_that_expires_during_a_renewal_is_not_sent(box, app, shared):
+    answer = json.dumps({"access_token": "first-token", "expires_in": 1})
+    script = f"if mkdir {shared}/once; then echo '{answer}'; else sleep 2; echo second-token; fi"
+    inside = box.daemon(policy=with_command("sh", "-c", script))
+    wait_for((shared / "once").exists, "the first run")
+    time.sleep(1.3)
+    assert token(inside, app) == "second-token"
 
 
 def test_a_value_outlives_a_failed_renewal_until_it_expires(box, app, shared):
