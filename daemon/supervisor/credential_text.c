@@ -12,15 +12,10 @@ enum {
     LIFETIME_MAX_S = 366 * 24 * 3600,
 };
 
-static bool starts_with(struct reader text, const char *mark)
-{
-    return text.size >= strlen(mark) && memcmp(text.data, mark, strlen(mark)) == 0;
-}
-
 static struct reader trim(struct reader text)
 {
     static const char bom[] = "\xef\xbb\xbf";
-    reader_take(&text, starts_with(text, bom) ? strlen(bom) : 0);
+    reader_take(&text, reader_starts_with(text, bom) ? strlen(bom) : 0);
     while (text.size > 0 && isspace(text.data[0]))
         reader_take(&text, 1);
     while (text.size > 0 && isspace(text.data[text.size - 1]))
@@ -30,7 +25,7 @@ static struct reader trim(struct reader text)
 
 static const char *check_encoding(struct reader text)
 {
-    bool is_utf16 = starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff");
+    bool is_utf16 = reader_starts_with(text, "\xff\xfe") || reader_starts_with(text, "\xfe\xff");
     return is_utf16 ? "is UTF-16; save it as UTF-8" : NULL;
 }
 
@@ -92,7 +87,7 @@ const char *credential_text_output(struct buf *out, struct reader text, bool is_
 {
     *lifetime_ms = 0;
     text = trim(text);
-    if (!is_aws && !starts_with(text, "{"))
+    if (!is_aws && !reader_starts_with(text, "{"))
         return credential_text_line(out, text);
     json_t *answer = json_loadb((const char *)text.data, text.size, 0, NULL);
     struct reader words[AWS_WORDS] = {member_of(answer, "AccessKeyId"),
@@ -129,7 +124,7 @@ const char *credential_text_profile(struct buf *out, struct reader text, const c
     struct reader words[AWS_WORDS] = {0};
     for (bool is_wanted = false; !fault && text.size > 0;) {
         struct reader line = trim(reader_until(&text, '\n'));
-        if (starts_with(line, "[")) {
+        if (reader_starts_with(line, "[")) {
             reader_take(&line, 1);
             is_wanted = is_word(reader_until(&line, ']'), profile, strncmp);
         }

@@ -55,11 +55,6 @@ enum git_step git_request_step(const struct http_head *request)
     return route ? route->step : GIT_UNKNOWN;
 }
 
-static bool starts_with(struct reader text, const char *start)
-{
-    return text.size >= strlen(start) && memcmp(text.data, start, strlen(start)) == 0;
-}
-
 static bool holds(struct reader text, const char *part)
 {
     return memmem(text.data, text.size, part, strlen(part)) != NULL;
@@ -112,13 +107,13 @@ static bool is_ref(struct reader ref)
     for (size_t i = 0; i < ref.size; i++)
         if (ref.data[i] <= ' ' || strchr("~^:?*[\\\x7f", ref.data[i]))
             return false;
-    return starts_with(ref, "refs/") && ref.data[ref.size - 1] != '/' && !holds(ref, "..") &&
+    return reader_starts_with(ref, "refs/") && ref.data[ref.size - 1] != '/' && !holds(ref, "..") &&
            !holds(ref, "//") && !holds(ref, "/.") && !holds(ref, "@{");
 }
 
 static const char *read_command(struct body *body, struct reader line)
 {
-    if (starts_with(line, "push-cert"))
+    if (reader_starts_with(line, "push-cert"))
         return "a signed push cannot be judged: push without --signed";
     if (json_array_size(body->updates) == 0) {
         struct reader capabilities = line;
@@ -146,10 +141,10 @@ static const char *read_push(struct body *body, struct reader bytes, bool is_who
     is_whole &= bytes.size <= BODY_START_BYTES;
     bytes.size = MIN(bytes.size, BODY_START_BYTES);
     while (!fault && next_line(&bytes, &line))
-        if (!starts_with(line, "shallow "))
+        if (!reader_starts_with(line, "shallow "))
             fault = read_command(body, line);
     bool is_over = is_whole && bytes.size == 0;
-    bool has_options = !is_over && !starts_with(bytes, "PACK");
+    bool has_options = !is_over && !reader_starts_with(bytes, "PACK");
     bytes.failed |= !is_over && json_array_size(body->updates) == 0;
     while (!fault && has_options && next_line(&bytes, &line)) {
         fault = body_add_action(body, "options", line.data, line.size);

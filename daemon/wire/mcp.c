@@ -92,7 +92,7 @@ void mcp_reject(struct buf *out, const struct body *body, const char *cause)
 void mcp_filter(struct buf *out, struct reader reply, mcp_lister *is_listed, const void *context)
 {
     struct reader text = reply;
-    size_t label_size = reply.size >= 5 && memcmp(reply.data, "data:", 5) == 0 ? 5 : 0;
+    size_t label_size = reader_starts_with(reply, "data:") ? strlen("data:") : 0;
     reader_take(&text, label_size);
     json_t *document = NULL, *message;
     if (memmem(text.data, text.size, "\"tools\"", 7))

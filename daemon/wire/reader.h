@@ -49,6 +49,11 @@ static inline struct reader reader_until(struct reader *reader, uint8_t mark)
     return part;
 }
 
+static inline bool reader_starts_with(struct reader reader, const char *text)
+{
+    return reader.size >= strlen(text) && memcmp(reader.data, text, strlen(text)) == 0;
+}
+
 /* An integer of one to four bytes. */
 static inline uint32_t reader_uint(struct reader *reader, size_t size)
 {
