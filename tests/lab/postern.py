@@ -176,8 +176,10 @@ class Run(Guard):
         super().__init__(box, files, command, user=USER, stdin=subprocess.PIPE, **options)
         self.wait_ready()
         # postern has helpers outside the sandbox too, and joining one would filter nothing.
-        networks = [f"/proc/{pid}/ns/net" for pid in descendants(self.process.pid)]
-        inner = [path for path in networks if not os.path.samefile(path, box.path)]
+        inner = []
+        for path in (f"/proc/{pid}/ns/net" for pid in descendants(self.process.pid)):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+                inner += [] if os.path.samefile(path, box.path) else [path]
         if not inner:
             raise AssertionError("the command shares the box's network")
         Namespace.__init__(self, inner[0], USER)
