@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "policy/policy.h"
 #include "policy/rule.h"
+#include "policy/shipped.h"
 
 void policy_suggest(struct buf *out, const char *host, const struct endpoint *destination,
                     enum protocol protocol)
@@ -17,6 +18,8 @@ void policy_suggest(struct buf *out, const char *host, const struct endpoint *de
     bool web = protocol != PROTOCOL_UDP && protocol != PROTOCOL_TCP && (port == 443 || port == 80);
     if (host && protocol == PROTOCOL_DNS)
         buf_printf(out, "dns://%s", host);
+    else if (host && (port == 0 || web) && shipped_find(shipped_fragments, host))
+        buf_printf(out, "%s:%u", host, port ? port : 443); /* the bare name would be refused */
     else if (host && (port == 0 || web))
         buf_append_text(out, host);
     else if (host && protocol == PROTOCOL_UDP)

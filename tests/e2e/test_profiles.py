@@ -177,3 +177,9 @@ def test_a_quiet_lookup_is_logged_and_is_quiet_for_that_program_alone(box):
 def test_a_bad_key_is_explained(box, text, cause):
     done = box.postern_run(command="true", policy=text)
     assert done.returncode == 125 and cause in done.stderr
+
+
+def test_the_hint_for_a_host_with_a_fragments_name_can_be_followed(box):
+    denied = box.postern("check", "--json", "--allow", "example.com", "http://gemini/")
+    hint = json.loads(denied.stdout)["suggestion"]
+    assert box.postern("check", "--allow", hint, "http://gemini/").returncode == 0
