@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from lab import DNS4, POSTERN, USER, Box, Lab
+from lab.box import reset_homes
 from lab.topology import home
 
 from .guests import report_guests
@@ -199,7 +200,7 @@ def start(bench: Bench) -> None:
     commands = {"unshare, nft": f"unshare -Urnmpf nft '{ONE_RULE}'"}
     commands["postern run"] = f"{POSTERN} run -- true"
     with contextlib.closing(bench.lab.box()) as box:
-        box.cleanup.callback(bench.lab.reset)
+        box.cleanup.callback(reset_homes)
         project = furnish_home(box)
 
         def median_ms(command: str) -> float:

@@ -25,7 +25,7 @@ class Lab:
 
     def __init__(self) -> None:
         furnish()
-        _reset_homes()
+        reset_homes()
         self.internet = Namespace()
         addresses = [DNS4, DNS6, *ORIGINS, HTTP1_ONLY, HTTP2_ONLY, "198.51.100.1/24", *SPARE6]
         self.internet.ip("link set lo up", *(f"address add {a} dev lo" for a in addresses))
@@ -50,7 +50,7 @@ class Lab:
     def reset(self) -> None:
         """Undoes what a test may have changed, and empties the servers' logs."""
         reset_etc()
-        _reset_homes()
+        reset_homes()
         for path in Path("/var/lib/postern"), Path("/run/postern"), *ROOT.glob("postern-*"):
             shutil.rmtree(path, ignore_errors=True)
         self.dns.reset()
@@ -59,7 +59,7 @@ class Lab:
             self._app.reset()
 
 
-def _reset_homes() -> None:
+def reset_homes() -> None:
     for user, uid in UIDS.items():
         shutil.rmtree(home(user), ignore_errors=True)
         home(user).mkdir(parents=True)
