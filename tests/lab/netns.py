@@ -166,14 +166,19 @@ class Namespace:
         os.close(descriptor)
         return Path(name)
 
-    def popen(
+    def popen(self, command: Command, **options: Any) -> "subprocess.Popen[Any]":
+        """As subprocess.Popen, in text mode and a session of its own. `env` adds variables."""
+        process = self._launch(command, **options)
+        self.cleanup.callback(self._end, process)
+        return process
+
+    def _launch(
         self,
         command: Command,
         user: str | None = None,
         env: dict[str, str] | None = None,
         **options: Any,
     ) -> "subprocess.Popen[Any]":
-        """As subprocess.Popen, in text mode and a session of its own. `env` adds variables."""
         user = user or self.user
         environment = self._environment(user) | (env or {})
         with self.log_file().open("ab") as log, self.entered():
@@ -181,9 +186,7 @@ class Namespace:
             defaults |= {"text": True, "cwd": self.dir, "start_new_session": True}
             if user != "root":
                 defaults |= {"user": UIDS[user], "group": UIDS[user], "extra_groups": []}
-            process = subprocess.Popen(words(command), env=environment, **(defaults | options))
-        self.cleanup.callback(self._end, process)
-        return process
+            return subprocess.Popen(words(command), env=environment, **(defaults | options))
 
     def run(
         self,
@@ -196,8 +199,14 @@ class Namespace:
         """As subprocess.run, with the output captured and the options of popen()."""
         pipes = ["stdout", "stderr"] + ([] if input is None else ["stdin"])
         options = dict.fromkeys(pipes, subprocess.PIPE) | options
-        process = self.popen(command, **options)
-        out, err = process.communicate(input, timeout)
+        process = self._launch(command, **options)
+        # This may be another thread than the one that closes, so the pipes are left to it alone.
+        self.cleanup.callback(_kill, process)
+        try:
+            out, err = process.communicate(input, timeout)
+        except subprocess.TimeoutExpired:
+            self._end(process)
+            raise
         self._keep(out or "")
         self._keep(err or "")
         if check and process.returncode != 0:
@@ -208,11 +217,7 @@ class Namespace:
         self.log_file().write_bytes(output.encode() if isinstance(output, str) else output)
 
     def _end(self, process: "subprocess.Popen[Any]") -> None:
-        if process.poll() is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.kill()
-            process.wait()
+        _kill(process)
         if process.stderr and not process.stderr.closed:
             os.set_blocking(process.stderr.fileno(), False)
             with contextlib.suppress(BlockingIOError):
@@ -228,6 +233,14 @@ class Namespace:
             shutil.rmtree(directory, ignore_errors=True)
         if reports := list(filter(SANITIZER_REPORT.search, texts)):
             raise AssertionError("a sanitizer reported:\n" + "\n".join(reports))
+
+
+def _kill(process: "subprocess.Popen[Any]") -> None:
+    if process.poll() is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+        process.wait()
 
 
 def _shut(listener: Socket) -> None:
