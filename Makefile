@@ -36,8 +36,8 @@ PREPROCESS = -std=gnu11 -D_GNU_SOURCE -DHAVE_STDBOOL_H -DPOSTERN_VERSION='"$(VER
 COMPILE = $(CC) $(PREPROCESS) $(FORTIFY) $(HARDENING) $(SANITIZERS) $(CFLAGS)
 LINK = $(CC) -pie -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed $(SANITIZERS) $(CFLAGS) $(LDFLAGS)
 
-# The library is all but the commands, and the probe's main().
-CORE_SOURCES := $(filter-out %/probe/main.c,$(sort $(shell find cli/*/ daemon nft -name '*.c')))
+# The library is all but the commands, and the main() of each program in mk/static.mk.
+CORE_SOURCES := $(filter-out %/main.c,$(sort $(shell find cli/*/ daemon nft -name '*.c')))
 CLI_SOURCES := $(wildcard cli/*.c)
 CORE_OBJECTS := $(CORE_SOURCES:%.c=$(BUILD)/%.o) $(LLHTTP_OBJECTS)
 CLI_OBJECTS := $(CLI_SOURCES:%.c=$(BUILD)/%.o)

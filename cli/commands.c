@@ -43,6 +43,19 @@ OPTION(match_user, "match-user", "NAME", VALUE_USER, "filter this user's process
 OPTION(match_cgroup, "match-cgroup", "PATH", VALUE_TEXT, "filter this cgroup's processes");
 OPTION(interface, "interface", "PATTERN", VALUE_INTERFACE,
        "filter the guest on each such interface");
+FLAG(pods, "pods", "filter the pods that the CNI plugin brings, by --policy-dir");
+OPTION(credentials_dir, "credentials-dir", "DIR", VALUE_DIRECTORY,
+       "where pods' credentials are (default: /run/secrets/postern)");
+FLAG(hold, "hold", "then add a link named postern, and sleep, to keep the namespace");
+OPTION(conf_dir, "conf-dir", "DIR", VALUE_DIRECTORY,
+       "the CNI configuration (default: /etc/cni/net.d)");
+OPTION(bin_dir, "bin-dir", "DIR", VALUE_DIRECTORY, "the CNI plugins (default: /opt/cni/bin)");
+static const struct option_spec option_keep = {"watch",
+                                               NULL,
+                                               VALUE_TEXT,
+                                               OPTION_FLAG,
+                                               offsetof(struct options, watch),
+                                               "stay, and put the plugin back whenever it is lost"};
 OPTION(policy_dir, "policy-dir", "DIR", VALUE_DIRECTORY,
        "give the sandbox NAME the policy DIR/NAME.yaml");
 OPTION(run_as, "run-as", "USER", VALUE_USER, "the worker's user (default: postern, else nobody)");
@@ -98,12 +111,12 @@ FLAG(json, "json", "print JSON");
 
 #define PROXY_OPTIONS \
     &option_proxy, &option_no_proxy, &option_proxy_auth_file, &option_proxy_resolves
-#define DAEMON_OPTIONS                                                                           \
-    OPTIONS(&option_all, &option_except_user, &option_match_user, &option_match_cgroup,          \
-            &option_interface, &option_policy, &option_policy_dir, &option_watch, &option_allow, \
-            &option_include, &option_observe, &option_ask, &option_audit, &option_state_dir,     \
-            &option_resolver, PROXY_OPTIONS, &option_run_as, &option_metrics, &option_trust_dir, \
-            &option_ca_cert, &option_ca_key, &option_approval_timeout)
+#define DAEMON_OPTIONS                                                                             \
+    &option_all, &option_except_user, &option_match_user, &option_match_cgroup, &option_interface, \
+        &option_policy, &option_policy_dir, &option_watch, &option_allow, &option_include,         \
+        &option_observe, &option_ask, &option_audit, &option_state_dir, &option_resolver,          \
+        PROXY_OPTIONS, &option_run_as, &option_metrics, &option_trust_dir, &option_ca_cert,        \
+        &option_ca_key, &option_approval_timeout
 
 const struct command commands[] = {
     {"run", command_run, "Run a command that can reach only what the policy allows",
@@ -122,11 +135,24 @@ const struct command commands[] = {
     {"init", command_init, "Print a policy that lets this project's tools read, and not write",
      .options = OPTIONS(NULL), .examples = EXAMPLES("init > policy.yaml")},
     {"daemon", command_daemon, "Filter the traffic that leaves a pod, a machine, a user or a VM",
-     .options = DAEMON_OPTIONS,
+     .options = OPTIONS(DAEMON_OPTIONS, &option_pods, &option_credentials_dir),
      .examples = EXAMPLES("daemon --all --policy policy.yaml",
-                          "daemon --interface 'tap*' --policy-dir /etc/postern/guests")},
+                          "daemon --interface 'tap*' --policy-dir /etc/postern/guests",
+                          "daemon --pods --policy-dir /etc/postern/pods --watch")},
     {"guard", command_guard, "Close egress until a daemon with the same options starts",
-     .options = DAEMON_OPTIONS, .examples = EXAMPLES("guard --match-user agent")},
+     .options = OPTIONS(DAEMON_OPTIONS, &option_hold),
+     .examples = EXAMPLES("guard --match-user agent")},
+    {"wait", command_wait,
+     "Wait until postern filters this network, as a pod's first init container",
+     .options = OPTIONS(&option_trust_dir),
+     .examples = EXAMPLES("wait --trust-dir /run/postern-trust")},
+    {"cni install", command_cni_install, "Add postern to this node's CNI configuration",
+     .options = OPTIONS(&option_conf_dir, &option_bin_dir, &option_state_dir, &option_keep),
+     .examples = EXAMPLES("cni install --watch")},
+    {"cni remove", command_cni_remove,
+     "Take it out again, which leaves filtered pods with no network",
+     .options = OPTIONS(&option_conf_dir, &option_bin_dir, &option_state_dir),
+     .examples = EXAMPLES("cni remove")},
     {"check", command_check, "Validate a policy, and explain its verdict on a target",
      .options = OPTIONS(&option_profile, &option_policy, &option_allow, &option_include,
                         &option_method, &option_body, &option_address, &option_json),

@@ -1,4 +1,4 @@
-/* Runs a command, prints the help, or takes up the role of one of postern's own children. */
+/* Runs a command, prints the help, or takes up the role of a CNI plugin or of a child. */
 #include <fcntl.h>
 #include <openssl/crypto.h>
 #include <stdio.h>
@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/suggest.h"
+#include "cli/cni/plugin.h"
 #include "cli/commands.h"
 #include "cli/run/init.h"
 #include "helpers/helpers.h"
@@ -96,6 +97,7 @@ int main(int argc, char **argv)
     static int (*const roles[ROLE_COUNT])(const struct spawn *) = {
         [ROLE_WORKER] = worker_main,       [ROLE_MARKER] = marker_main, [ROLE_FINDER] = finder_main,
         [ROLE_PUBLISHER] = publisher_main, [ROLE_CA] = ca_store_main,   [ROLE_INIT] = init_main,
+        [ROLE_GATE_MARKER] = marker_main,
     };
     /* The worker could not read OpenSSL's configuration, so no process does. */
     if (!fill_standard_streams() || !OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL))
@@ -106,6 +108,8 @@ int main(int argc, char **argv)
         /* Only the worker's filter lets a sanitizer look for leaks at exit. */
         (spawn.role == ROLE_WORKER ? exit : _exit)(status);
     }
+    if (argc == 1 && getenv("CNI_COMMAND"))
+        return cni_plugin_main(getenv("CNI_COMMAND"));
     int status = dispatch(argv + (argc > 0));
     if (fflush(stdout) != 0 || ferror(stdout)) {
         log_msg("cannot write to standard output");

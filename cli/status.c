@@ -87,6 +87,11 @@ static void print_instance(const json_t *status)
     print_fields(status, "state dir  {state_dir}\npolicy     {policy}\n");
     print_if_set(status, "reload_error",
                  "reload     failed, so the old policy is in force: {reload_error}\n");
+    for (size_t i = 0; i < field_count(status, "faults"); i++) {
+        fputs("not loaded ", stdout);
+        print_string(json_array_get(json_object_get(status, "faults"), i), SIZE_MAX);
+        putchar('\n');
+    }
     print_if_set(status, "wide", "wide       {wide}\n");
     if (field_flag(status, "killed"))
         puts("killed     every sandbox, until `postern resume`");

@@ -1,7 +1,7 @@
 RUFF ?= ruff
 JOBS ?= $(shell nproc)
 
-LINT_SOURCES := $(CORE_SOURCES) $(CLI_SOURCES) cli/verify/probe/main.c $(wildcard tests/*/*.c)
+LINT_SOURCES := $(CORE_SOURCES) $(CLI_SOURCES) $(wildcard cli/*/*/main.c) $(wildcard tests/*/*.c)
 HEADERS := $(shell find cli daemon nft -name '*.h')
 LINT_HEADERS := $(HEADERS) $(wildcard tests/*/*.h)
 LINT_SCRIPTS := .ci/run $(filter-out %.txt,$(wildcard scripts/*)) \

@@ -23,7 +23,9 @@ static const struct cidr DOCKER_RESOLVER = {{AF_INET, {127, 0, 0, 11}}, 32};
 struct chain_name chain_of(const struct nft_sandbox *sandbox, const char *purpose)
 {
     struct chain_name name;
-    (void)snprintf(name.text, sizeof(name.text), "%s_%u", purpose, sandbox->id);
+    /* A gate has one sandbox, which each daemon numbers anew. */
+    (void)snprintf(name.text, sizeof(name.text), "%s_%u", purpose,
+                   sandbox->selector == NFT_SELECT_POD ? 0 : sandbox->id);
     return name;
 }
 

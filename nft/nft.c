@@ -264,14 +264,15 @@ static int commit_rules(struct nft *nft, const struct nft_ruleset *ruleset)
 {
     struct batch batch;
     batch_begin(&batch, &TABLES[RULES]);
-    if (!nft->applied) /* it can only be a copy, restored from a saved ruleset */
+    /* It can only be a copy, restored from a saved ruleset; or a gate's, whose flows go on. */
+    if (!nft->applied && ruleset->flavour != NFT_GATE)
         delete_if_present(nft, &batch, RULES);
     if (ruleset->flavour == NFT_SHARED) {
         batch_table(&batch, &TABLES[RULES], NFT_TABLE_F_OWNER);
         ruleset_write_daemon(&batch, ruleset);
     } else {
         batch_table(&batch, &TABLES[RULES], 0);
-        ruleset_write_run(&batch, ruleset);
+        (ruleset->flavour == NFT_GATE ? ruleset_write_gate : ruleset_write_run)(&batch, ruleset);
     }
     return commit(nft, &batch);
 }

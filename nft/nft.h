@@ -16,11 +16,17 @@
 #include "sys/users.h"
 #include "wire/mark.h"
 
+enum {
+    DENIALS_PER_S = 1000 /* rejected packets that are logged for each sandbox */
+};
+
 enum nft_flavour {
     /* `daemon`: the rules table, and a guard table that only nft_remove() takes away. */
     NFT_SHARED,
     /* `run`: a namespace with only lo. Nothing is exempt, and the rules outlive the handle. */
     NFT_PRIVATE,
+    /* `daemon --pods`: a gate, with one sandbox. These outlive the handle too. */
+    NFT_GATE,
 };
 
 enum nft_selector {
@@ -28,6 +34,7 @@ enum nft_selector {
     NFT_SELECT_USER,
     NFT_SELECT_CGROUP,
     NFT_SELECT_INTERFACE, /* a guest */
+    NFT_SELECT_POD,
 };
 
 struct nft_uids {

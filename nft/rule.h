@@ -22,31 +22,33 @@ enum {
     CT_NEW = NF_CT_STATE_BIT(IP_CT_NEW),
     CT_ESTABLISHED = NF_CT_STATE_BIT(IP_CT_ESTABLISHED),
     CT_RELATED = NF_CT_STATE_BIT(IP_CT_RELATED),
+    CT_UNTRACKED = NF_CT_STATE_UNTRACKED_BIT,
     CT_ORIGINAL = IP_CT_DIR_ORIGINAL,
     CT_REPLY = IP_CT_DIR_REPLY,
 };
 
-void iif_not_lo(struct batch *b);                              /* iif != lo */
-void oif_lo(struct batch *b);                                  /* oif lo */
-void oif_not_lo(struct batch *b);                              /* oif != lo */
-void iifname(struct batch *b, const char *pattern);            /* iifname PATTERN */
-void oifname(struct batch *b, const char *pattern);            /* oifname PATTERN */
-void no_reverse_path(struct batch *b);                         /* fib saddr . iif oif missing */
-void saddr_not_local(struct batch *b);                         /* fib saddr type != local */
-void daddr_local(struct batch *b);                             /* fib daddr type local */
-void pkttype_host(struct batch *b);                            /* meta pkttype host */
-void skuid(struct batch *b, uint32_t uid);                     /* meta skuid UID */
-void skuids(struct batch *b, uint32_t first, uint32_t last);   /* meta skuid FIRST-LAST */
-void has_skuid(struct batch *b);                               /* meta skuid >= 0 */
-void skuid_not(struct batch *b, uint32_t uid);                 /* meta skuid != UID */
-void mark_has(struct batch *b, uint32_t bit);                  /* meta mark & BIT != 0 */
-void l4proto(struct batch *b, uint8_t protocol);               /* meta l4proto PROTOCOL */
-void daddr(struct batch *b, const struct cidr *cidr);          /* ip daddr, or ip6 daddr, CIDR */
-void hoplimit(struct batch *b, uint8_t hops);                  /* ip6 hoplimit HOPS */
-void sport(struct batch *b, uint16_t port);                    /* th sport PORT */
-void dport(struct batch *b, uint16_t port);                    /* th dport PORT */
-void dports(struct batch *b, uint16_t first, uint16_t last);   /* th dport FIRST-LAST */
-void tcp_syn(struct batch *b);                                 /* tcp flags syn / syn,ack */
+void iif_not_lo(struct batch *b);                            /* iif != lo */
+void oif_lo(struct batch *b);                                /* oif lo */
+void oif_not_lo(struct batch *b);                            /* oif != lo */
+void iifname(struct batch *b, const char *pattern);          /* iifname PATTERN */
+void oifname(struct batch *b, const char *pattern);          /* oifname PATTERN */
+void no_reverse_path(struct batch *b);                       /* fib saddr . iif oif missing */
+void no_marked_reverse_path(struct batch *b);                /* the same, with saddr . mark . iif */
+void saddr_not_local(struct batch *b);                       /* fib saddr type != local */
+void daddr_local(struct batch *b);                           /* fib daddr type local */
+void pkttype_host(struct batch *b);                          /* meta pkttype host */
+void skuid(struct batch *b, uint32_t uid);                   /* meta skuid UID */
+void skuids(struct batch *b, uint32_t first, uint32_t last); /* meta skuid FIRST-LAST */
+void has_skuid(struct batch *b);                             /* meta skuid >= 0 */
+void skuid_not(struct batch *b, uint32_t uid);               /* meta skuid != UID */
+void mark_has(struct batch *b, uint32_t bit);                /* meta mark & BIT != 0 */
+void l4proto(struct batch *b, uint8_t protocol);             /* meta l4proto PROTOCOL */
+void daddr(struct batch *b, const struct cidr *cidr);        /* ip daddr, or ip6 daddr, CIDR */
+void hoplimit(struct batch *b, uint8_t hops);                /* ip6 hoplimit HOPS */
+void sport(struct batch *b, uint16_t port);                  /* th sport PORT */
+void dport(struct batch *b, uint16_t port);                  /* th dport PORT */
+void dports(struct batch *b, uint16_t first, uint16_t last); /* th dport FIRST-LAST */
+void tcp_syn(struct batch *b);                               /* tcp flags syn / syn,ack */
 void tcp_flags(struct batch *b, uint8_t flags, uint8_t among); /* tcp flags FLAGS / AMONG */
 void tcp_sequence(struct batch *b, uint32_t number);           /* tcp sequence NUMBER */
 void icmpv6_type(struct batch *b, uint8_t type);               /* icmpv6 type TYPE */

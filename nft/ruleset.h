@@ -16,6 +16,9 @@ void ruleset_write_guard(struct batch *b, const struct nft_ruleset *ruleset,
 void ruleset_write_daemon(struct batch *b, const struct nft_ruleset *ruleset);
 void ruleset_write_run(struct batch *b, const struct nft_ruleset *ruleset);
 
+/* gate.c: likewise. */
+void ruleset_write_gate(struct batch *b, const struct nft_ruleset *ruleset);
+
 /* output.c: the output hooks of the guard table, and those of the rules table. */
 void output_write_guard(struct batch *b, const struct nft_ruleset *ruleset,
                         const struct old_flows *old);

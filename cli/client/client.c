@@ -216,6 +216,9 @@ int client_operate(const struct options *options, json_t *body, void (*print)(co
         return error == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
     (options->json ? print_json : print)(reply.body);
     size_t leaks = client_report_notes(reply.body);
+    size_t faults = say_each(reply.body, "faults", "not loaded");
     message_free(&reply);
+    if (faults)
+        return EXIT_USAGE;
     return leaks ? EXIT_FAILURE : EXIT_SUCCESS;
 }

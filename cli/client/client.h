@@ -38,6 +38,7 @@ size_t client_report_notes(const json_t *reply);
 
 /*
  * Sends `body`, which it takes, with any --sandbox, to one instance. Prints the reply, as JSON or
- * with `print`, and says its notes. Returns the exit status, which is 1 if there is a leak.
+ * with `print`, and says its notes. Returns the exit status, which is 1 if there is a leak,
+ * and 2 if a policy was not loaded.
  */
 int client_operate(const struct options *options, json_t *body, void (*print)(const json_t *reply));

@@ -17,7 +17,8 @@ struct options {
     const char *ca_cert, *ca_key, *approval_timeout;
     const char *trust_dir, *name, *sandbox, *duration, *profile;
     const char *proxy, *no_proxy, *proxy_auth_file;
-    bool watch, proxy_resolves;
+    const char *credentials_dir, *conf_dir, *bin_dir;
+    bool watch, proxy_resolves, pods, hold;
     struct text_list allow, include, resolver, expose, publish, fail_on;
     struct text_list write, read, hide, keep_env;
     struct text_list match_user, match_cgroup, interface, except_user;

@@ -2,18 +2,12 @@
 
 #include <errno.h>
 #include <linux/rtnetlink.h>
-#include <net/if.h>
 
 #include "nft/nft.h"
 #include "supervisor/name_files.h"
 #include "sys/files.h"
 #include "sys/log.h"
-#include "sys/netlink.h"
-
-enum {
-    LOOPBACK_INDEX = 1, /* in every namespace */
-    LOGGED_PACKETS_PER_S = 1000,
-};
+#include "sys/rtnetlink.h"
 
 /*
  * getaddrinfo's AI_ADDRCONFIG ignores 127.0.0.1 and ::1, so lo gets an address of each family that
@@ -22,37 +16,15 @@ enum {
 static const struct addr own_v4 = {AF_INET, {192, 0, 0, 8}};
 static const struct addr own_v6 = {AF_INET6, {0x01, 0x00, [15] = 8}};
 
-/* Changes the network with one request, which has at most one attribute. */
-static int change(struct mnl_socket *socket, uint16_t type, const void *header, size_t header_size,
-                  uint16_t attribute, const void *value, size_t value_size)
-{
-    struct netlink_buffer buffer;
-    struct nlmsghdr *request =
-        netlink_begin(&buffer, type, NLM_F_ACK | NLM_F_CREATE, header, header_size);
-    if (value)
-        mnl_attr_put(request, attribute, value_size, value);
-    return netlink_request(socket, request, NULL, NULL);
-}
-
 /* Gives lo the address, and makes it the default route of that family. */
 static int add_family(struct mnl_socket *socket, const struct addr *own)
 {
-    struct ifaddrmsg address = {.ifa_family = own->family,
-                                .ifa_prefixlen = addr_size(own) * 8,
-                                .ifa_flags = IFA_F_NODAD,
-                                .ifa_index = LOOPBACK_INDEX};
-    int error = change(socket, RTM_NEWADDR, &address, sizeof address, IFA_LOCAL, own->bytes,
-                       addr_size(own));
-    if (error)
-        return error;
+    struct rtnl_address address = {LOOPBACK_INDEX, {*own, addr_size(own) * 8}};
     /* Relayed UDP must come back in over lo. For IPv6, only a local route does that. */
-    struct rtmsg route = {.rtm_family = own->family,
-                          .rtm_table = RT_TABLE_MAIN,
-                          .rtm_protocol = RTPROT_STATIC,
-                          .rtm_scope = RT_SCOPE_UNIVERSE,
-                          .rtm_type = own->family == AF_INET ? RTN_UNICAST : RTN_LOCAL};
-    uint32_t device = LOOPBACK_INDEX;
-    return change(socket, RTM_NEWROUTE, &route, sizeof route, RTA_OIF, &device, sizeof device);
+    struct rtnl_route route = {LOOPBACK_INDEX, .to.addr.family = own->family,
+                               .type = own->family == AF_INET ? RTN_UNICAST : RTN_LOCAL};
+    int error = rtnl_add_address(socket, &address);
+    return error ? error : rtnl_add_route(socket, &route);
 }
 
 /* Logs `error`, if it is one, and returns it. */
@@ -96,8 +68,7 @@ static void name_resolvers_links(struct mnl_socket *socket)
 
 static int configure(struct mnl_socket *socket, struct listeners *listeners)
 {
-    struct ifinfomsg up = {.ifi_index = LOOPBACK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
-    int error = change(socket, RTM_SETLINK, &up, sizeof up, 0, NULL, 0);
+    int error = rtnl_set_up(socket, LOOPBACK_INDEX);
     if (error)
         return report(error, "bring up the sandbox's loopback");
     error = add_family(socket, &own_v4);
@@ -132,7 +103,7 @@ int network_apply(struct nft *nft, const struct init_network *network,
         .flavour = NFT_PRIVATE,
         .sandboxes = &sandbox,
         .sandbox_count = 1,
-        .denials_per_s = LOGGED_PACKETS_PER_S,
+        .denials_per_s = DENIALS_PER_S,
     };
     return nft_apply(nft, &ruleset, cause);
 }

@@ -1,5 +1,6 @@
 #include "audit/format.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -132,10 +133,23 @@ void audit_format_time(struct buf *out)
     buf_append(out, fraction, sizeof fraction);
 }
 
+/* Only a pod's name has a slash. */
+static void put_pod(struct buf *out, const char *sandbox)
+{
+    const char *slash = sandbox ? strchr(sandbox, '/') : NULL;
+    if (!slash)
+        return;
+    char namespace[64];
+    (void)snprintf(namespace, sizeof namespace, "%.*s", (int)(slash - sandbox), sandbox);
+    put_text(out, "namespace", namespace);
+    put_text(out, "pod", slash + 1);
+}
+
 void audit_format_members(struct buf *out, const struct audit_record *record)
 {
     put_text(out, "event", event_names[record->event]);
     put_text(out, "sandbox", record->sandbox);
+    put_pod(out, record->sandbox);
     if (record->conn)
         put_number(out, "conn", record->conn);
     put_text(out, "verdict", verdict_names[record->verdict]);

@@ -6,8 +6,8 @@
 #include "base/buf.h"
 
 enum {
-    MESSAGE_MAX_FDS = 4,
-    MESSAGE_MAX_MEMBERS = 5
+    MESSAGE_MAX_FDS = 6,
+    MESSAGE_MAX_MEMBERS = 8
 };
 
 struct message {

@@ -9,6 +9,7 @@ const struct worker_op_type worker_ops[WORKER_OP_COUNT] = {
     [WORKER_HOSTS] = {.message.op = "hosts", .overtakes = true},
     [WORKER_PROXY] = {.message.op = "proxy"},
     [WORKER_CA] = {.message.op = "ca"},
+    [WORKER_CA_CERTIFICATE] = {.message.op = "ca-certificate"},
     [WORKER_ROOTS] = {.message.op = "roots"},
     [WORKER_CREDENTIALS] = {.message.op = "credentials"},
     [WORKER_DIAG] = {.message.op = "diag"},
@@ -21,7 +22,8 @@ const struct worker_op_type worker_ops[WORKER_OP_COUNT] = {
     [WORKER_FILE] = {.message.op = "file"},
     [WORKER_FORGET] = {.message = {"forget", {{"file", JSON_INTEGER}}}},
 
-    [WORKER_ADD] = {{"add", {{"id", JSON_INTEGER}, {"ifindex", JSON_INTEGER},
+    [WORKER_ADD] = {{"add", {{"id", JSON_INTEGER}, {"instance", JSON_INTEGER},
+                             {"guest", JSON_TRUE}, {"gate", JSON_TRUE}, {"search", JSON_ARRAY},
                              {"denials", JSON_TRUE}, {"approval_ms", JSON_INTEGER},
                              {"hostname", JSON_STRING}}},
                     .cost = COSTS_SANDBOX},
@@ -30,6 +32,7 @@ const struct worker_op_type worker_ops[WORKER_OP_COUNT] = {
                       .cost = COSTS_SANDBOX},
     [WORKER_REMOVE] = {{"remove", {{"id", JSON_INTEGER}}}, .cost = COSTS_SANDBOX},
 
+    [WORKER_RETIRE] = {{"retire", {{"instance", JSON_INTEGER}}}, .cost = COSTS_REQUEST},
     [WORKER_RECORD] = {{"record", {{"event", JSON_INTEGER}, {"policy", JSON_STRING},
                                    {"extra", JSON_OBJECT}}},
                        .cost = COSTS_REQUEST, .overtakes = true},

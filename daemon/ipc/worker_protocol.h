@@ -10,6 +10,10 @@
 
 #include "ipc/message.h"
 
+enum {
+    SANDBOX_NAME_SIZE = 320 /* a pod's is NAMESPACE/POD, of up to 63 and 253 bytes */
+};
+
 /* The descriptors that a worker is started with. */
 enum {
     WORKER_FD_CHANNEL,
@@ -20,28 +24,31 @@ enum {
 };
 
 enum worker_op {
-    WORKER_LEDGER,      /* descriptor: the file of what is spent */
-    WORKER_ADDRESSES,   /* payload: this machine's, as struct addr */
-    WORKER_LINKS,       /* payload: the prefixes on its links, as struct cidr */
-    WORKER_UPSTREAMS,   /* payload: the DNS servers and search list, as struct resolv_conf */
-    WORKER_HOSTS,       /* payload: the hosts file */
-    WORKER_PROXY,       /* payload: a struct proxy_settings; sent once, if there is a proxy */
-    WORKER_CA,          /* payload: the CA's key and certificates, as PEM */
-    WORKER_ROOTS,       /* payload: the system's roots, as PEM */
-    WORKER_CREDENTIALS, /* payload: names (ipc/credential.h) and values, as a list of fields */
-    WORKER_DIAG,        /* descriptor: a sock_diag socket */
-    WORKER_FINDER,      /* descriptor: the channel to the finder */
-    WORKER_PACKETS,     /* descriptor: the NFLOG socket */
-    WORKER_METRICS,     /* descriptor: the listener for --metrics */
-    WORKER_LOG,         /* descriptor: the audit log, after a rotation */
-    WORKER_SPOOL,       /* descriptor: a file with no name, for the bodies of held requests */
-    WORKER_KILLS,       /* every kill; one that has ended holds until the next WORKER_POLICY */
-    WORKER_FILE,        /* payload: a policy file (ipc/policy_source.h) */
-    WORKER_FORGET,      /* no later request names that "file" */
-    WORKER_ADD,         /* payload: the policy's source; descriptors: TCP, then UDP listeners */
-    WORKER_POLICY,      /* payload: the new policy's source */
-    WORKER_RELAY,       /* descriptors: those that relay UDP (sys/listeners.h) */
+    WORKER_LEDGER,         /* descriptor: the file of what is spent */
+    WORKER_ADDRESSES,      /* payload: this machine's, as struct addr */
+    WORKER_LINKS,          /* payload: the prefixes on its links, as struct cidr */
+    WORKER_UPSTREAMS,      /* payload: the DNS servers and search list, as struct resolv_conf */
+    WORKER_HOSTS,          /* payload: the hosts file */
+    WORKER_PROXY,          /* payload: a struct proxy_settings; sent once, if there is a proxy */
+    WORKER_CA,             /* payload: the CA's key and certificates, as PEM */
+    WORKER_CA_CERTIFICATE, /* payload: what workloads are to trust, as PEM */
+    WORKER_ROOTS,          /* payload: the system's roots, as PEM */
+    WORKER_CREDENTIALS,    /* payload: names (ipc/credential.h) and values, as a list of fields */
+    WORKER_DIAG,           /* descriptor: a sock_diag socket */
+    WORKER_FINDER,         /* descriptor: the channel to the finder */
+    WORKER_PACKETS,        /* descriptor: the NFLOG socket */
+    WORKER_METRICS,        /* descriptor: the listener for --metrics */
+    WORKER_LOG,            /* descriptor: the audit log, after a rotation */
+    WORKER_SPOOL,          /* descriptor: a file with no name, for the bodies of held requests */
+    WORKER_KILLS,          /* every kill; one that has ended holds until the next WORKER_POLICY */
+    WORKER_FILE,           /* payload: a policy file (ipc/policy_source.h) */
+    WORKER_FORGET,         /* no later request names that "file" */
+    /* payload: the policy's source; descriptors: TCP and UDP listeners, any gate and its NFLOG */
+    WORKER_ADD,
+    WORKER_POLICY, /* payload: the new policy's source */
+    WORKER_RELAY,  /* descriptors: those that relay UDP (sys/listeners.h) */
     WORKER_REMOVE,
+    WORKER_RETIRE, /* that "instance" of a removed "sandbox" will not be back */
     WORKER_RECORD,
     WORKER_STATUS,    /* reply: "connections" by sandbox, "audit_error", "log_seq", "log_head" */
     WORKER_NAT64,     /* reply's payload: the prefixes, as struct cidr; -EAGAIN while it asks */

@@ -24,8 +24,8 @@ struct supervisor_config {
     bool shares_stderr; /* so routine events are not reported there */
 
     /* `daemon` only. */
-    bool all, watch;
+    bool all, pods, watch;
     struct text_list users, except_users, cgroups, interfaces;
-    const char *policy_dir, *run_as, *metrics, *trust_dir;
+    const char *policy_dir, *credentials_dir, *run_as, *metrics, *trust_dir;
     const char *ca_cert, *ca_key; /* both or neither */
 };

@@ -1,6 +1,6 @@
 /*
  * A kill is stored as an empty file in the state directory, which a full disk usually still
- * takes: "killed" for all, and "killed-NAME@IFINDEX" for one sandbox.
+ * takes: "killed" for all, and "killed-NAME@INSTANCE" for one sandbox.
  */
 #include "supervisor/kill_switch.h"
 
@@ -8,20 +8,23 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <net/if.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "supervisor/worker_sync.h"
 #include "sys/log.h"
 
+static const char *file_named(const char *sandbox, uint32_t instance, char name[NAME_MAX + 1])
+{
+    (void)snprintf(name, NAME_MAX + 1, STATE_KILLED_NAME "-%.230s@%u", sandbox, instance);
+    for (char *slash = name; (slash = strchr(slash, '/'));)
+        *slash = '_';
+    return name;
+}
+
 static const char *file_of(const struct sandbox_entry *sandbox, char name[NAME_MAX + 1])
 {
-    if (!sandbox)
-        return STATE_KILLED_NAME;
-    (void)snprintf(name, NAME_MAX + 1, STATE_KILLED_NAME "-%.230s@%u", sandbox->name,
-                   sandbox->ifindex);
-    return name;
+    return sandbox ? file_named(sandbox->name, sandbox->instance, name) : STATE_KILLED_NAME;
 }
 
 static int store(const struct supervisor *supervisor, const struct sandbox_entry *sandbox)
@@ -72,11 +75,10 @@ void kill_switch_restore(struct supervisor *supervisor, struct sandbox_entry *on
     worker_sync_kills(supervisor, false);
 }
 
-void kill_switch_forget(const struct sandbox_entry *guest)
+void kill_switch_forget(const struct supervisor *supervisor, const char *sandbox, uint32_t instance)
 {
     char name[NAME_MAX + 1];
-    if (guest->killed && !if_indextoname(guest->ifindex, name) && errno == ENXIO)
-        erase(guest->supervisor, file_of(guest, name));
+    erase(supervisor, file_named(sandbox, instance, name));
 }
 
 static void warn(json_t *warnings, const char *what, int error)

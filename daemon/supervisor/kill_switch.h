@@ -5,9 +5,10 @@
 
 bool kill_switch_covers(const struct sandbox_entry *sandbox);
 
-/* Puts a kill that the state directory holds in force. A guest's goes with its interface. */
+/* Puts a kill that the state directory holds in force; and removes a gone sandbox's. */
 void kill_switch_restore(struct supervisor *supervisor, struct sandbox_entry *only);
-void kill_switch_forget(const struct sandbox_entry *guest);
+void kill_switch_forget(const struct supervisor *supervisor, const char *sandbox,
+                        uint32_t instance);
 
 /*
  * These take `actor`, for the record, and return a report. The kernel's rules have changed by then.

@@ -49,10 +49,47 @@ static void drop_all(struct list *list)
     }
 }
 
+/* What follows `directory` in the path; NULL if the path is not beneath it, or may lead out. */
+static const char *beneath(const char *path, const char *directory)
+{
+    size_t size = strlen(directory);
+    while (size && directory[size - 1] == '/')
+        size--;
+    if (strncmp(path, directory, size) != 0 || path[size] != '/' || strstr(path + size, "/.."))
+        return NULL;
+    return path + size + strspn(path + size, "/");
+}
+
+struct reading {
+    const struct supervisor_config *config;
+    const struct policy_reader *reader;
+};
+
+/* A pod's events show what is wrong with an include, and so could show another's secret. */
 static int on_read(void *context, const char *path, struct buf *text)
 {
-    (void)context;
-    return file_read(path, POLICY_MAX_BYTES, text);
+    const struct reading *reading = context;
+    if (reading->config->pods && !beneath(path, reading->config->policy_dir))
+        return -EACCES;
+    return reading->reader ? reading->reader->read(reading->reader->context, path, text)
+                           : file_read(path, POLICY_MAX_BYTES, text);
+}
+
+/* `name` is NAMESPACE or NAMESPACE.NAME. */
+static int check_credentials(const struct policy *policy, const char *directory, const char *name,
+                             struct buf *cause)
+{
+    size_t cursor = 0, size = strcspn(name, ".");
+    for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
+        const char *file = each->file ? beneath(each->file, directory) : NULL;
+        if (file && strncmp(file, name, size) == 0 && (file[size] == '.' || file[size] == '/'))
+            continue;
+        buf_printf(cause,
+                   "%s: a pod's credential must be a `file` of its own namespace: %s/%.*s.NAME",
+                   each->source, directory, (int)size, name);
+        return -EINVAL;
+    }
+    return 0;
 }
 
 static int load(struct policy **policy, const struct supervisor_config *config,
@@ -62,13 +99,13 @@ static int load(struct policy **policy, const struct supervisor_config *config,
                                  .allow = config->allow,
                                  .allow_count = config->allow_count,
                                  .include = config->include,
-                                 .mode = config->mode,
+                                 .mode = config->pods && !path ? POLICY_CLOSED : config->mode,
                                  .profile = config->profile,
                                  .getenv = getenv,
                                  .cache = &cache,
                                  .previous = find_checked(path),
-                                 .read = reader ? reader->read : on_read,
-                                 .context = reader ? reader->context : NULL};
+                                 .read = on_read,
+                                 .context = &(struct reading){config, reader}};
     return policy_parse(policy, &input, cause) < 0 ? -EINVAL : 0;
 }
 
@@ -91,6 +128,11 @@ int policies_load_named(struct policy **policy, const struct supervisor_config *
     int error = 0;
     if (!is_absent(&path)) {
         error = load(policy, config, reader, buf_text(&path), cause);
+        if (!error && config->pods &&
+            (error = check_credentials(*policy, config->credentials_dir, name, cause))) {
+            policy_unref(*policy);
+            *policy = NULL;
+        }
     } else if (!is_absent(&misnamed)) {
         buf_printf(cause, "%s: a sandbox's policy must be named %s.yaml", buf_text(&misnamed),
                    name);
@@ -107,8 +149,15 @@ bool policies_is_named(const char *file_name)
            fnmatch("*.yml", file_name, FNM_PERIOD) == 0;
 }
 
+int policies_note_fault(json_t *faults, const char *name, struct buf *cause)
+{
+    int failed = json_object_set_new_nocheck(faults, name, message_string(buf_text(cause)));
+    buf_free(cause);
+    return failed ? -ENOMEM : 0;
+}
+
 static int check_directory(struct list *passed, const struct supervisor_config *config,
-                           const struct policy_reader *reader, struct buf *cause)
+                           const struct policy_reader *reader, json_t *faults, struct buf *cause)
 {
     DIR *listing = opendir(config->policy_dir);
     if (!listing) {
@@ -121,8 +170,10 @@ static int check_directory(struct list *passed, const struct supervisor_config *
             continue;
         struct policy *policy;
         *strrchr(entry->d_name, '.') = '\0';
-        error = policies_load_named(&policy, config, reader, entry->d_name, cause);
-        if (policy)
+        struct buf fault = {0};
+        if (policies_load_named(&policy, config, reader, entry->d_name, &fault))
+            error = policies_note_fault(faults, entry->d_name, &fault);
+        else if (policy)
             error = keep(passed, policy);
         policy_unref(policy);
     }
@@ -131,7 +182,7 @@ static int check_directory(struct list *passed, const struct supervisor_config *
 }
 
 int policies_load_default(struct policy **policy, const struct supervisor_config *config,
-                          const struct policy_reader *reader, struct buf *cause)
+                          const struct policy_reader *reader, json_t *faults, struct buf *cause)
 {
     int error = load(policy, config, reader, config->policy, cause);
     if (error)
@@ -139,7 +190,7 @@ int policies_load_default(struct policy **policy, const struct supervisor_config
     struct list passed = {&passed, &passed};
     error = keep(&passed, *policy);
     if (!error && config->policy_dir)
-        error = check_directory(&passed, config, reader, cause);
+        error = check_directory(&passed, config, reader, faults, cause);
     if (error) {
         drop_all(&passed);
         policy_unref(*policy);

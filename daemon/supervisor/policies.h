@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "ipc/message.h"
 #include "policy/policy.h"
 #include "supervisor/config.h"
 
@@ -13,9 +14,15 @@ struct policy_reader {
     void *context;
 };
 
-/* Loads --policy, and checks every policy in --policy-dir. */
+/*
+ * Loads --policy, or for pods a closed one, and checks every policy in --policy-dir. One of those
+ * that is bad is no failure, but a member of the object `faults`: its name, and the cause.
+ */
 int policies_load_default(struct policy **policy, const struct supervisor_config *config,
-                          const struct policy_reader *reader, struct buf *cause);
+                          const struct policy_reader *reader, json_t *faults, struct buf *cause);
+
+/* Frees `cause`. */
+int policies_note_fault(json_t *faults, const char *name, struct buf *cause);
 
 /* Gives NULL if the sandbox has no file of its own. */
 int policies_load_named(struct policy **policy, const struct supervisor_config *config,

@@ -53,7 +53,8 @@ void policy_announce(struct supervisor *supervisor, const struct sandbox_entry *
     policy_list_doubts(policy, warn, warnings);
     struct buf text = {0};
     /* --match-user and --match-cgroup filter loopback like any address. */
-    bool skips_loopback = supervisor->config.all || supervisor->config.interfaces.count > 0;
+    bool skips_loopback = supervisor->config.all || supervisor->config.interfaces.count > 0 ||
+                          supervisor->config.pods;
     const char *source = skips_loopback ? rule_source(policy_find_loopback_rule(policy)) : NULL;
     if (source) {
         text_escape(&text, source, strlen(source));
@@ -74,6 +75,13 @@ void policy_announce(struct supervisor *supervisor, const struct sandbox_entry *
 
 void policy_announce_files(struct supervisor *supervisor, json_t *warnings)
 {
+    const char *name;
+    json_t *fault;
+    json_object_foreach (supervisor->policy_faults, name, fault) {
+        log_msg("warning: not loaded: %s", json_string_value(fault));
+        supervisor_record(supervisor, AUDIT_POLICY, NULL,
+                          json_pack("{ss sO}", "action", "reload-failed", "detail", fault));
+    }
     policy_announce(supervisor, NULL, supervisor->policy, warnings);
     sandbox_each (sandbox, supervisor)
         policy_announce(supervisor, sandbox, sandbox->policy, warnings);

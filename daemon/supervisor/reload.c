@@ -15,6 +15,12 @@ enum {
     REPORTS_LISTED = 16
 };
 
+static bool has_same_files(const struct policy *one, const struct policy *other)
+{
+    return one && other ? policy_source_equal(policy_source(one), policy_source(other))
+                        : one == other;
+}
+
 static int read_again(void *context, const char *path, struct buf *text)
 {
     struct reload *reload = context;
@@ -25,6 +31,25 @@ static int read_again(void *context, const char *path, struct buf *text)
         buf_append_text(&reload->unread, ": only a regular file can be read again");
     }
     return error;
+}
+
+/* A credential that is lost does not count against a policy that is in force already. */
+static int load_own(struct reload *reload, const struct sandbox_entry *sandbox,
+                    const struct policy_reader *reader, struct policy **own)
+{
+    struct supervisor *supervisor = reload->supervisor;
+    struct buf cause = {0};
+    int error = policies_load_named(own, &supervisor->config, reader, sandbox->policy_name, &cause);
+    if (!error && *own && (error = secrets_load(&supervisor->secrets, *own, &cause))) {
+        bool is_new = !has_same_files(*own, sandbox->policy);
+        policy_unref(*own);
+        *own = is_new ? NULL : policy_ref(sandbox->policy);
+    }
+    if (!error)
+        return 0;
+    if (!*own && sandbox->policy && !sandbox->attachment->closes_on_fault)
+        *own = policy_ref(sandbox->policy);
+    return policies_note_fault(reload->faults, sandbox->policy_name, &cause);
 }
 
 /* A guest that is not served reads its policy at each new attempt. */
@@ -38,8 +63,7 @@ static int read_own(struct reload *reload, const struct policy_reader *reader)
     int error = reload->own ? 0 : -ENOMEM;
     sandbox_each (sandbox, supervisor) {
         if (!error && sandbox->listeners.count)
-            error = policies_load_named(&reload->own[reload->own_count], &supervisor->config,
-                                        reader, sandbox->name, &reload->cause);
+            error = load_own(reload, sandbox, reader, &reload->own[reload->own_count]);
         reload->own_count += !error;
     }
     return error;
@@ -47,10 +71,10 @@ static int read_own(struct reload *reload, const struct policy_reader *reader)
 
 void reload_read(struct reload *reload, struct supervisor *supervisor)
 {
-    *reload = (struct reload){.supervisor = supervisor};
+    *reload = (struct reload){.supervisor = supervisor, .faults = json_object()};
     struct policy_reader reader = {read_again, reload};
-    int error =
-        policies_load_default(&reload->policy, &supervisor->config, &reader, &reload->cause);
+    int error = policies_load_default(&reload->policy, &supervisor->config, &reader, reload->faults,
+                                      &reload->cause);
     if (!error)
         error = read_own(reload, &reader);
     sandbox_each (sandbox, supervisor)
@@ -58,9 +82,6 @@ void reload_read(struct reload *reload, struct supervisor *supervisor)
             error = sandbox->attachment->admit_policy(reload->policy, &reload->cause);
     if (!error)
         error = secrets_load(&supervisor->secrets, reload->policy, &reload->cause);
-    for (size_t i = 0; !error && i < reload->own_count; i++)
-        if (reload->own[i])
-            error = secrets_load(&supervisor->secrets, reload->own[i], &reload->cause);
     if (buf_size(&reload->unread)) {
         buf_clear(&reload->cause);
         buf_append_text(&reload->cause, buf_text(&reload->unread));
@@ -76,21 +97,17 @@ void reload_free(struct reload *reload)
     for (size_t i = 0; i < reload->own_count; i++)
         policy_unref(reload->own[i]);
     free(reload->own);
+    json_decref(reload->faults);
     buf_free(&reload->paths);
     buf_free(&reload->cause);
     buf_free(&reload->unread);
     worker_sync_unused_files(reload->supervisor);
 }
 
-static bool has_same_files(const struct policy *one, const struct policy *other)
-{
-    return one && other ? policy_source_equal(policy_source(one), policy_source(other))
-                        : one == other;
-}
-
 bool reload_is_in_force(const struct reload *reload)
 {
-    bool same = !reload->error && has_same_files(reload->policy, reload->supervisor->policy);
+    bool same = !reload->error && has_same_files(reload->policy, reload->supervisor->policy) &&
+                json_equal(reload->faults, reload->supervisor->policy_faults);
     size_t i = 0;
     sandbox_each (sandbox, reload->supervisor)
         same = same && has_same_files(reload->own[i++], sandbox->policy);
@@ -181,6 +198,28 @@ static void record_failure(struct reload *reload, json_t *actor)
     json_decref(failure);
 }
 
+/* Returns their causes, as an array. */
+static json_t *take_faults(struct reload *reload)
+{
+    struct supervisor *supervisor = reload->supervisor;
+    json_decref(supervisor->policy_faults);
+    supervisor->policy_faults = json_incref(reload->faults);
+    sandbox_each (sandbox, supervisor)
+        if (sandbox->attachment->closes_on_fault && !sandbox->dropped)
+            sandbox_explain_policy(
+                sandbox, json_string_value(json_object_get(reload->faults, sandbox->policy_name)));
+    return reload_list_faults(supervisor);
+}
+
+json_t *reload_list_faults(const struct supervisor *supervisor)
+{
+    const char *name;
+    json_t *fault, *causes = json_array();
+    json_object_foreach (supervisor->policy_faults, name, fault)
+        json_array_append(causes, fault);
+    return causes;
+}
+
 json_t *reload_apply(struct reload *reload, json_t *actor)
 {
     struct supervisor *supervisor = reload->supervisor;
@@ -198,6 +237,7 @@ json_t *reload_apply(struct reload *reload, json_t *actor)
         record_failure(reload, actor);
     } else {
         report = record_changes(reload, actor);
+        json_object_set_new(report, "faults", take_faults(reload));
         json_t *warnings = json_array();
         policy_announce_files(supervisor, warnings);
         json_object_set_new(report, "warnings", warnings);

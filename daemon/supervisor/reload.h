@@ -1,4 +1,7 @@
-/* Reload: read and validate every policy, and only then put them all in force. */
+/*
+ * Reload: read and validate every policy, and only then put them all in force. A bad file in
+ * --policy-dir concerns only its own sandboxes, which keep their old policy, or are closed.
+ */
 #pragma once
 
 #include "supervisor/supervisor.h"
@@ -10,6 +13,7 @@ struct reload {
     struct policy **own; /* one for each sandbox, in the list's order */
     size_t own_count;
     struct buf paths; /* each file that was asked for, with a NUL */
+    json_t *faults;   /* as policies_load_default() gives them */
     int error;
     struct buf cause;
     struct buf unread; /* a clearer cause, for a file that cannot be read a second time */
@@ -30,6 +34,9 @@ json_t *reload_apply(struct reload *reload, json_t *actor);
 
 /* All three steps. Takes `actor`. Returns the report, or else NULL and the `cause`. */
 json_t *reload_now(struct supervisor *supervisor, json_t *actor, struct buf *cause);
+
+/* A new array: why each file in --policy-dir that is not in force is not. */
+json_t *reload_list_faults(const struct supervisor *supervisor);
 
 /* SIGHUP. */
 void reload_on_signal(struct supervisor *supervisor);

@@ -24,8 +24,9 @@ void sandbox_table_add(struct supervisor *supervisor, struct sandbox_entry *sand
     (void)snprintf(sandbox->name, sizeof sandbox->name, "%s", name);
     /* The name goes into JSON, onto terminals and into a file's name. */
     for (unsigned char *byte = (unsigned char *)sandbox->name; *byte; byte++)
-        if (*byte < ' ' || *byte > '~' || *byte == '/')
+        if (*byte < ' ' || *byte > '~')
             *byte = '_';
+    sandbox->policy_name = sandbox->name;
     list_append(&supervisor->sandboxes, &sandbox->link);
 }
 
@@ -96,4 +97,15 @@ void sandbox_set_problem(struct sandbox_entry *sandbox, const char *text)
     supervisor_record(sandbox->supervisor, AUDIT_POLICY, sandbox,
                       json_pack("{ss sI so}", "action", "problem", "ifindex",
                                 (json_int_t)sandbox->ifindex, "detail", message_string(text)));
+}
+
+void sandbox_explain_policy(struct sandbox_entry *sandbox, const char *fault)
+{
+    struct buf text = {0};
+    if (fault)
+        buf_printf(&text, "closed: %s", fault);
+    else
+        buf_printf(&text, "closed: there is no policy %s.yaml", sandbox->policy_name);
+    sandbox_set_problem(sandbox, sandbox->policy ? NULL : buf_text(&text));
+    buf_free(&text);
 }

@@ -1,9 +1,9 @@
 /* The supervisor's sandboxes, and how each is attached to postern. */
 #pragma once
 
-#include <limits.h>
 #include <sys/socket.h>
 
+#include "ipc/worker_protocol.h"
 #include "supervisor/policies.h"
 #include "sys/listeners.h"
 #include "sys/loop.h"
@@ -28,7 +28,14 @@ struct attachment {
     bool (*contains)(const struct sandbox_entry *sandbox, int fd, struct ucred peer);
 
     bool summarizes_denials; /* the worker does, when it stops */
+    bool closes_on_fault;    /* a sandbox whose own policy turns bad does not keep the old one */
     bool gains_trust;        /* apply() makes the sandbox trust the CA, once a host is inspected */
+};
+
+/* What the worker needs of a pod. */
+struct sandbox_gate {
+    int network, nflog; /* descriptors */
+    json_t *search;     /* its search domains */
 };
 
 /* Its attachment owns it, usually as a member of a struct of its own. */
@@ -38,8 +45,12 @@ struct sandbox_entry {
     const struct attachment *attachment;
     struct worker_process *worker;
     uint32_t id;      /* from SANDBOX_FIRST_ID; never reused */
-    uint32_t ifindex; /* of a guest, which tells it from an earlier one of that name */
-    char name[NAME_MAX + 1];
+    uint32_t ifindex; /* of the link that a guest's or a pod's packets come in on */
+    uint32_t
+        instance; /* tells its kill and its budgets from those of an earlier one of that name */
+    char name[SANDBOX_NAME_SIZE];
+    const char *policy_name;         /* of its file in --policy-dir; at first `name` */
+    const struct sandbox_gate *gate; /* NULL unless it is a pod */
 
     /* They stay open here, so that clients wait in their queues while a worker restarts. */
     struct listeners listeners;
@@ -85,3 +96,6 @@ struct policy *sandbox_policy(const struct sandbox_entry *sandbox);
 
 /* Warns of a new problem, and logs it. NULL means that there is none any more. */
 void sandbox_set_problem(struct sandbox_entry *sandbox, const char *text);
+
+/* Sets the problem of one that `closes_on_fault`. `fault` is NULL if its file is good, or gone. */
+void sandbox_explain_policy(struct sandbox_entry *sandbox, const char *fault);

@@ -34,10 +34,13 @@ struct supervisor *supervisor_open(const struct supervisor_config *config)
 static int load_policies(struct supervisor *supervisor, struct buf *cause)
 {
     const struct supervisor_config *config = &supervisor->config;
-    int error = policies_load_default(&supervisor->policy, config, NULL, cause);
+    supervisor->policy_faults = json_object();
+    int error =
+        policies_load_default(&supervisor->policy, config, NULL, supervisor->policy_faults, cause);
     sandbox_each (sandbox, supervisor)
         if (!error)
-            error = policies_load_named(&sandbox->policy, config, NULL, sandbox->name, cause);
+            error =
+                policies_load_named(&sandbox->policy, config, NULL, sandbox->policy_name, cause);
     if (error || !config->approval_timeout)
         return error;
     buf_append_text(cause, "--approval-timeout: ");

@@ -31,6 +31,7 @@ struct supervisor {
 
     struct policy *policy;   /* of the sandboxes that have none of their own */
     struct buf reload_error; /* of the last reload */
+    json_t *policy_faults;   /* in --policy-dir, as policies_load_default() gives them */
     struct grants grants;
     bool killed; /* every sandbox, later guests too */
 

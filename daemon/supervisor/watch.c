@@ -112,7 +112,9 @@ static void on_tick(struct timeout *timer)
     if (has_changed(supervisor))
         return;
     uint64_t ticks = ++files.quiet_ticks;
-    if (ticks != SETTLE_TICKS && !(buf_size(&supervisor->reload_error) && ticks % RETRY_TICKS == 0))
+    bool failed =
+        buf_size(&supervisor->reload_error) || json_object_size(supervisor->policy_faults);
+    if (ticks != SETTLE_TICKS && !(failed && ticks % RETRY_TICKS == 0))
         return;
     struct reload reload;
     reload_read(&reload, supervisor);

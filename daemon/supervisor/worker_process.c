@@ -320,9 +320,10 @@ static int spawn_children(struct worker_process *worker)
     if ((error = channel_open(&worker->channel, ends[0])))
         goto cleanup;
     if (worker->with_marker) {
+        enum role role = worker->supervisor->config.pods ? ROLE_GATE_MARKER : ROLE_MARKER;
         worker->marker = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, orders)
                              ? -errno
-                             : spawn_start(&(struct spawn){ROLE_MARKER, worker->identity,
+                             : spawn_start(&(struct spawn){role, worker->identity,
                                                            .fds = {orders[1]}, .fd_count = 1});
         if ((error = MIN(worker->marker, 0)))
             goto cleanup;

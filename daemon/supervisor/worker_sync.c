@@ -149,6 +149,7 @@ static void send_with_policy(struct sandbox_entry *sandbox, struct worker_reques
     worker_sync_credentials(supervisor);
     if (policy_inspects_any(policy) && !worker_process_was_sent(sandbox->worker, WORKER_CA)) {
         worker_sync_payload(supervisor, WORKER_CA, &supervisor->secrets.ca.key);
+        worker_sync_payload(supervisor, WORKER_CA_CERTIFICATE, &supervisor->secrets.ca.certificate);
         worker_sync_payload(supervisor, WORKER_ROOTS, &supervisor->secrets.roots);
     }
     nat64_poll_for(supervisor, policy);
@@ -183,18 +184,36 @@ void worker_sync_sandbox(struct sandbox_entry *sandbox)
     int fds[MESSAGE_MAX_FDS];
     memcpy(fds, listeners->tcp, listeners->count * sizeof *fds);
     memcpy(fds + listeners->count, listeners->udp, listeners->count * sizeof *fds);
+    size_t fd_count = 2 * listeners->count;
+    const struct sandbox_gate *gate = sandbox->gate;
+    if (gate) {
+        fds[fd_count++] = gate->network;
+        fds[fd_count++] = gate->nflog;
+    }
     char hostname[NAME_SIZE] = "";
     (void)gethostname(hostname, sizeof hostname - 1);
-    json_t *body = json_pack("{sI ss sI sb sI so}", "id", (json_int_t)sandbox->id, "sandbox",
-                             sandbox->name, "ifindex", (json_int_t)sandbox->ifindex, "denials",
-                             sandbox->attachment->summarizes_denials, "approval_ms",
-                             (json_int_t)sandbox->supervisor->approval_ms, "hostname",
-                             message_string(hostname));
+    json_t *body = json_pack(
+        "{sI ss sI sb sb sO* sb sI so}", "id", (json_int_t)sandbox->id, "sandbox", sandbox->name,
+        "instance", (json_int_t)sandbox->instance, "guest", sandbox->ifindex != 0, "gate",
+        gate != NULL, "search", gate ? gate->search : NULL, "denials",
+        sandbox->attachment->summarizes_denials, "approval_ms",
+        (json_int_t)sandbox->supervisor->approval_ms, "hostname", message_string(hostname));
     worker_callback *on_reply = listeners->relay_port ? on_sandbox_reply : on_sandbox_added;
     send_with_policy(sandbox, (struct worker_request){WORKER_ADD, body, .fds = fds,
-                                                      .fd_count = 2 * listeners->count,
-                                                      .on_reply = on_reply});
+                                                      .fd_count = fd_count, .on_reply = on_reply});
     worker_sync_relay(sandbox);
+}
+
+void worker_sync_removal(const struct sandbox_entry *sandbox)
+{
+    json_t *body = json_pack("{sI}", "id", (json_int_t)sandbox->id);
+    worker_process_send(sandbox->worker, (struct worker_request){WORKER_REMOVE, .body = body});
+}
+
+void worker_sync_retirement(struct supervisor *supervisor, const char *name, uint32_t instance)
+{
+    json_t *body = json_pack("{ss sI}", "sandbox", name, "instance", (json_int_t)instance);
+    worker_process_send(supervisor->worker, (struct worker_request){WORKER_RETIRE, .body = body});
 }
 
 void worker_sync_policy(struct sandbox_entry *sandbox)
@@ -255,6 +274,7 @@ void worker_sync_all(struct supervisor *supervisor)
     supervisor->secrets.credentials.unsent = supervisor->secrets.credentials.values.count > 0;
     policy_source_free(&supervisor->sent_files);
     send_ledger(supervisor);
+    worker_sync_payload(supervisor, WORKER_CA_CERTIFICATE, &supervisor->secrets.ca.certificate);
     send_spool(supervisor);
     worker_sync_addresses(supervisor);
     worker_sync_names(supervisor);

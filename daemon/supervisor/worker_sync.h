@@ -22,3 +22,7 @@ void worker_sync_payload(struct supervisor *supervisor, enum worker_op op,
 
 /* Takes the descriptor of WORKER_DIAG, _FINDER, _PACKETS or _METRICS, for later workers too. */
 void worker_sync_descriptor(struct supervisor *supervisor, enum worker_op op, int fd);
+
+/* Cuts a sandbox's connections. The second forgets what one that is gone for good has spent. */
+void worker_sync_removal(const struct sandbox_entry *sandbox);
+void worker_sync_retirement(struct supervisor *supervisor, const char *name, uint32_t instance);

@@ -3,27 +3,43 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/list.h"
 #include "base/macros.h"
 #include "sys/fdpass.h"
 
 enum {
-    BATCH = FDPASS_MAX_FDS,
+    BATCH_MAX = FDPASS_MAX_FDS,
+    ORDERS_AHEAD_MAX = 16, /* so that neither side's queue fills */
     MARKER_TIMEOUT_MS = 2000
 };
 
-/* The next batch is ordered while one is still in stock, so that the worker seldom waits. */
-static struct stock {
-    int fds[2 * BATCH];
-    size_t count;
+/*
+ * The next batch is ordered while one is still in stock, so that the worker seldom waits. Batches
+ * start small and double, so that a pod which seldom dials holds few descriptors.
+ */
+struct stock {
+    int fds[2 * BATCH_MAX];
+    size_t count, batch;
     bool ordered;
     int error; /* why the last delivery was empty */
-} stocks[EGRESS_KINDS];
+};
 
+struct egress {
+    struct list link;
+    uint32_t id;
+    int network;
+    struct stock stocks[EGRESS_KINDS];
+};
+
+static struct egress own = {.link = {&own.link, &own.link}};
 static int marker = -1;
+static size_t orders_ahead;
 
 int egress_make_socket(enum egress_kind kind)
 {
@@ -33,29 +49,43 @@ int egress_make_socket(enum egress_kind kind)
     return fd < 0 ? -errno : fd;
 }
 
-static int order(uint8_t kind)
+static int order(struct egress *from, enum egress_kind kind)
 {
-    struct stock *stock = &stocks[kind];
-    if (stock->ordered || stock->count > BATCH)
+    struct stock *stock = &from->stocks[kind];
+    if (stock->ordered || stock->count > stock->batch)
         return 0;
-    if (send(marker, &kind, sizeof kind, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
-        return -errno;
+    stock->batch = MIN(2 * stock->batch + 1, (size_t)BATCH_MAX);
+    struct egress_order order = {from->id, kind, .count = (uint32_t)stock->batch};
+    ssize_t sent = fdpass_send(marker, &order, sizeof order, &from->network, from != &own);
+    if (sent < 0)
+        return (int)sent;
     stock->ordered = true;
+    orders_ahead++;
     return 0;
+}
+
+static struct egress *find(uint32_t id)
+{
+    list_each (node, &own.link)
+        if (CONTAINER_OF(node, struct egress, link)->id == id)
+            return CONTAINER_OF(node, struct egress, link);
+    return id ? NULL : &own;
 }
 
 static int take_delivery(void)
 {
-    struct pollfd wanted = {.fd = marker, .events = POLLIN};
-    if (RETRY_ON_EINTR(poll(&wanted, 1, MARKER_TIMEOUT_MS)) <= 0)
-        return -ETIMEDOUT;
-    struct egress_delivery delivery;
-    int fds[BATCH];
-    size_t count = BATCH;
+    struct egress_order delivery;
+    int fds[BATCH_MAX];
+    size_t count = BATCH_MAX;
     if (fdpass_receive(marker, &delivery, sizeof delivery, fds, &count) != sizeof delivery)
         return -EPIPE;
-
-    struct stock *stock = &stocks[delivery.kind];
+    orders_ahead--;
+    struct egress *to = find(delivery.network);
+    if (!to) {
+        fdpass_close(fds, count);
+        return 0;
+    }
+    struct stock *stock = &to->stocks[delivery.kind];
     memcpy(stock->fds + stock->count, fds, count * sizeof(int));
     stock->count += count;
     stock->ordered = false;
@@ -63,45 +93,87 @@ static int take_delivery(void)
     return 0;
 }
 
-static int restock(uint8_t kind)
+void egress_collect(void)
 {
-    struct stock *stock = &stocks[kind];
-    int error = order(kind);
-    while (!error && stock->ordered)
-        error = take_delivery();
+    while (orders_ahead && take_delivery() == 0)
+        continue;
+}
+
+static int restock(struct egress *from, enum egress_kind kind)
+{
+    struct stock *stock = &from->stocks[kind];
+    int error = order(from, kind);
+    while (!error && stock->ordered) {
+        struct pollfd wanted = {.fd = marker, .events = POLLIN};
+        error =
+            RETRY_ON_EINTR(poll(&wanted, 1, MARKER_TIMEOUT_MS)) > 0 ? take_delivery() : -ETIMEDOUT;
+    }
     if (stock->count)
         return 0;
     return error ? error : stock->error;
 }
 
-int egress_socket(int family, int type)
+int egress_socket(struct egress *from, int family, int type)
 {
-    uint8_t kind = (family == AF_INET6 ? EGRESS_IPV6 : 0) | (type == SOCK_DGRAM ? EGRESS_UDP : 0);
-    if (marker < 0)
+    enum egress_kind kind =
+        (family == AF_INET6 ? EGRESS_IPV6 : 0) | (type == SOCK_DGRAM ? EGRESS_UDP : 0);
+    if (marker < 0 && !from)
         return egress_make_socket(kind);
-    struct stock *stock = &stocks[kind];
-    int error = stock->count ? 0 : restock(kind);
+    from = from ? from : &own;
+    struct stock *stock = &from->stocks[kind];
+    int error = stock->count ? 0 : restock(from, kind);
     if (error)
         return error;
     int fd = stock->fds[--stock->count];
-    order(kind); /* if this fails, the next restock says so */
+    if (orders_ahead < ORDERS_AHEAD_MAX)
+        order(from, kind); /* if this fails, the next restock says so */
     return fd;
+}
+
+static void empty(struct egress *egress)
+{
+    for (size_t kind = 0; kind < EGRESS_KINDS; kind++) {
+        fdpass_close(egress->stocks[kind].fds, egress->stocks[kind].count);
+        egress->stocks[kind] = (struct stock){0};
+    }
+}
+
+struct egress *egress_new(int network)
+{
+    static uint32_t last_id;
+    struct egress *egress = malloc(sizeof *egress);
+    if (!egress) {
+        close(network);
+        return NULL;
+    }
+    *egress = (struct egress){.id = ++last_id, .network = network};
+    list_append(&own.link, &egress->link);
+    return egress;
+}
+
+void egress_free(struct egress *egress)
+{
+    if (!egress)
+        return;
+    list_remove(&egress->link);
+    empty(egress);
+    close(egress->network);
+    free(egress);
 }
 
 int egress_open(int fd)
 {
     marker = fd;
-    for (int kind = 0; kind < EGRESS_KINDS; kind++)
-        order((uint8_t)kind);
-    return restock(0);
+    for (int kind = 0; kind < EGRESS_KINDS; kind++) {
+        own.stocks[kind].batch = BATCH_MAX;
+        order(&own, kind);
+    }
+    return restock(&own, 0);
 }
 
 void egress_close(void)
 {
-    for (size_t kind = 0; kind < EGRESS_KINDS; kind++) {
-        fdpass_close(stocks[kind].fds, stocks[kind].count);
-        stocks[kind] = (struct stock){0};
-    }
+    empty(&own);
     if (marker >= 0)
         close(marker);
     marker = -1;

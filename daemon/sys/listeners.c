@@ -8,12 +8,12 @@
 
 #include "sys/fdpass.h"
 #include "sys/loopback.h"
+#include "sys/rtnetlink.h"
 #include "sys/sockets.h"
 #include "wire/addr.h"
 #include "wire/mark.h"
 
 enum {
-    LOOPBACK_INDEX = 1,
     PORT_ATTEMPTS = 64,
 };
 
@@ -39,11 +39,15 @@ static int open_one(int family, int type, uint32_t ifindex, uint16_t *port)
     return fd;
 }
 
-/* One rule redirects both families, so they share a port. Returns how many sockets it opened. */
+/*
+ * One rule redirects both families, so they share a port: `*port`, or for zero a free one. Returns
+ * how many sockets it opened.
+ */
 static int open_families(int fds[2], int type, uint32_t ifindex, uint16_t *port)
 {
+    uint16_t wanted = *port;
     for (int attempt = 0; attempt < PORT_ATTEMPTS; attempt++) {
-        *port = 0;
+        *port = wanted;
         fds[0] = open_one(AF_INET, type, ifindex, port);
         if (fds[0] < 0)
             return fds[0];
@@ -60,9 +64,9 @@ static int open_families(int fds[2], int type, uint32_t ifindex, uint16_t *port)
     return -EADDRINUSE;
 }
 
-int listeners_open_guest(struct listeners *listeners, uint32_t ifindex)
+int listeners_open_guest(struct listeners *listeners, uint32_t ifindex, uint16_t port)
 {
-    *listeners = (struct listeners){0};
+    *listeners = (struct listeners){.tcp_port = port, .udp_port = port};
     int tcp_count = open_families(listeners->tcp, SOCK_STREAM, ifindex, &listeners->tcp_port);
     if (tcp_count < 0)
         return tcp_count;
@@ -78,7 +82,7 @@ int listeners_open_guest(struct listeners *listeners, uint32_t ifindex)
 
 int listeners_open(struct listeners *listeners)
 {
-    return listeners_open_guest(listeners, 0);
+    return listeners_open_guest(listeners, 0, 0);
 }
 
 /* Lets a socket take what is sent to any address, and send from any. */
@@ -123,11 +127,10 @@ static int ask_for_destinations(int fd, bool v4)
                       v4 ? IP_RECVORIGDSTADDR : IPV6_RECVORIGDSTADDR, 1);
 }
 
-static int open_relay(struct listeners *listeners, uint32_t ifindex,
+static int open_relay(struct listeners *listeners, uint32_t ifindex, uint16_t port,
                       int (*open_reply)(int listener, bool v4))
 {
     int udp[2] = {-1, -1}, replies[2] = {-1, -1};
-    uint16_t port;
     int count = open_families(udp, SOCK_DGRAM, ifindex, &port);
     int error = count < 0 ? count : (size_t)count == listeners->count ? 0 : -EADDRNOTAVAIL;
     for (size_t i = 0; !error && i < listeners->count; i++) {
@@ -147,12 +150,12 @@ static int open_relay(struct listeners *listeners, uint32_t ifindex,
 
 int listeners_open_relay(struct listeners *listeners)
 {
-    return open_relay(listeners, LOOPBACK_INDEX, open_raw_reply);
+    return open_relay(listeners, LOOPBACK_INDEX, 0, open_raw_reply);
 }
 
-int listeners_open_redirect(struct listeners *listeners, uint32_t ifindex)
+int listeners_open_redirect(struct listeners *listeners, uint32_t ifindex, uint16_t port)
 {
-    return open_relay(listeners, ifindex, open_redirect_reply);
+    return open_relay(listeners, ifindex, port, open_redirect_reply);
 }
 
 size_t listeners_relay_count(const struct listeners *listeners)

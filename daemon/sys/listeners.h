@@ -18,14 +18,14 @@ struct listeners {
 /* Binds free ports in the current network namespace, whose loopback must be up. */
 int listeners_open(struct listeners *listeners);
 
-/* Binds free ports that only packets from this interface reach. */
-int listeners_open_guest(struct listeners *listeners, uint32_t ifindex);
+/* Binds `port`, or for zero free ones, where only packets from this interface reach. */
+int listeners_open_guest(struct listeners *listeners, uint32_t ifindex, uint16_t port);
 
 /* Adds the sockets that relay UDP under `run`. Needs NET_ADMIN and NET_RAW. */
 int listeners_open_relay(struct listeners *listeners);
 
 /* Adds those that relay it under `daemon`. `ifindex` is a guest's, or zero. Needs Linux 5.19. */
-int listeners_open_redirect(struct listeners *listeners, uint32_t ifindex);
+int listeners_open_redirect(struct listeners *listeners, uint32_t ifindex, uint16_t port);
 
 /* How many of `relay` are open. */
 size_t listeners_relay_count(const struct listeners *listeners);

@@ -71,8 +71,11 @@ int privilege_keep_only(uint64_t capabilities)
 /* A process that is not dumpable leaves no core, and its own user cannot look inside it. */
 static int confine(enum role role, const struct identity *identity)
 {
-    if (take_identity(identity) ||
-        privilege_keep_only(role == ROLE_MARKER ? CAPABILITY(CAP_NET_ADMIN) : 0))
+    static const uint64_t kept[ROLE_COUNT] = {
+        [ROLE_MARKER] = CAPABILITY(CAP_NET_ADMIN),
+        [ROLE_GATE_MARKER] = CAPABILITY(CAP_NET_ADMIN) | CAPABILITY(CAP_SYS_ADMIN),
+    };
+    if (take_identity(identity) || privilege_keep_only(kept[role]))
         return -EPERM;
     return prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L) ? cannot("forbid core dumps") : 0;
 }

@@ -20,9 +20,13 @@ enum {
 };
 
 static const char *const names[ROLE_COUNT] = {
-    [ROLE_WORKER] = "postern-worker", [ROLE_MARKER] = "postern-marker",
-    [ROLE_FINDER] = "postern-finder", [ROLE_PUBLISHER] = "postern-publish",
-    [ROLE_CA] = "postern-ca",         [ROLE_INIT] = "postern-init",
+    [ROLE_WORKER] = "postern-worker",
+    [ROLE_MARKER] = "postern-marker",
+    [ROLE_FINDER] = "postern-finder",
+    [ROLE_PUBLISHER] = "postern-publish",
+    [ROLE_CA] = "postern-ca",
+    [ROLE_INIT] = "postern-init",
+    [ROLE_GATE_MARKER] = "postern-gates",
 };
 
 /* The loader and the sanitizers need theirs. Any other variable could be a credential. */

@@ -11,12 +11,13 @@
 #include <sys/types.h>
 
 enum role {
-    ROLE_WORKER,    /* worker/worker.c */
-    ROLE_MARKER,    /* helpers/marker.c */
-    ROLE_FINDER,    /* helpers/finder.c */
-    ROLE_PUBLISHER, /* helpers/publisher.c */
-    ROLE_CA,        /* pki/ca_store.c */
-    ROLE_INIT,      /* cli/run/init.c */
+    ROLE_WORKER,      /* worker/worker.c */
+    ROLE_MARKER,      /* helpers/marker.c */
+    ROLE_GATE_MARKER, /* the same, under --pods */
+    ROLE_FINDER,      /* helpers/finder.c */
+    ROLE_PUBLISHER,   /* helpers/publisher.c */
+    ROLE_CA,          /* pki/ca_store.c */
+    ROLE_INIT,        /* cli/run/init.c */
     ROLE_COUNT,
 };
 

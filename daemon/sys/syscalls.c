@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <sched.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -53,6 +54,8 @@ static const int for_worker[] = {
     SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigaction), SCMP_SYS(getrlimit), SCMP_SYS(ugetrlimit),
 };
 
+static const int for_marker[] = {SCMP_SYS(poll), SCMP_SYS(ppoll), SCMP_SYS(recvmsg)};
+
 static const int for_finder[] = {
     SCMP_SYS(send), SCMP_SYS(sendto), SCMP_SYS(recvmsg), SCMP_SYS(getsockname), SCMP_SYS(read),
     SCMP_SYS(readlinkat), SCMP_SYS(getdents64),
@@ -70,7 +73,8 @@ static const int for_sanitizers[] = {
 
 enum {
     WORKER = 1 << ROLE_WORKER | 1 << ROLE_PUBLISHER,
-    MARKER = 1 << ROLE_MARKER,
+    GATE_MARKER = 1 << ROLE_GATE_MARKER,
+    MARKER = 1 << ROLE_MARKER | GATE_MARKER,
     FINDER = 1 << ROLE_FINDER,
     ALL = WORKER | MARKER | FINDER,
     FCNTL = sizeof(long) == 8 ? SCMP_SYS(fcntl) : SCMP_SYS(fcntl64),
@@ -106,6 +110,7 @@ static int allow_conditional(scmp_filter_ctx filter, enum role role)
         {WORKER, SCMP_SYS(prlimit64), 2, {EQUALS(0, 0), EQUALS(2, 0)}},
         /* With NET_ADMIN, other socket options could change the firewall. */
         {MARKER, SCMP_SYS(setsockopt), 2, {EQUALS(1, SOL_SOCKET), EQUALS(2, SO_MARK)}},
+        {GATE_MARKER, SCMP_SYS(setns), 1, {EQUALS(1, CLONE_NEWNET)}},
         {SANITIZED ? MARKER : 0, SCMP_SYS(sigaltstack), 0, {{0}}},
         {FINDER, SCMP_SYS(openat), 1, {LACKS(2, O_ACCMODE | O_CREAT | O_TRUNC)}},
     };
@@ -126,6 +131,7 @@ static int allow_plain(scmp_filter_ctx filter, enum role role)
     } lists[] = {
         {ALL, for_all, COUNT_OF(for_all)},
         {WORKER, for_worker, COUNT_OF(for_worker)},
+        {MARKER, for_marker, COUNT_OF(for_marker)},
         {FINDER, for_finder, COUNT_OF(for_finder)},
         {SANITIZED ? WORKER | FINDER : 0, for_sanitizers, COUNT_OF(for_sanitizers)},
     };

@@ -11,4 +11,7 @@ enum {
 
     /* Under `run`, the SO_MARK of the raw sockets through which replies to relayed UDP come in. */
     NFT_REPLY_MARK = 0x2000,
+
+    /* In a gate, on a packet for which the pod's address leads to the pod (sys/gate.h). */
+    NFT_POD_MARK = 0x4000,
 };

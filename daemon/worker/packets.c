@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <stdalign.h>
+#include <stdlib.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "sys/loop.h"
 #include "wire/packet.h"
@@ -15,11 +17,13 @@ enum {
     READS_AT_CLOSE = 16384, /* more than the socket holds, but a flood cannot prolong it */
 };
 
-static struct {
+struct packets {
     struct watch watch;
     struct task resume;
-    struct sandbox *(*find)(uint32_t id);
-} packets;
+};
+
+static struct packets shared;
+static struct sandbox *(*find)(uint32_t id);
 
 /* The kernel has decided already. The policy only supplies the rule and the reason. */
 static struct verdict explain(const struct packet_report *report, struct verdict judged)
@@ -33,7 +37,7 @@ static struct verdict explain(const struct packet_report *report, struct verdict
 static void log_report(struct owner *owner, void *context)
 {
     const struct packet_report *report = context;
-    struct sandbox *sandbox = packets.find(report->sandbox_id);
+    struct sandbox *sandbox = find(report->sandbox_id);
     if (!sandbox)
         return;
     char protocol[PACKET_PROTOCOL_SIZE];
@@ -57,7 +61,7 @@ static void log_report(struct owner *owner, void *context)
 
 static void note_refused(const struct packet_report *report)
 {
-    const struct sandbox *sandbox = packets.find(report->sandbox_id);
+    const struct sandbox *sandbox = find(report->sandbox_id);
     if (sandbox)
         denials_note_refused(sandbox, &report->packet.source);
 }
@@ -68,7 +72,7 @@ static void on_report(struct packet_report *report)
     const struct packet *packet = &report->packet;
     struct flow flow = {packet->protocol, packet->source, packet->destination};
     if (report->verdict == PACKET_RELAYED)
-        udp_expect(packets.find(report->sandbox_id), &flow, report->mark);
+        udp_expect(find(report->sandbox_id), &flow, report->mark);
     else if (report->verdict == PACKET_REFUSED)
         note_refused(report);
     else if (!report->has_uid || !attribution_ask(&flow, log_report, report, sizeof *report))
@@ -85,11 +89,11 @@ static void log_overflow(void)
 }
 
 /* Returns whether the socket is empty. */
-static bool read_reports(unsigned reads)
+static bool read_reports(const struct packets *packets, unsigned reads)
 {
     while (reads--) {
         alignas(uint32_t) uint8_t datagram[8 * KIB];
-        ssize_t size = recv(packets.watch.fd, datagram, sizeof(datagram), MSG_DONTWAIT);
+        ssize_t size = recv(packets->watch.fd, datagram, sizeof(datagram), MSG_DONTWAIT);
         if (size < 0 && errno != ENOBUFS)
             return true;
         if (size < 0)
@@ -102,35 +106,45 @@ static bool read_reports(unsigned reads)
 
 static void on_resume(struct task *task)
 {
-    if (read_reports(READS_PER_TURN))
-        packets.watch.readable = false;
+    struct packets *packets = CONTAINER_OF(task, struct packets, resume);
+    if (read_reports(packets, READS_PER_TURN))
+        packets->watch.readable = false;
     else
         task_post(task, on_resume);
 }
 
 static void on_ready(struct watch *watch)
 {
-    (void)watch;
-    task_post(&packets.resume, on_resume);
+    task_post(&CONTAINER_OF(watch, struct packets, watch)->resume, on_resume);
 }
 
-int packets_open(int nflog_fd, struct sandbox *(*find)(uint32_t id))
+int packets_open(struct sandbox *only, int nflog_fd, struct sandbox *(*finder)(uint32_t id))
 {
-    packets.find = find;
-    return watch_start(&packets.watch, nflog_fd, on_ready);
+    find = finder;
+    if (only && !(only->packets = calloc(1, sizeof *only->packets))) {
+        close(nflog_fd);
+        return -ENOMEM;
+    }
+    return watch_start(only ? &only->packets->watch : &shared.watch, nflog_fd, on_ready);
 }
 
-void packets_read_now(void)
+void packets_read_now(const struct sandbox *sandbox)
 {
-    if (packets.watch.on_ready)
-        read_reports(READS_PER_TURN);
+    const struct packets *packets = sandbox->packets ? sandbox->packets : &shared;
+    if (packets->watch.on_ready)
+        read_reports(packets, READS_PER_TURN);
 }
 
-void packets_close(void)
+void packets_close(struct sandbox *only)
 {
-    if (!packets.watch.on_ready)
-        return;
-    read_reports(READS_AT_CLOSE);
-    task_cancel(&packets.resume);
-    watch_close(&packets.watch);
+    struct packets *packets = only ? only->packets : &shared;
+    if (packets && packets->watch.on_ready) {
+        read_reports(packets, READS_AT_CLOSE);
+        task_cancel(&packets->resume);
+        watch_close(&packets->watch);
+    }
+    if (only) {
+        free(only->packets);
+        only->packets = NULL;
+    }
 }

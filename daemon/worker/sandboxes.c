@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "sys/egress.h"
 #include "worker/dns/names.h"
 #include "worker/dns/nat64.h"
 #include "worker/dns/reserved.h"
@@ -32,12 +33,13 @@ static const char *host_of(const struct sandbox *sandbox, const struct addr *add
 
 static const struct sandbox_names names = {host_of, reserved_contains, names_search_domain};
 
-static void close_sandbox(struct sandbox *sandbox, struct message *summary, bool gone)
+static void close_sandbox(struct sandbox *sandbox, struct message *summary)
 {
+    packets_close(sandbox);
     list_remove(&sandbox->link);
     udp_close(sandbox);
     tcp_close(sandbox);
-    budget_close(sandbox, gone);
+    budget_close(sandbox);
     dns_service_close(sandbox);
     if (sandbox->denials && summary) {
         json_t *refused = json_array();
@@ -48,15 +50,29 @@ static void close_sandbox(struct sandbox *sandbox, struct message *summary, bool
     ask_close(sandbox, sandbox->denials && summary ? &summary->payload : NULL);
     denials_free(sandbox->denials);
     recent_free(sandbox->recent);
+    egress_free(sandbox->egress);
+    json_decref(sandbox->search);
     policy_unref(sandbox->compiled);
     free(sandbox);
 }
 
+static int open_gate(struct sandbox *sandbox, struct message *request)
+{
+    int error = packets_open(sandbox, request->fds[--request->fd_count], sandboxes_find);
+    if (error)
+        return error;
+    sandbox->egress = egress_new(request->fds[--request->fd_count]);
+    return sandbox->egress ? 0 : -ENOMEM;
+}
+
 static int open_services(struct sandbox *sandbox, struct message *request)
 {
+    int error = message_flag(request, "gate") ? open_gate(sandbox, request) : 0;
+    if (error)
+        return error;
     size_t families = request->fd_count / 2;
     request->fd_count = families;
-    int error = dns_service_open(sandbox, request->fds + families, families);
+    error = dns_service_open(sandbox, request->fds + families, families);
     if (error)
         return error;
     request->fd_count = 0;
@@ -90,8 +106,7 @@ static void take_policy(struct sandbox *sandbox, struct policy *policy, json_int
 int sandboxes_add(struct message *request, struct policy *policy)
 {
     uint32_t id = (uint32_t)message_number(request, "id");
-    uint32_t ifindex = (uint32_t)message_number(request, "ifindex");
-    sandboxes_remove(id, false);
+    sandboxes_remove(id);
     struct sandbox *sandbox = calloc(1, sizeof *sandbox);
     if (!sandbox) {
         policy_unref(policy);
@@ -102,7 +117,8 @@ int sandboxes_add(struct message *request, struct policy *policy)
     take_policy(sandbox, policy, message_number(request, "seq"));
     sandbox->own = &own;
     sandbox->names = &names;
-    sandbox->is_guest = ifindex != 0;
+    sandbox->is_guest = message_flag(request, "guest");
+    sandbox->search = json_incref(json_object_get(request->body, "search"));
     sandbox->approval_ms = (uint64_t)message_number(request, "approval_ms");
     snprintf(sandbox->name, sizeof sandbox->name, "%s", message_text(request, "sandbox"));
     list_append(&sandboxes, &sandbox->link);
@@ -110,7 +126,7 @@ int sandboxes_add(struct message *request, struct policy *policy)
     if (message_flag(request, "denials") &&
         !(sandbox->denials = denials_new(message_text(request, "hostname"))))
         return -ENOMEM;
-    int error = budget_open(sandbox, ifindex, tcp_expire);
+    int error = budget_open(sandbox, (uint32_t)message_number(request, "instance"), tcp_expire);
     return error ? error : open_services(sandbox, request);
 }
 
@@ -180,11 +196,11 @@ int sandboxes_set_kills(const struct message *request)
     return 0;
 }
 
-void sandboxes_remove(uint32_t id, bool gone)
+void sandboxes_remove(uint32_t id)
 {
     struct sandbox *sandbox = sandboxes_find(id);
     if (sandbox)
-        close_sandbox(sandbox, NULL, gone);
+        close_sandbox(sandbox, NULL);
 }
 
 void sandboxes_set_own(struct buf *addresses)
@@ -249,7 +265,7 @@ int sandboxes_budgets(uint32_t id, bool reset, json_t *list)
 void sandboxes_close(struct message *summary)
 {
     list_each (node, &sandboxes)
-        close_sandbox(CONTAINER_OF(node, struct sandbox, link), summary, false);
+        close_sandbox(CONTAINER_OF(node, struct sandbox, link), summary);
     buf_free(&own_memory);
     buf_free(&links_memory);
     own = (struct own_network){0};

@@ -15,8 +15,8 @@ int sandboxes_open_relay(struct message *request);
 int sandboxes_set_policy(struct message *request, struct policy *policy);
 int sandboxes_set_kills(const struct message *request);
 
-/* Cuts its connections. What it has spent is forgotten only if it is `gone` for good. */
-void sandboxes_remove(uint32_t id, bool gone);
+/* Cuts its connections. What it has spent stays in the ledger. */
+void sandboxes_remove(uint32_t id);
 
 /* NULL if there is none. The first sandbox follows NULL. */
 struct sandbox *sandboxes_next(const struct sandbox *sandbox);

@@ -50,7 +50,7 @@ struct udp {
     size_t port_count;
     struct list flows; /* the last one used comes first */
     size_t flow_count;
-    void (*read_reports)(void); /* NULL unless flows are redirected */
+    void (*read_reports)(const struct sandbox *sandbox); /* NULL unless flows are redirected */
 };
 
 /* A flow's first datagram, or a denied one, whose record waits to learn its owner. */
@@ -245,7 +245,7 @@ static int flow_connect(struct udp_flow *flow)
 {
     union socket_address address;
     socklen_t size = endpoint_to_socket(&flow->destination, &address);
-    int fd = egress_socket(flow->destination.addr.family, SOCK_DGRAM);
+    int fd = egress_socket(flow->sandbox->egress, flow->destination.addr.family, SOCK_DGRAM);
     int error = fd < 0 ? fd : watch_start(&flow->origin, fd, on_origin);
     return error == 0 && connect(fd, &address.any, size) < 0 ? -errno : error;
 }
@@ -395,7 +395,7 @@ static void take_redirected(struct udp *udp, const struct datagram *datagram)
 {
     struct udp_flow *flow = flow_numbered(udp, datagram->mark);
     if (!flow) {
-        udp->read_reports();
+        udp->read_reports(udp->ports[0].sandbox);
         flow = flow_numbered(udp, datagram->mark);
     }
     if (flow)
@@ -449,7 +449,8 @@ static void on_listener(struct watch *watch)
     task_post(&CONTAINER_OF(watch, struct port, listener)->turn, on_listener_turn);
 }
 
-int udp_open(struct sandbox *sandbox, const int *fds, size_t families, void (*read_reports)(void))
+int udp_open(struct sandbox *sandbox, const int *fds, size_t families,
+             void (*read_reports)(const struct sandbox *sandbox))
 {
     bool fits = families <= COUNT_OF(sandbox->udp->ports);
     struct udp *udp = sandbox->udp = fits ? calloc(1, sizeof *udp) : NULL;

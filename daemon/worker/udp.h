@@ -24,7 +24,8 @@
  * `fds` holds a listener and the socket that replies for each family, IPv4 first. Takes them all,
  * always. `read_reports` is NULL under `run`, and else has waiting reports passed to the next call.
  */
-int udp_open(struct sandbox *sandbox, const int *fds, size_t families, void (*read_reports)(void));
+int udp_open(struct sandbox *sandbox, const int *fds, size_t families,
+             void (*read_reports)(const struct sandbox *sandbox));
 
 /* The policy's verdict on a datagram. `host` is a name known to have that address, or empty. */
 struct decision udp_judge(const struct sandbox *sandbox, const struct endpoint *destination,

@@ -16,12 +16,13 @@
 #include "worker/dns/resolver.h"
 #include "worker/http/certificates.h"
 #include "worker/http/credential_inject.h"
+#include "worker/http/own_response.h"
 #include "worker/http/spool.h"
 #include "worker/http/tls.h"
 #include "worker/owner/attribution.h"
 #include "worker/packets.h"
 #include "worker/policies.h"
-#include "worker/quota/ledger.h"
+#include "worker/quota/budget.h"
 #include "worker/sandbox/held.h"
 #include "worker/sandboxes.h"
 #include "worker/tcp/proxy.h"
@@ -151,6 +152,9 @@ static int handle(enum worker_op op, struct message *message, struct message *re
         return proxy_configure(payload);
     case WORKER_CA:
         return certificates_set_authority(payload);
+    case WORKER_CA_CERTIFICATE:
+        own_response_set_ca(&message->payload);
+        return 0;
     case WORKER_ROOTS:
         return certificates_set_roots(payload);
     case WORKER_CREDENTIALS:
@@ -161,7 +165,7 @@ static int handle(enum worker_op op, struct message *message, struct message *re
         worker.has_finder = true;
         return attribution_use_finder(take_fd(message));
     case WORKER_PACKETS:
-        return packets_open(take_fd(message), sandboxes_find);
+        return packets_open(NULL, take_fd(message), sandboxes_find);
     case WORKER_METRICS:
         return metrics_open(take_fd(message));
     case WORKER_LOG:
@@ -183,8 +187,11 @@ static int handle(enum worker_op op, struct message *message, struct message *re
     case WORKER_RELAY:
         return sandboxes_open_relay(message);
     case WORKER_REMOVE:
-        sandboxes_remove(id, true);
+        sandboxes_remove(id);
         return 0;
+    case WORKER_RETIRE:
+        return budget_forget(message_text(message, "sandbox"),
+                             (uint32_t)message_number(message, "instance"));
     case WORKER_RECORD:
         return append_record(message->body);
     case WORKER_STATUS:
@@ -225,7 +232,7 @@ static void finish(struct request *request, int error)
     if (cost == COSTS_SANDBOX && worker.has_finder)
         cost = COSTS_WORKER;
     if (cost == COSTS_SANDBOX)
-        sandboxes_remove((uint32_t)message_number(&request->message, "id"), false);
+        sandboxes_remove((uint32_t)message_number(&request->message, "id"));
     if (cost != COSTS_WORKER) {
         json_t *result =
             json_pack("{sI si}", "seq", message_number(&request->message, "seq"), "error", error);
@@ -305,6 +312,8 @@ static void on_marker(struct watch *watch)
 {
     if (watch->hung_up)
         stop(0);
+    else
+        egress_collect();
 }
 
 static int open_sources(const int *fds)
@@ -328,7 +337,7 @@ static void close_all(void)
     struct request *last = worker.deferred;
     bool asked = last && last->op == WORKER_STOP;
     metrics_close();
-    packets_close();
+    packets_close(NULL);
     sandboxes_close(asked ? &last->reply : NULL);
     credential_free_values();
     ledger_close();
@@ -337,6 +346,7 @@ static void close_all(void)
     proxy_tls_close();
     tls_close();
     certificates_close();
+    own_response_set_ca(&(struct buf){0});
     resolver_close();
     if (worker.marker.on_ready)
         watch_release(&worker.marker);

@@ -244,7 +244,8 @@ static void end(void)
 
     sibling_close(&sandbox);
     recent_free(sandbox.recent);
-    budget_close(&sandbox, true);
+    budget_close(&sandbox);
+    budget_forget(sandbox.name, 0);
     ledger_close();
     assert(world.connections == 0 && world.borrowed == 0 && memory_account_total() == 0);
     assert(sandbox.held_count == 0 && sandbox.buffered_bytes == 0);

@@ -41,8 +41,9 @@ static int fail(int error)
     return -1;
 }
 
-int egress_socket(int family, int type)
+int egress_socket(struct egress *from, int family, int type)
 {
+    (void)from;
     assert(family == AF_INET && type == SOCK_STREAM);
     return link_open();
 }

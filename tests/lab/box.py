@@ -17,7 +17,7 @@ from .topology import DNS4, DNS6, HTTP1_ONLY, HTTP2_ONLY, ORIGINS, ROOT, SPARE6,
 from .wait import wait_for
 from .witness import Tap, Witness
 
-SELECTORS = {"--all", "--match-user", "--match-cgroup", "--interface"}
+SELECTORS = {"--all", "--match-user", "--match-cgroup", "--interface", "--pods"}
 
 
 class Lab:

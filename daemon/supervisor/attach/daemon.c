@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "pki/trust_dir.h"
+#include "supervisor/attach/pod.h"
 #include "supervisor/attach/rules.h"
 #include "supervisor/control/control_handlers.h"
 #include "supervisor/reload.h"
@@ -31,14 +32,20 @@ static struct control_request *down;
 
 static void describe(json_t *status)
 {
-    const char *fix = rules_check_firewall();
+    bool pods = supervisor->config.pods; /* nothing in a pod can reach its gate's rules */
+    const char *fix = pods ? NULL : rules_check_firewall();
     json_object_update_new(status,
-                           json_pack("{sb ss so*}", "rules", rules_in_place(), "command", "daemon",
-                                     "firewall_fix", fix ? message_string(fix) : NULL));
+                           json_pack("{sb ss so*}", "rules", pods || rules_in_place(), "command",
+                                     "daemon", "firewall_fix", fix ? message_string(fix) : NULL));
 }
 
 static void on_down(struct control_request *request)
 {
+    if (supervisor->config.pods) {
+        control_refuse(request, NULL,
+                       "a pod cannot be given its link back; see `postern cni remove`");
+        return;
+    }
     down = request;
     supervisor_halt(supervisor);
 }
@@ -178,21 +185,31 @@ static void warn_of_name_services(void)
                     services[i].name, services[i].socket);
 }
 
+/* Under --pods, the daemon's own network has no rules. */
+static int start_filtering(void)
+{
+    if (supervisor->config.pods)
+        return pods_attach(supervisor);
+    return host_follow_cgroups() || rules_start();
+}
+
 /* The rules let nothing out before a worker can log it, and nothing reports health before them. */
 static int start(struct identity identity, struct endpoint metrics)
 {
-    static const struct control_hooks hooks = {describe, on_down};
-    /* For the rules, and to start and end children of another user. */
-    static const uint64_t capabilities = CAPABILITY(CAP_NET_ADMIN) | CAPABILITY(CAP_SETUID) |
-                                         CAPABILITY(CAP_SETGID) | CAPABILITY(CAP_KILL);
     const struct supervisor_config *config = &supervisor->config;
+    static struct control_hooks hooks = {.describe = describe, .on_down = on_down};
+    hooks.on_pod = config->pods ? pods_handle : NULL;
+    /* For the rules, to start and end children of another user, and to enter gates. */
+    uint64_t capabilities = CAPABILITY(CAP_NET_ADMIN) | CAPABILITY(CAP_SETUID) |
+                            CAPABILITY(CAP_SETGID) | CAPABILITY(CAP_KILL) |
+                            (config->pods ? CAPABILITY(CAP_SYS_ADMIN) : 0);
     const char *state_dir = config->state_dir ? config->state_dir : STATE_DIR_DAEMON;
     if (catch_signals() || supervisor_open_files(supervisor, state_dir, audit_file_open) ||
         ca_store_keep(&supervisor->secrets.ca, &supervisor->state_dir) ||
         (config->trust_dir && write_trust_dir(config->trust_dir, &supervisor->secrets)) ||
-        open_sockets() || control_server_open(supervisor, &hooks) ||
+        (!config->pods && open_sockets()) || control_server_open(supervisor, &hooks) ||
         supervisor_start(supervisor, identity, true) ||
-        worker_process_await_ready(supervisor->worker) || host_follow_cgroups() || rules_start() ||
+        worker_process_await_ready(supervisor->worker) || start_filtering() ||
         (config->metrics && serve_metrics(metrics)) ||
         supervisor_keep_capabilities(supervisor, capabilities))
         return -EIO;
@@ -202,7 +219,8 @@ static int start(struct identity identity, struct endpoint metrics)
         watch_files_start(supervisor);
     timeout_start(&rotation_check, ROTATION_CHECK_MS, on_rotation_check);
     control_server_start();
-    warn_of_name_services();
+    if (!config->pods)
+        warn_of_name_services();
     return worker_process_await_ready(supervisor->worker);
 }
 
@@ -251,7 +269,7 @@ int daemon_serve(const struct supervisor_config *config)
         (error = user_choose(&identity, config->run_as)) ||
         (config->metrics && (error = parse_metrics_address(&metrics, config->metrics))))
         return error;
-    if (log_failure(rules_open(supervisor, identity.uid, &cause), &cause))
+    if (!config->pods && log_failure(rules_open(supervisor, identity.uid, &cause), &cause))
         return -EIO;
 
     /* From here on, every way out but `down` leaves egress closed. */
@@ -261,7 +279,8 @@ int daemon_serve(const struct supervisor_config *config)
     control_server_close();
     supervisor_close(supervisor);
     if (error || !down)
-        log_msg("stopped; egress stays closed until postern starts again, or `postern down`");
+        log_msg("stopped; egress stays closed until postern starts again%s",
+                config->pods ? "" : ", or `postern down`");
     /* Replying last lets the client start another daemon at once. */
     if (down && error)
         control_refuse(down, NULL, "the daemon could not remove its rules");

@@ -34,7 +34,8 @@ struct guest {
     struct sandbox_entry entry;
     struct list link;
     struct link interface;
-    bool rules_outdated, addressed;
+    struct buf rules; /* see rules_differ() */
+    bool addressed;
     unsigned ticks; /* without an address */
 };
 
@@ -72,7 +73,7 @@ static int apply(struct sandbox_entry *only, struct buf *cause)
     list_each (node, &guests) {
         struct guest *guest = guest_of(node);
         if (!error && guest->entry.listeners.count && (!only || only == &guest->entry))
-            error = rules_put_guest(&guest->entry, &guest->rules_outdated, cause);
+            error = rules_put_guest(&guest->entry, &guest->rules, cause);
     }
     return error;
 }
@@ -100,7 +101,7 @@ static int open_guest(struct sandbox_entry *sandbox, struct buf *cause)
         grants_apply(supervisor, sandbox);
     if (error ||
         (sandbox->policy && (error = secrets_load(&supervisor->secrets, sandbox->policy, cause))) ||
-        (error = listeners_open_guest(&sandbox->listeners, sandbox->ifindex)) ||
+        (error = listeners_open_guest(&sandbox->listeners, sandbox->ifindex, 0)) ||
         (error = apply(sandbox, cause))) {
         listeners_close(&sandbox->listeners);
         policy_unref(sandbox->policy);
@@ -138,8 +139,8 @@ static int add(const struct link *link)
     struct guest *guest = malloc(sizeof *guest);
     if (!guest)
         return -ENOMEM;
-    *guest =
-        (struct guest){.entry.ifindex = link->index, .interface = *link, .rules_outdated = true};
+    *guest = (struct guest){.entry = {.ifindex = link->index, .instance = link->index},
+                            .interface = *link};
     list_append(&guests, &guest->link);
     sandbox_table_add(supervisor, &guest->entry, &attachment, link->name);
     kill_switch_restore(supervisor, &guest->entry);
@@ -152,11 +153,15 @@ static void dismiss(struct guest *guest)
     struct sandbox_entry *sandbox = &guest->entry;
     if (sandbox->listeners.count) {
         rules_drop_guest(sandbox);
-        json_t *body = json_pack("{sI}", "id", (json_int_t)sandbox->id);
-        worker_process_send(sandbox->worker, (struct worker_request){WORKER_REMOVE, .body = body});
+        worker_sync_removal(sandbox);
         record(sandbox, "remove");
     }
-    kill_switch_forget(sandbox);
+    /* An interface that was only renamed, or put in a bridge, may come back. */
+    if (!if_indextoname(sandbox->ifindex, (char[IF_NAMESIZE]){0}) && errno == ENXIO) {
+        kill_switch_forget(supervisor, sandbox->name, sandbox->instance);
+        worker_sync_retirement(supervisor, sandbox->name, sandbox->instance);
+    }
+    buf_free(&guest->rules);
     sandbox_table_remove(sandbox);
     list_remove(&guest->link);
     free(guest);

@@ -6,12 +6,13 @@
 
 #include "supervisor/attach/links.h"
 #include "supervisor/worker_sync.h"
+#include "sys/gate.h"
 #include "sys/log.h"
+#include "sys/netns.h"
 
 #define FIREWALL_DROPS "the host's firewall drops what guests send to postern"
 
 enum {
-    DENIALS_PER_S = 1000,
     REPAIR_RETRY_MS = 1000,
 };
 
@@ -33,25 +34,28 @@ static int open_relay(struct sandbox_entry *sandbox, struct buf *cause)
     struct listeners *listeners = &sandbox->listeners;
     if (!listeners->count || listeners->relay_port)
         return 0;
-    int error = listeners_open_redirect(listeners, sandbox->ifindex);
+    int error = sandbox->gate ? netns_enter(sandbox->gate->network) : 0;
+    if (!error)
+        error = listeners_open_redirect(listeners, sandbox->ifindex,
+                                        sandbox->gate ? GATE_RELAY_PORT : 0);
+    netns_leave();
     if (error)
         buf_printf(cause,
-                   "cannot relay UDP, as names, `upload`, `duration` and some NAT64 need: %s",
+                   "cannot relay UDP, as pods, names, `upload`, `duration` and some NAT64 need: %s",
                    error == -ENOPROTOOPT ? "that needs Linux 5.19 or later" : strerror(-error));
     return error;
 }
 
-/* The caller frees `out->udp.items`. */
-static int describe(struct sandbox_entry *sandbox, struct nft_sandbox *out, struct buf *cause)
+int rules_describe(struct sandbox_entry *sandbox, struct nft_sandbox *out, struct buf *cause)
 {
     const struct policy *policy = sandbox_policy(sandbox);
     struct address_range *udp = NULL;
     size_t count = 0;
-    struct own_network own = supervisor_own_addresses(rules.supervisor);
+    struct own_network own = supervisor_own_addresses(sandbox->supervisor);
     int error = 0;
     if (policy && !sandbox->dropped)
         error = policy_address_ranges(policy, PROTOCOL_UDP, own, &udp, &count);
-    if (count && policy_relays_udp(policy, own)) {
+    if (count && (sandbox->gate || policy_relays_udp(policy, own))) {
         error = open_relay(sandbox, cause);
         /* These ranges are wider than the policy, so without a relay the kernel gets none. */
         if (!sandbox->listeners.relay_port)
@@ -81,7 +85,7 @@ static int install(install_function *how, struct buf *cause)
     int error = 0;
     sandbox_each (sandbox, rules.supervisor)
         if (!error && !sandbox->ifindex)
-            error = describe(sandbox, &all[ruleset.sandbox_count++], cause);
+            error = rules_describe(sandbox, &all[ruleset.sandbox_count++], cause);
     if (!error)
         error = how(rules.nft, &ruleset, cause);
     for (size_t i = 0; i < ruleset.sandbox_count; i++)
@@ -112,17 +116,29 @@ int rules_apply(struct buf *cause)
     return rules.monitor.on_ready ? install(nft_apply, cause) : 0;
 }
 
-/* Only the UDP rules depend on the policy, so a guest that has none and gets none is left alone. */
-int rules_put_guest(struct sandbox_entry *guest, bool *outdated, struct buf *cause)
+bool rules_differ(const struct nft_sandbox *described, struct buf *last)
+{
+    struct buf now = {0};
+    buf_append(&now, &described->relay_port, sizeof described->relay_port);
+    for (size_t i = 0; i < described->udp.count; i++) {
+        const struct address_range *range = &described->udp.items[i];
+        buf_append(&now, &range->cidr, sizeof range->cidr);
+        buf_append(&now, (uint16_t[]){range->first_port, range->last_port, range->allow},
+                   3 * sizeof(uint16_t));
+    }
+    return buf_replace(last, &now) != 0;
+}
+
+int rules_put_guest(struct sandbox_entry *guest, struct buf *last, struct buf *cause)
 {
     if (!rules.monitor.on_ready)
         return 0;
     struct nft_sandbox described;
-    int error = describe(guest, &described, cause);
-    if (!error && (*outdated || described.udp.count))
+    int error = rules_describe(guest, &described, cause);
+    if (!error && rules_differ(&described, last))
         error = nft_put_guest(rules.nft, &described, cause);
-    if (!error)
-        *outdated = described.udp.count > 0;
+    if (error)
+        buf_free(last);
     free((void *)described.udp.items);
     return error;
 }

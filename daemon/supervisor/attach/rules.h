@@ -7,6 +7,12 @@
 #include "nft/nft.h"
 #include "supervisor/supervisor.h"
 
+/* The caller frees `out->udp.items`, even after a failure. */
+int rules_describe(struct sandbox_entry *sandbox, struct nft_sandbox *out, struct buf *cause);
+
+/* Whether a sandbox's rules are not those in `last`, which starts empty, and is updated. */
+bool rules_differ(const struct nft_sandbox *described, struct buf *last);
+
 /* Installs the guard: from now on egress is closed, unless these rules open it. */
 int rules_open(struct supervisor *supervisor, uid_t worker_uid, struct buf *cause);
 
@@ -15,11 +21,10 @@ int rules_start(void);
 
 /*
  * Before rules_start() and after rules_close() these do nothing. The first is for every sandbox but
- * the guests. `*outdated` starts true, and says whether the guest's rules need putting at the next
- * call even if its policy passes no UDP.
+ * the guests. `last` is for rules_differ().
  */
 int rules_apply(struct buf *cause);
-int rules_put_guest(struct sandbox_entry *guest, bool *outdated, struct buf *cause);
+int rules_put_guest(struct sandbox_entry *guest, struct buf *last, struct buf *cause);
 void rules_drop_guest(const struct sandbox_entry *guest);
 
 /* Closes the interfaces that cannot be filtered. */

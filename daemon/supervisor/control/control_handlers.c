@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "ipc/pod.h"
 #include "supervisor/kill_switch.h"
 #include "supervisor/reload.h"
 #include "sys/files.h"
@@ -61,6 +62,14 @@ static void handle_down(struct control_request *request)
     else
         control_refuse(request, NULL,
                        "this instance is a `postern run`, which ends with its command");
+}
+
+static void handle_pod(struct control_request *request)
+{
+    if (request->hooks->on_pod)
+        request->hooks->on_pod(request);
+    else
+        control_refuse(request, NULL, "this postern was started without --pods");
 }
 
 /* Changes of policy. A worker that has ended passes nothing, and the next is told the new one. */
@@ -231,6 +240,9 @@ static const struct control_op ops[] = {
     {{.op = "status"}, control_status, .is_public = true},
     {{.op = "ca"}, handle_ca, .is_public = true},
     {{.op = "down"}, .handle = handle_down},
+    {{"pod-select", POD_MEMBERS}, .handle = handle_pod},
+    {{"pod-add", POD_MEMBERS}, .handle = handle_pod},
+    {{"pod-del", POD_MEMBERS}, .handle = handle_pod, .outlives_client = true},
     {{.op = "reload"}, .handle = handle_reload},
     {{"allow", {{"rule", JSON_STRING}, {"duration_ms", JSON_INTEGER}}}, handle_allow,
      .selects_sandbox = true},

@@ -12,6 +12,9 @@ struct control_hooks {
 
     /* The handler of `down` (control_handlers.h); NULL where that is refused. */
     void (*on_down)(struct control_request *request);
+
+    /* The handler of the CNI plugin's requests (ipc/pod.h); NULL without --pods. */
+    void (*on_pod)(struct control_request *request);
 };
 
 /* Says why it failed. Clients wait from the first call until the second. */

@@ -4,6 +4,7 @@
 #include "policy/report.h"
 #include "supervisor/control/control_handlers.h"
 #include "supervisor/kill_switch.h"
+#include "supervisor/reload.h"
 
 static json_t *describe_width(const struct policy *policy)
 {
@@ -60,6 +61,7 @@ static void on_worker_status(void *context, int error, struct message *worker)
         describe_sandboxes(supervisor, json_object_get(worker->body, "connections"), &connections);
     const char *failure = buf_text(&supervisor->reload_error);
     json_t *status = json_pack("{sb sb}", "running", true, "ready", false);
+    json_object_set_new(status, "faults", reload_list_faults(supervisor));
     request->hooks->describe(status);
     bool ready = !error && json_is_true(json_object_get(status, "rules")) &&
                  !json_object_get(status, "firewall_fix");

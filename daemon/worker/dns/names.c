@@ -30,58 +30,62 @@ const struct hosts *names_hosts(void)
     return &hosts;
 }
 
-const char *names_search_domain(size_t index)
+const char *names_search_domain(const struct sandbox *sandbox, size_t index)
 {
+    if (sandbox && sandbox->search)
+        return json_string_value(json_array_get(sandbox->search, index));
     return index < search_list.search_count ? search_list.search[index] : NULL;
 }
 
-bool names_is_search_domain(const char *domain)
+bool names_is_search_domain(const struct sandbox *sandbox, const char *domain)
 {
-    for (size_t i = 0; i < search_list.search_count; i++) {
-        if (strcmp(search_list.search[i], domain) == 0)
+    const char *each;
+    for (size_t i = 0; (each = names_search_domain(sandbox, i)); i++) {
+        if (strcmp(each, domain) == 0)
             return true;
     }
     return false;
 }
 
 /* The first dot at or after `from` that a search domain follows, or NULL. */
-static const char *find_search_domain(const char *from)
+static const char *find_search_domain(const struct sandbox *sandbox, const char *from)
 {
     const char *dot = strchr(from, '.');
-    while (dot && !names_is_search_domain(dot + 1))
+    while (dot && !names_is_search_domain(sandbox, dot + 1))
         dot = strchr(dot + 1, '.');
     return dot;
 }
 
-size_t names_stem_size(const char *host)
+size_t names_stem_size(const struct sandbox *sandbox, const char *host)
 {
-    const char *dot = find_search_domain(host);
+    const char *dot = find_search_domain(sandbox, host);
     return dot ? (size_t)(dot - host) : 0;
 }
 
 /* A client that is denied a name tries it with each search domain, which a wildcard may cover. */
-static struct verdict judge_with_stems(const struct policy *policy, const char *host)
+static struct verdict judge_with_stems(const struct sandbox *sandbox, const char *host)
 {
-    struct verdict verdict = policy_judge_lookup(policy, host);
+    struct verdict verdict = policy_judge_lookup(sandbox->policy, host);
     if (!verdict.allow || rule_names_one_host(verdict.rule))
         return verdict;
-    for (const char *dot = find_search_domain(host); dot; dot = find_search_domain(dot + 1)) {
+    for (const char *dot = find_search_domain(sandbox, host); dot;
+         dot = find_search_domain(sandbox, dot + 1)) {
         char stem[NAME_SIZE];
         snprintf(stem, sizeof stem, "%.*s", (int)(dot - host), host);
-        struct verdict of_stem = policy_judge_lookup(policy, stem);
+        struct verdict of_stem = policy_judge_lookup(sandbox->policy, stem);
         if (verdict_forbids(of_stem))
             return of_stem;
     }
     return verdict;
 }
 
-struct verdict names_judge_question(const struct policy *policy, const char *host, uint16_t type)
+struct verdict names_judge_question(const struct sandbox *sandbox, const char *host, uint16_t type)
 {
-    struct verdict of_host = judge_with_stems(policy, host);
+    struct verdict of_host = judge_with_stems(sandbox, host);
     const char *subject = dns_question_subject(host, type);
     if (subject == host || verdict_forbids(of_host))
         return of_host;
-    struct verdict of_subject = judge_with_stems(policy, subject);
+    struct verdict of_subject = judge_with_stems(sandbox, subject);
     return verdict_allows_by_rule(of_host) && !verdict_forbids(of_subject) ? of_host : of_subject;
 }
 
@@ -95,22 +99,24 @@ static bool is_covered(const struct policy *policy, const char *host, size_t siz
 }
 
 /* An address would end the client's search, before it has come to the name that was meant. */
-bool names_ask_about(const struct policy *policy, const char *host)
+bool names_ask_about(const struct sandbox *sandbox, const char *host)
 {
     /* These have no public address, and are the usual search domains of guests. */
     static const char *const private[] = {"*.arpa", "*.corp",  "*.home",        "*.internal",
                                           "*.lan",  "*.local", "*.localdomain", NULL};
+    const struct policy *policy = sandbox->policy;
     if (!policy_asks_about(policy, host, 0) || !strchr(host, '.') ||
         text_matches_any(host, private))
         return false;
-    size_t stem_size = names_stem_size(host);
+    size_t stem_size = names_stem_size(sandbox, host);
     if (memchr(host, '.', stem_size))
         return false;
     for (const char *dot = strchr(host, '.'); dot; dot = strchr(dot + 1, '.'))
         if (is_covered(policy, host, (size_t)(dot - host), ""))
             return false;
-    for (size_t i = 0; i < search_list.search_count; i++)
-        if (is_covered(policy, host, stem_size ? stem_size : strlen(host), search_list.search[i]) &&
+    const char *domain;
+    for (size_t i = 0; (domain = names_search_domain(sandbox, i)); i++)
+        if (is_covered(policy, host, stem_size ? stem_size : strlen(host), domain) &&
             (stem_size || !remedy_looks_public(host)))
             return false;
     return true;

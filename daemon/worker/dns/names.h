@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "policy/policy.h"
 #include "wire/hosts.h"
 #include "wire/resolv_conf.h"
+#include "worker/sandbox/sandbox.h"
 
 /* Both copy what they need, and may be called again. */
 int names_set_hosts(const struct buf *text);
@@ -16,16 +16,16 @@ void names_close(void);
 /* Valid until control returns to the loop. */
 const struct hosts *names_hosts(void);
 
-/* The search domains in order; NULL past the last. */
-const char *names_search_domain(size_t index);
-bool names_is_search_domain(const char *domain);
+/* The sandbox's search domains in order, or for NULL the machine's; NULL past the last. */
+const char *names_search_domain(const struct sandbox *sandbox, size_t index);
+bool names_is_search_domain(const struct sandbox *sandbox, const char *domain);
 
 /* The length of `host` without the longest search domain that it ends in; zero if there is none. */
-size_t names_stem_size(const char *host);
+size_t names_stem_size(const struct sandbox *sandbox, const char *host);
 
 /* policy_judge_lookup() for a question, which a service's labels or a search domain may dress up.
  */
-struct verdict names_judge_question(const struct policy *policy, const char *host, uint16_t type);
+struct verdict names_judge_question(const struct sandbox *sandbox, const char *host, uint16_t type);
 
 /* policy_asks_about() for a lookup that is not one step of a client's way through a search list. */
-bool names_ask_about(const struct policy *policy, const char *host);
+bool names_ask_about(const struct sandbox *sandbox, const char *host);

@@ -15,6 +15,8 @@ enum {
 /* postern itself answers HTTP for this name, at these two addresses, and no other name gets them.
  */
 #define INTERNAL_HOST "postern.internal"
+#define INTERNAL_CA_PATH "/ca.pem"
+#define INTERNAL_GREETING "This is postern, the sandbox's firewall."
 struct addr reserved_internal(int family);
 
 bool reserved_contains(const struct addr *address);

@@ -127,7 +127,7 @@ static void log_and_ask(struct flight *flight);
 static void choose_next_name(struct flight *flight)
 {
     bool is_short = flight->for_proxy && !strchr(flight->host, '.');
-    const char *domain = is_short ? names_search_domain(flight->search_index++) : NULL;
+    const char *domain = is_short ? names_search_domain(NULL, flight->search_index++) : NULL;
     flight->alias_count = 0;
     flight->searching = domain && snprintf(flight->question.host, NAME_SIZE, "%s.%s", flight->host,
                                            domain) < NAME_SIZE;
@@ -270,7 +270,7 @@ static struct verdict judge(const struct sandbox *sandbox, const char *host, enu
         return (struct verdict){.allow = true};
     if (approved && policy_asks_about(sandbox->policy, host, 0))
         return (struct verdict){.allow = true, .reason = REASON_APPROVED};
-    return names_judge_question(sandbox->policy, host, type);
+    return names_judge_question(sandbox, host, type);
 }
 
 int resolver_ask(struct lookup *lookup, struct sandbox *sandbox, const char *host,

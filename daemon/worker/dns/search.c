@@ -87,12 +87,12 @@ void search_note_allowed(struct search *search, const char *host)
     }
 }
 
-void search_note_resolved(struct search *search, const char *host)
+void search_note_resolved(struct search *search, const struct sandbox *sandbox, const char *host)
 {
     for (size_t i = 0; i < SEARCH_GUESSES_MAX && search->guesses[i].stem_size > 0; i++) {
         struct search_guess *guess = &search->guesses[i];
         if (!guess->confirmed && has_stem(guess, host) && host[guess->stem_size] == '.' &&
-            names_is_search_domain(host + guess->stem_size + 1))
+            names_is_search_domain(sandbox, host + guess->stem_size + 1))
             guess->confirmed = true;
     }
 }
@@ -106,8 +106,8 @@ static bool extends_last_denied(const struct search *search, const char *host)
 
 static void advise(struct search *search, struct sandbox *sandbox, struct audit_record record)
 {
-    if (record.reason == REASON_NOT_ALLOWED && names_search_domain(0)) {
-        size_t stem_size = names_stem_size(record.host);
+    if (record.reason == REASON_NOT_ALLOWED && names_search_domain(sandbox, 0)) {
+        size_t stem_size = names_stem_size(sandbox, record.host);
         recent_note(sandbox, &record);
         add_guess(search, sandbox, record.host, stem_size ? stem_size : strlen(record.host),
                   record.clues);

@@ -37,7 +37,7 @@ struct search {
 };
 
 void search_note_allowed(struct search *search, const char *host);
-void search_note_resolved(struct search *search, const char *host);
+void search_note_resolved(struct search *search, const struct sandbox *sandbox, const char *host);
 
 /* `host` is the name that a rule would have to allow: the record's, less a service's labels. */
 void search_log_denial(struct search *search, struct sandbox *sandbox,

@@ -35,8 +35,7 @@ static struct sandbox *sandbox_of(const struct dns_request *request)
 
 static struct verdict judge(const struct dns_request *request)
 {
-    return names_judge_question(sandbox_of(request)->policy, request->query.host,
-                                request->query.type);
+    return names_judge_question(sandbox_of(request), request->query.host, request->query.type);
 }
 
 static struct audit_record start_record(const struct dns_request *request, struct verdict verdict)
@@ -153,7 +152,7 @@ static struct dns_response give_addresses(const struct dns_request *request,
         kept_addresses[count++] = *address;
     }
     if (answer->addresses.count > 0) {
-        search_note_resolved(&request->client->service->search, host);
+        search_note_resolved(&request->client->service->search, sandbox, host);
         denials_note_resolved(sandbox, host);
     }
     if (count == 0 && answer->addresses.count > 0)
@@ -281,7 +280,7 @@ static bool awaits_approval(const struct dns_request *request, struct addr *addr
 {
     const struct dns_query *query = &request->query;
     return (query->family || !dns_type_name(query->type)) &&
-           names_ask_about(sandbox_of(request)->policy, query->host) && !is_quiet(request) &&
+           names_ask_about(sandbox_of(request), query->host) && !is_quiet(request) &&
            dns_service_reserve(sandbox_of(request), query->host, address) == 0;
 }
 

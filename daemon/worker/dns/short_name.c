@@ -34,7 +34,7 @@ static bool is_short_for(const struct sandbox *sandbox, const char *name, const 
         return false;
     if (hosts_has(names_hosts(), name, address) && hosts_has(names_hosts(), full, address))
         return true;
-    bool listed = names_is_search_domain(full + size + 1);
+    bool listed = names_is_search_domain(sandbox, full + size + 1);
     bool exact = rule_names_one_host(policy_judge_lookup(sandbox->policy, full).rule);
     /* No public site has a name without a dot. postern cannot read a guest's search list. */
     if (!strchr(name, '.'))

@@ -147,7 +147,7 @@ static void on_datagram_ready(struct watch *watch)
 
 static int send_question(struct dns_transaction *transaction, const struct buf *message, int type)
 {
-    int fd = egress_socket(transaction->upstream.endpoint.addr.family, type);
+    int fd = egress_socket(NULL, transaction->upstream.endpoint.addr.family, type);
     if (fd < 0)
         return fd;
     union socket_address address;

@@ -5,6 +5,15 @@
 #include "worker/dns/reserved.h"
 #include "worker/sandbox/recent.h"
 
+static struct buf ca_certificate;
+
+void own_response_set_ca(struct buf *pem)
+{
+    buf_free(&ca_certificate);
+    ca_certificate = *pem;
+    *pem = (struct buf){0};
+}
+
 void own_response_write(struct exchange *exchange, unsigned status, const char *type,
                         struct buf *body)
 {
@@ -56,9 +65,13 @@ bool own_response_serve_internal(struct exchange *exchange)
         owner_describe(conn->owner, &reader);
         recent_write(&body, conn->sandbox, &reader);
         own_response_give(exchange, 200, "application/json", &body, detail);
+    } else if (reads && path && strcmp(path, INTERNAL_CA_PATH) == 0 && buf_size(&ca_certificate)) {
+        buf_append(&body, buf_data(&ca_certificate), buf_size(&ca_certificate));
+        own_response_give(exchange, 200, "application/x-pem-file", &body, detail);
     } else {
-        buf_append_text(&body, "This is postern, the sandbox's firewall. Nothing can be changed "
-                               "here. GET /denials lists what it has denied, and why.\n");
+        buf_append_text(&body, INTERNAL_GREETING
+                        " Nothing can be changed "
+                        "here. GET /denials lists what it has denied, and why.\n");
         own_response_give(exchange, reads ? 404 : 405, "text/plain; charset=utf-8", &body, detail);
         if (!reads)
             http_fields_add(&exchange->response.head.fields, "Allow", "GET, HEAD");

@@ -100,12 +100,19 @@ void budget_follow(struct sandbox *sandbox)
                       on_due);
 }
 
+/* The ledger's ID of the sandbox is the beginning of this hash. */
+static int identify(char hash[SHA256_HEX_SIZE], const char *name, uint32_t instance)
+{
+    char text[SANDBOX_NAME_SIZE + 16];
+    (void)snprintf(text, sizeof text, "%u %s", instance, name);
+    return text_sha256(hash, text, strlen(text));
+}
+
 int budget_open(struct sandbox *sandbox, uint32_t instance,
                 void (*on_expiry)(struct sandbox *sandbox))
 {
-    char text[SANDBOX_NAME_SIZE + 16], hash[SHA256_HEX_SIZE];
-    int size = snprintf(text, sizeof text, "%u %s", instance, sandbox->name);
-    int error = text_sha256(hash, text, (size_t)size);
+    char hash[SHA256_HEX_SIZE];
+    int error = identify(hash, sandbox->name, instance);
     if (error < 0)
         return error;
     sandbox->budget = malloc(sizeof *sandbox->budget);
@@ -117,15 +124,22 @@ int budget_open(struct sandbox *sandbox, uint32_t instance,
     return 0;
 }
 
-void budget_close(struct sandbox *sandbox, bool forget)
+void budget_close(struct sandbox *sandbox)
 {
     if (!sandbox->budget)
         return;
     timeout_stop(&sandbox->budget->expiry);
-    for (struct account *account; forget && (account = ledger_next(sandbox->budget->id, NULL));)
-        ledger_remove(account);
     free(sandbox->budget);
     sandbox->budget = NULL;
+}
+
+int budget_forget(const char *name, uint32_t instance)
+{
+    char hash[SHA256_HEX_SIZE];
+    int error = identify(hash, name, instance);
+    for (struct account *account; !error && (account = ledger_next(hash, NULL));)
+        ledger_remove(account);
+    return error;
 }
 
 int budget_reset(struct sandbox *sandbox)

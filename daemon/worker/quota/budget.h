@@ -19,8 +19,9 @@ int budget_open(struct sandbox *sandbox, uint32_t instance,
 /* After a change of policy: starts the clock of each `duration` that is new. */
 void budget_follow(struct sandbox *sandbox);
 
-/* `forget` is for a sandbox that is gone for good. No slot may be left. */
-void budget_close(struct sandbox *sandbox, bool forget);
+/* No slot may be left. The second is for a sandbox that is closed, and gone for good. */
+void budget_close(struct sandbox *sandbox);
+int budget_forget(const char *name, uint32_t instance);
 
 /* `rule` is NULL for the sandbox's own, and `limits` are that one's. NULL if none can be made. */
 struct account *budget_account(struct sandbox *sandbox, const struct rule *rule,

@@ -77,7 +77,7 @@ static bool is_expansion(const struct sandbox *sandbox, const char *name, const 
     if (strncmp(name, stem, size) != 0 || name[size] != '.')
         return false;
     const char *domain;
-    for (size_t i = 0; (domain = sandbox->names->search_domain(i)); i++) {
+    for (size_t i = 0; (domain = sandbox->names->search_domain(sandbox, i)); i++) {
         if (strcmp(name + size + 1, domain) == 0)
             return true;
     }

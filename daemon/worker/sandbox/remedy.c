@@ -72,7 +72,7 @@ static void write_expansions(struct buf *out, const struct sandbox *sandbox, str
     const char *stem = attempt.host, *domain;
     char full[NAME_SIZE];
     attempt.host = full;
-    for (size_t i = 0; (domain = sandbox->names->search_domain(i)); i++) {
+    for (size_t i = 0; (domain = sandbox->names->search_domain(sandbox, i)); i++) {
         if (snprintf(full, sizeof full, "%s.%s", stem, domain) < NAME_SIZE)
             advice_write(out, sandbox->policy, &attempt, *sandbox->own);
     }

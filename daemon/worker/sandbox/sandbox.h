@@ -8,11 +8,8 @@
 
 #include "audit/audit.h"
 #include "base/list.h"
+#include "ipc/worker_protocol.h"
 #include "policy/policy.h"
-
-enum {
-    SANDBOX_NAME_SIZE = 256
-};
 
 struct sandbox;
 
@@ -21,7 +18,7 @@ struct sandbox_names {
     /* The host that the sandbox was last given `address` for, or NULL. */
     const char *(*host_of)(const struct sandbox *sandbox, const struct addr *address);
     bool (*is_reserved)(const struct addr *address); /* it only stands for a name */
-    const char *(*search_domain)(size_t index);      /* NULL past the last */
+    const char *(*search_domain)(const struct sandbox *sandbox, size_t index);
 };
 
 struct sandbox {
@@ -33,12 +30,15 @@ struct sandbox {
     struct policy *policy;         /* that, or its closed twin; take a reference to keep a rule */
     const struct own_network *own; /* kept current by the worker */
     struct budget *budget;
-    uint64_t approval_ms;  /* how long a request is held for approval */
-    struct list questions; /* about hosts (worker/tcp/ask.h) */
-    size_t held_count;     /* of such requests */
-    size_t buffered_bytes; /* of the request bodies that are read whole */
-    size_t spooled_blocks; /* of those, on disk */
-    size_t memory_bytes;   /* of its connections (worker/tcp/memory_account.h) */
+    uint64_t approval_ms;    /* how long a request is held for approval */
+    struct list questions;   /* about hosts (worker/tcp/ask.h) */
+    size_t held_count;       /* of such requests */
+    size_t buffered_bytes;   /* of the request bodies that are read whole */
+    size_t spooled_blocks;   /* of those, on disk */
+    size_t memory_bytes;     /* of its connections (worker/tcp/memory_account.h) */
+    struct egress *egress;   /* a pod's gate; NULL where it dials from the worker's network */
+    struct packets *packets; /* likewise, the reports of that gate's rules */
+    json_t *search;          /* a pod's search domains; NULL where they are the machine's */
     struct dns_service *dns;
     const struct sandbox_names *names;
     size_t dns_flight_count; /* the resolver's: questions upstream that this sandbox started */

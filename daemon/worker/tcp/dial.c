@@ -212,7 +212,8 @@ static int start_transport(struct dial *dial, size_t index)
     dial->running_count++;
     if (!order.server) {
         bool sends_first = conn->state == CONN_HTTP || buf_size(&conn->up.pending) > 0;
-        return transport_start(&attempt->transport, &dial->upstream, sends_first, on_connected);
+        return transport_start(&attempt->transport, conn->sandbox->egress, &dial->upstream,
+                               sends_first, on_connected);
     }
     /* The proxy is asked for the address that was checked, and not for the name. */
     if (order.target.address.family)

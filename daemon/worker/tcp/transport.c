@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "sys/egress.h"
 #include "sys/sockets.h"
 
 static void on_ready(struct watch *watch)
@@ -22,12 +21,13 @@ static void on_ready(struct watch *watch)
         transport->on_done(transport, 0);
 }
 
-int transport_start(struct transport *transport, const struct endpoint *upstream, bool sends_first,
+int transport_start(struct transport *transport, struct egress *from,
+                    const struct endpoint *upstream, bool sends_first,
                     void (*on_done)(struct transport *transport, int error))
 {
     union socket_address address;
     socklen_t size = endpoint_to_socket(upstream, &address);
-    int fd = egress_socket(upstream->addr.family, SOCK_STREAM);
+    int fd = egress_socket(from, upstream->addr.family, SOCK_STREAM);
     if (fd < 0)
         return fd;
     /* Otherwise the server may speak first, and would wait for the acknowledgement. */

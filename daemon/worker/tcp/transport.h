@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "sys/egress.h"
 #include "sys/loop.h"
 #include "wire/addr.h"
 
@@ -19,5 +20,6 @@ struct transport {
  * Unless it fails at once, `on_done` is called later, and must move the watch or close it.
  * `sends_first` says that bytes already wait for the origin.
  */
-int transport_start(struct transport *transport, const struct endpoint *upstream, bool sends_first,
+int transport_start(struct transport *transport, struct egress *from,
+                    const struct endpoint *upstream, bool sends_first,
                     void (*on_done)(struct transport *transport, int error));

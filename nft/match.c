@@ -1,51 +1,23 @@
+/* The words of rule.h that test a packet. */
 #include "nft/rule.h"
 
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
 
-#include <libnftnl/expr.h>
-#include <libnftnl/rule.h>
+#include "nft/expression.h"
+
 #include <linux/if_packet.h>
-#include <linux/netfilter.h>
-#include <linux/netfilter/nf_tables.h>
 #include <linux/rtnetlink.h>
 
 enum {
-    REGISTER = NFT_REG32_00, /* where a word loads the value that it then compares or stores */
-    LO_IFINDEX = 1,          /* in every network namespace */
+    LO_IFINDEX = 1, /* in every network namespace */
     SPORT_OFFSET = 0,
     DPORT_OFFSET = 2,
     TCP_SEQUENCE_OFFSET = 4,
     TCP_FLAGS_OFFSET = 13,
 };
 
-/* The kernel's expressions. */
-
-/* An attribute of an expression. One with no data ends a list. */
-struct field {
-    uint16_t name;
-    const void *data;
-    uint32_t size;
-};
-
-#define BYTES(name, data, size) ((struct field){NFTNL_EXPR_##name, data, size})
-#define NUMBER(type, name, value) BYTES(name, &(type){value}, sizeof(type))
-#define U32(name, value) NUMBER(uint32_t, name, value)
-#define TEXT(name, text) BYTES(name, text, strlen(text) + 1)
-#define EXPRESSION(b, kind, ...) expression(b, kind, (const struct field[]){__VA_ARGS__, {0}})
 #define COMPARE(b, operation, type, value) compare(b, operation, &(type){value}, sizeof(type))
-
-static void expression(struct batch *b, const char *kind, const struct field *fields)
-{
-    struct nftnl_expr *expr = b->rule ? nftnl_expr_alloc(kind) : NULL;
-    if (!expr) {
-        b->failed = true;
-        return;
-    }
-    nftnl_rule_add_expr(b->rule, expr);
-    for (; fields->data; fields++)
-        b->failed |= nftnl_expr_set(expr, fields->name, fields->data, fields->size) < 0;
-}
 
 static void compare(struct batch *b, uint32_t operation, const void *value, uint32_t size)
 {
@@ -53,34 +25,11 @@ static void compare(struct batch *b, uint32_t operation, const void *value, uint
                BYTES(CMP_DATA, value, size));
 }
 
-/* register = (register & keep) ^ flip */
-static void bitwise(struct batch *b, const void *keep, const void *flip, uint32_t size)
-{
-    EXPRESSION(b, "bitwise", U32(BITWISE_SREG, REGISTER), U32(BITWISE_DREG, REGISTER),
-               U32(BITWISE_LEN, size), BYTES(BITWISE_MASK, keep, size),
-               BYTES(BITWISE_XOR, flip, size));
-}
-
 /* register & bits OPERATION 0 */
 static void compare_bits(struct batch *b, uint32_t bits, uint32_t operation)
 {
     bitwise(b, &bits, &(uint32_t){0}, sizeof bits);
     COMPARE(b, operation, uint32_t, 0);
-}
-
-static void load_meta(struct batch *b, uint32_t key)
-{
-    EXPRESSION(b, "meta", U32(META_KEY, key), U32(META_DREG, REGISTER));
-}
-
-static void load_ct(struct batch *b, uint32_t key)
-{
-    EXPRESSION(b, "ct", U32(CT_KEY, key), U32(CT_DREG, REGISTER));
-}
-
-static void load_u16(struct batch *b, uint16_t value)
-{
-    EXPRESSION(b, "immediate", U32(IMM_DREG, REGISTER), NUMBER(uint16_t, IMM_DATA, value));
 }
 
 static void load_route(struct batch *b, uint32_t flags, uint32_t result)
@@ -130,8 +79,6 @@ static void meta_is_u8(struct batch *b, uint32_t key, uint8_t value)
     compare(b, NFT_CMP_EQ, &value, sizeof value);
 }
 
-/* Matches. */
-
 static void nfproto(struct batch *b, int family)
 {
     meta_is_u8(b, NFT_META_NFPROTO, family == AF_INET ? NFPROTO_IPV4 : NFPROTO_IPV6);
@@ -173,6 +120,12 @@ void oifname(struct batch *b, const char *pattern)
 void no_reverse_path(struct batch *b)
 {
     load_route(b, NFTA_FIB_F_SADDR | NFTA_FIB_F_IIF, NFT_FIB_RESULT_OIF);
+    COMPARE(b, NFT_CMP_EQ, uint32_t, 0);
+}
+
+void no_marked_reverse_path(struct batch *b)
+{
+    load_route(b, NFTA_FIB_F_SADDR | NFTA_FIB_F_MARK | NFTA_FIB_F_IIF, NFT_FIB_RESULT_OIF);
     COMPARE(b, NFT_CMP_EQ, uint32_t, 0);
 }
 
@@ -375,127 +328,4 @@ void cgroup_not_in(struct batch *b, uint32_t level, const char *set)
     load_cgroup(b, level);
     EXPRESSION(b, "lookup", U32(LOOKUP_SREG, REGISTER), TEXT(LOOKUP_SET, set),
                U32(LOOKUP_FLAGS, NFT_LOOKUP_F_INV));
-}
-
-/* Statements. */
-
-static void set_mark(struct batch *b, uint32_t keep, uint32_t flip)
-{
-    bitwise(b, &keep, &flip, sizeof keep);
-    EXPRESSION(b, "meta", U32(META_KEY, NFT_META_MARK), U32(META_SREG, REGISTER));
-}
-
-void mark_add(struct batch *b, uint32_t bit)
-{
-    load_meta(b, NFT_META_MARK);
-    set_mark(b, ~bit, bit);
-}
-
-void mark_clear(struct batch *b, uint32_t bit)
-{
-    load_meta(b, NFT_META_MARK);
-    set_mark(b, ~bit, 0);
-}
-
-void mark_set_ct_id(struct batch *b, uint32_t bit)
-{
-    load_ct(b, NFT_CT_ID);
-    set_mark(b, ~bit, bit);
-}
-
-static void change_ct_mark(struct batch *b, uint32_t keep, uint32_t flip)
-{
-    load_ct(b, NFT_CT_MARK);
-    bitwise(b, &keep, &flip, sizeof keep);
-    EXPRESSION(b, "ct", U32(CT_KEY, NFT_CT_MARK), U32(CT_SREG, REGISTER));
-}
-
-void ct_mark_add(struct batch *b, uint32_t bit)
-{
-    change_ct_mark(b, ~bit, bit);
-}
-
-void ct_mark_clear(struct batch *b, uint32_t bit)
-{
-    change_ct_mark(b, ~bit, 0);
-}
-
-void ct_zone_set(struct batch *b, uint16_t zone)
-{
-    load_u16(b, zone);
-    EXPRESSION(b, "ct", U32(CT_KEY, NFT_CT_ZONE), U32(CT_SREG, REGISTER),
-               NUMBER(uint8_t, CT_DIR, CT_ORIGINAL));
-}
-
-void counter(struct batch *b)
-{
-    expression(b, "counter", &(struct field){0});
-}
-
-void nflog(struct batch *b, uint16_t group, const char *prefix)
-{
-    EXPRESSION(b, "log", NUMBER(uint16_t, LOG_GROUP, group), TEXT(LOG_PREFIX, prefix));
-}
-
-/* A NULL `chain` ends the list of fields early. */
-static void verdict(struct batch *b, int code, const char *chain)
-{
-    EXPRESSION(b, "immediate", U32(IMM_DREG, NFT_REG_VERDICT), U32(IMM_VERDICT, code),
-               BYTES(IMM_CHAIN, chain, chain ? strlen(chain) + 1 : 0));
-}
-
-void then_accept(struct batch *b)
-{
-    verdict(b, NF_ACCEPT, NULL);
-}
-
-void then_drop(struct batch *b)
-{
-    verdict(b, NF_DROP, NULL);
-}
-
-void then_return(struct batch *b)
-{
-    verdict(b, NFT_RETURN, NULL);
-}
-
-void then_jump(struct batch *b, const char *chain)
-{
-    verdict(b, NFT_JUMP, chain);
-}
-
-void then_goto(struct batch *b, const char *chain)
-{
-    verdict(b, NFT_GOTO, chain);
-}
-
-void iif_jump(struct batch *b, const char *map)
-{
-    load_meta(b, NFT_META_IIF);
-    EXPRESSION(b, "lookup", U32(LOOKUP_SREG, REGISTER), TEXT(LOOKUP_SET, map),
-               U32(LOOKUP_DREG, NFT_REG_VERDICT));
-}
-
-void then_redirect(struct batch *b, uint16_t port)
-{
-    load_u16(b, htons(port));
-    EXPRESSION(b, "redir", U32(REDIR_REG_PROTO_MIN, REGISTER));
-}
-
-void then_tproxy(struct batch *b, uint16_t port)
-{
-    load_u16(b, htons(port));
-    EXPRESSION(b, "tproxy", U32(TPROXY_FAMILY, NFPROTO_UNSPEC), U32(TPROXY_REG_PORT, REGISTER));
-    then_accept(b);
-}
-
-void then_reset(struct batch *b)
-{
-    EXPRESSION(b, "reject", U32(REJECT_TYPE, NFT_REJECT_TCP_RST));
-}
-
-void then_prohibit(struct batch *b)
-{
-    EXPRESSION(b, "reject", U32(REJECT_TYPE, NFT_REJECT_ICMPX_UNREACH),
-               NUMBER(uint8_t, REJECT_CODE, NFT_REJECT_ICMPX_ADMIN_PROHIBITED));
 }
