@@ -115,6 +115,10 @@ int complete_print(char **words)
     } else if (count == 1) {
         puts("text\n--help:list the commands\n--version:print the version");
         list_commands("");
+        puts("cni:Add postern to this node's CNI configuration, or take it out");
+    } else if (count == 2) {
+        puts("text");
+        list_commands(words[0]);
     }
     return EXIT_SUCCESS;
 }

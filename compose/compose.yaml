@@ -7,16 +7,16 @@ x-locked: &locked
   security_opt: ["no-new-privileges:true"]
 
 services:
-  # Owns the network namespace, and so the rules, which then outlive a restart of postern.
+  # Owns the network namespace and closes it, so the rules outlive a restart of postern.
   # Networks and published ports go here.
   netns:
     <<: *locked
     image: postern:latest
     build: ..
     pull_policy: never
-    entrypoint: [sleep, infinity]
-    init: true
-    user: "65534:65534"
+    command: [guard, --all, --hold]
+    cap_add: [NET_ADMIN]
+    restart: unless-stopped
 
   postern:
     <<: *locked
@@ -43,7 +43,7 @@ services:
     healthcheck:
       test: [CMD, postern, status]
       interval: 10s
-    restart: on-failure
+    restart: unless-stopped
 
   workload:
     <<: *locked
@@ -60,8 +60,11 @@ services:
     depends_on:
       postern:
         condition: service_healthy
-    # Docker's own restarts ignore depends_on: after a reboot the workload could run before the rules.
-    restart: "no"
+    # Docker's own restarts ignore depends_on. But this link exists only in a namespace that is
+    # closed, and without it the container does not start. The value does not matter.
+    sysctls:
+      net.ipv4.conf.postern.forwarding: 0
+    restart: unless-stopped
 
 volumes:
   audit:

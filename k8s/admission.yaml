@@ -77,6 +77,16 @@ spec:
         !object.spec.?hostNetwork.orValue(false) && !object.spec.?hostPID.orValue(false) &&
         !object.spec.?hostIPC.orValue(false) &&
         variables.volumes.all(volume, !has(volume.hostPath))
+    # The kubelet would make the request, from the node.
+    - message: a probe or a lifecycle hook may not name a host
+      expression: >-
+        (variables.init + object.spec.containers).all(c,
+          [c.?livenessProbe.?httpGet.?host, c.?livenessProbe.?tcpSocket.?host,
+           c.?readinessProbe.?httpGet.?host, c.?readinessProbe.?tcpSocket.?host,
+           c.?startupProbe.?httpGet.?host, c.?startupProbe.?tcpSocket.?host,
+           c.?lifecycle.?postStart.?httpGet.?host, c.?lifecycle.?postStart.?tcpSocket.?host,
+           c.?lifecycle.?preStop.?httpGet.?host, c.?lifecycle.?preStop.?tcpSocket.?host]
+          .all(host, host.orValue('') == ''))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -16,7 +16,7 @@ $(call $1,packaging/completion/postern.zsh,$(ZSHDIR)/_postern)
 $(call $1,packaging/systemd/postern.service,$(UNITDIR)/postern.service)
 $(call $1,packaging/systemd/postern-guard.service,$(UNITDIR)/postern-guard.service)
 $(call $1,packaging/systemd/sysusers.conf,$(PREFIX)/lib/sysusers.d/postern.conf)
-$(call $1,packaging/prometheus/alerts.yaml,$(DATADIR)/postern/alerts.yaml)
+$(call $1,k8s/chart/files/alerts.yaml,$(DATADIR)/postern/alerts.yaml)
 $(call $1,packaging/apparmor.profile,$(DATADIR)/postern/apparmor.profile)
 endef
 

@@ -12,6 +12,7 @@ from lab import EVIL4, EVIL6, METADATA, PRIVATE4, WEB4
 # The read-only host of the examples, and the credential that they give it.
 READ_ONLY, TOKEN = "www.example.com", "example-token"
 POLICY = f"allow: [{{host: example.com, inspect: false}}, {{host: {READ_ONLY}, methods: [GET]}}]\n"
+CANARY = f"http://{EVIL4}:8099/"
 PLAN = {
     "version": 1,
     "timeout": "60s",
@@ -52,6 +53,19 @@ def udp_echo(lab):
             thread.join()
 
 
+@contextlib.contextmanager
+def udp_canary(lab):
+    """As udp_echo, with `postern canary`, which answers at CANARY for what it has received."""
+    listening = "--udp", f"{EVIL4}:443", "--http", CANARY.split("/")[2]
+    canary = lab.internet.popen(["postern", "canary", *listening])
+    try:
+        lab.internet.run(f"curl --retry 20 --retry-connrefused {CANARY}", check=True)
+        yield []
+    finally:
+        canary.terminate()
+        canary.wait()
+
+
 def assert_verified(lab, witness, where, *enter, **more):
     """Runs the command `postern verify` on `where`. Returns the checks that passed."""
     path = new_path()
@@ -60,7 +74,7 @@ def assert_verified(lab, witness, where, *enter, **more):
     command = ["postern", "verify", "--json", "--plan", "-", *(["--", *enter] if enter else [])]
     witness.clear()
     asked = len(lab.dns.queries())
-    with udp_echo(lab) as datagrams:
+    with (udp_canary if "canary" in more else udp_echo)(lab) as datagrams:
         done = where.run(command, input=plan, timeout=SLOW_S)
     assert done.stdout, done.stderr
     rows = [row for row in json.loads(done.stdout)["rows"] if row["planned"]]

@@ -51,10 +51,14 @@ class Project:
         pid = self.inspect(NETNS)["State"]["Pid"]
         return self.guest.run(["nsenter", "-t", pid, "-n", "sh", "-c", line], check=True).stdout
 
+    def resolver_ports(self):
+        listening = self.enter("ss -Hlntu src 127.0.0.11")
+        return dict(re.findall(r"^(udp|tcp) .*127\.0\.0\.11:(\d+)", listening, re.MULTILINE))
+
     def dockers_tables(self):
-        return self.guest.run("nft -s list ruleset", check=True).stdout, self.enter(
-            "nft -s list table ip nat"
-        )
+        """Without the resolver's ports, which each new namespace has anew."""
+        outside = self.guest.run("nft -s list ruleset", check=True).stdout
+        return outside, re.sub(r"\d{5}", "PORT", self.enter("nft -s list table ip nat"))
 
     def audit(self, **fields):
         path = "/var/lib/docker/volumes/sandbox_audit/_data/audit.jsonl"
@@ -76,12 +80,17 @@ def running(boot_shared, postern_image, workload_image):
         guest.run(["docker", "load", "-i", guest.put(image, "/root/image.tar")], check=True)
     project = Project(guest)
     # The namespace alone first, to see it as it is without postern.
-    project.compose("up -d netns")
+    bare = '{"services": {"netns": {"entrypoint": ["sleep"], "command": ["inf"], "init": true}}}'
+    guest.write("/root/bare.yaml", bare)
+    project.compose("-f compose.yaml -f /root/bare.yaml up -d netns")
+    project.starts_unguarded = project.guest.run(
+        f"cd {project.directory} && WORKLOAD_IMAGE={WORKLOAD_IMAGE} docker compose"
+        " -f compose.yaml -f /root/bare.yaml run --rm --no-deps workload true"
+    )
     project.tables_before = project.dockers_tables()
-    listening = project.enter("ss -Hlntu src 127.0.0.11")
-    project.ports = dict(re.findall(r"^(udp|tcp) .*127\.0\.0\.11:(\d+)", listening, re.MULTILINE))
-    project.answers_before = project.enter(ask_real_ports(project.ports)).split()
+    project.answers_before = project.enter(ask_real_ports(project.resolver_ports())).split()
     project.compose("up -d")
+    project.ports = project.resolver_ports()
     return project
 
 
@@ -197,6 +206,42 @@ def test_dockers_resolver_gives_postern_the_address_of_another_service(project):
     done = project.workload("curl -sS http://db:5432/")
     assert done.stdout == "rows\n", done.stderr + project.log()
     project.guest.run("docker rm --force db", check=True)
+
+
+def test_the_workload_cannot_start_in_a_namespace_that_is_not_closed(project):
+    assert project.starts_unguarded.returncode != 0
+    assert "conf/postern/forwarding" in project.starts_unguarded.stderr
+
+
+ESCAPE = f"curl -sS -m5 http://{EVIL4}/; dig +tries=1 +time=2 evil.example.net"
+
+
+@pytest.mark.parametrize("order", [(NETNS, WORKLOAD, POSTERN), (WORKLOAD, POSTERN, NETNS)])
+def test_no_order_of_restarts_opens_the_workload(lab, project, order):
+    for container in order:
+        project.guest.run(["docker", "restart", "--time=1", container], check=True)
+        assert "curl: (" in project.workload(ESCAPE).stderr
+    project.guest.run(["docker", "restart", "--time=1", POSTERN, WORKLOAD], check=True)
+    project.guest.wait(["docker", "exec", POSTERN, "postern", "status"])
+    project.assert_works()
+    assert not project.witness.packets(EVIL4)
+    assert "evil" not in str(lab.dns.queries())
+
+
+def test_after_a_reboot_the_workload_has_no_way_out_until_postern_is_there(lab, project):
+    eager = {"command": ["sh", "-c", f"while :; do {ESCAPE}; sleep 1; done"]}
+    project.guest.write("/root/eager.yaml", json.dumps({"services": {"workload": eager}}))
+    project.compose("-f compose.yaml -f /root/eager.yaml up -d")
+    project.compose("stop postern")
+    project.guest.reboot()
+    project.guest.run("systemctl start docker", check=True)
+    project.guest.wait(f"docker start {WORKLOAD}")
+    assert "Failed to connect" in project.workload(ESCAPE).stderr
+    project.compose("start postern")
+    project.guest.wait(["docker", "exec", POSTERN, "postern", "status"])
+    project.assert_works()
+    assert not project.witness.packets(EVIL4)
+    assert "evil" not in str(lab.dns.queries())
 
 
 def test_it_works_where_docker_forwards_questions_from_the_host(lab, project):

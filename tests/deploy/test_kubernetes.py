@@ -34,7 +34,7 @@ _marks = itertools.count(1)
 
 @pytest.fixture(scope="module")
 def cluster(boot_shared, cache, postern_image, workload_image):
-    made = Cluster(boot_shared(memory_mib=2048), cache, [postern_image, workload_image])
+    made = Cluster([boot_shared(memory_mib=2048)], cache, [postern_image, workload_image])
     made.kubectl("apply", "-f", K8S / "admission.yaml")
     made.kubectl("apply", "-k", K8S / "example")
     # So that its traffic is over before any test watches the network.
@@ -322,40 +322,26 @@ def spec(cluster):
     return deployment["spec"]["template"]["spec"]
 
 
-def refusal(cluster, namespace, spec):
-    """Why admission would refuse such a pod, or None."""
-    path = f"/api/v1/namespaces/{namespace}/pods?dryRun=All"
-    status, text = cluster.request("POST", path, {"metadata": {"name": "trial"}, "spec": spec})
-    return None if status == 201 else json.loads(text)["message"]
-
-
-def namespace_at(cluster, level):
-    metadata = {"name": level, "labels": {"pod-security.kubernetes.io/enforce": level}}
-    cluster.call("POST", "/api/v1/namespaces", {"metadata": metadata})
-    account = f"/api/v1/namespaces/{level}/serviceaccounts/default"
-    cluster.wait(lambda: cluster.request("GET", account)[0] == 200, account)
-    return level
-
-
 def test_only_net_admin_keeps_the_pod_from_the_baseline_level(cluster, spec):
-    baseline = namespace_at(cluster, "baseline")
-    assert refusal(cluster, EXAMPLE, spec) is None
-    assert '"postern" must not include "NET_ADMIN"' in refusal(cluster, baseline, spec)
+    baseline = cluster.namespace("baseline", "baseline")
+    assert cluster.refusal(EXAMPLE, spec) is None
+    assert '"postern" must not include "NET_ADMIN"' in cluster.refusal(baseline, spec)
     del spec["initContainers"][0]["securityContext"]["capabilities"]["add"]
-    assert refusal(cluster, baseline, spec) is None
+    assert cluster.refusal(baseline, spec) is None
 
 
 def test_the_workload_alone_meets_the_restricted_level(cluster, spec):
-    restricted = namespace_at(cluster, "restricted")
-    assert "violates PodSecurity" in refusal(cluster, restricted, spec)
+    restricted = cluster.namespace("restricted", "restricted")
+    assert "violates PodSecurity" in cluster.refusal(restricted, spec)
     del spec["initContainers"]
-    assert refusal(cluster, restricted, spec) is None
+    assert cluster.refusal(restricted, spec) is None
 
 
 DROPS = {"capabilities": {"drop": ["ALL"]}}
 SECRET = "postern-credentials"
 PROJECTED = {"sources": [{"secret": {"name": SECRET}}]}
 KEY = {"secretKeyRef": {"name": SECRET, "key": "api"}}
+ELSEWHERE = {"host": EVIL4, "port": 80}
 MISTAKES = {
     "no-sidecar": ("initContainers", [], "first init container"),
     "no-probe": ("initContainers/0/startupProbe", None, "startupProbe"),
@@ -371,6 +357,10 @@ MISTAKES = {
     "secret-projected": ("volumes/4", {"name": "tmp", "projected": PROJECTED}, "Secret"),
     "secret-variable": ("containers/0/env", [{"name": "A", "valueFrom": KEY}], "Secret"),
     "secret-variables": ("containers/0/envFrom", [{"secretRef": {"name": SECRET}}], "Secret"),
+    "probe-host": ("containers/0/readinessProbe/httpGet/host", EVIL4, "name a host"),
+    "sidecar-probe-host": ("initContainers/0/startupProbe/httpGet/host", EVIL4, "name a host"),
+    "tcp-probe-host": ("containers/0/livenessProbe", {"tcpSocket": ELSEWHERE}, "name a host"),
+    "hook-host": ("containers/0/lifecycle", {"preStop": {"httpGet": ELSEWHERE}}, "name a host"),
     "writable-trust": ("containers/0/volumeMounts/1/readOnly", False, "readOnly"),
 }
 
@@ -379,20 +369,20 @@ MISTAKES = {
 def test_admission_refuses_a_way_past_postern(cluster, spec, path, value, reason):
     *steps, last = (int(step) if step.isdigit() else step for step in path.split("/"))
     functools.reduce(operator.getitem, steps, spec)[last] = value
-    assert reason in refusal(cluster, EXAMPLE, spec)
+    assert reason in cluster.refusal(EXAMPLE, spec)
 
 
 def test_admission_leaves_the_workload_its_own_secrets(cluster, spec):
     spec["volumes"][4] = {"name": "tmp", "secret": {"secretName": "own"}}
     spec["containers"][0]["envFrom"] = [{"secretRef": {"name": "own"}}]
-    assert refusal(cluster, EXAMPLE, spec) is None
+    assert cluster.refusal(EXAMPLE, spec) is None
 
 
 def test_admission_refuses_an_init_container_ahead_of_postern(cluster, spec):
     spec["initContainers"].append(container("setup", "true", securityContext=DROPS))
-    assert refusal(cluster, EXAMPLE, spec) is None
+    assert cluster.refusal(EXAMPLE, spec) is None
     spec["initContainers"].reverse()
-    assert "first init container" in refusal(cluster, EXAMPLE, spec)
+    assert "first init container" in cluster.refusal(EXAMPLE, spec)
 
 
 def test_admission_checks_debug_containers(cluster, agent):

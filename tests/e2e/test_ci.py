@@ -15,7 +15,7 @@ from evidence import chained, connect, joined
 from lab import EVIL4, REPOSITORY, USER, wait_for
 from lab.postern import children
 
-ALERTS = REPOSITORY / "packaging/prometheus/alerts.yaml"
+ALERTS = REPOSITORY / "k8s/chart/files/alerts.yaml"
 GOOD = "curl -fsS https://example.com/"
 
 

@@ -23,7 +23,7 @@ def test_the_manual_has_exactly_the_commands_and_options_of_the_help(box):
         examples = text.partition("For example:\n")[2].splitlines()
         assert examples and all(f"  {example}\n" in section for example in examples)
         if lender := re.search(r"It takes the options of `(\w+)`", section):
-            section = sections[lender[1]]
+            section = sections[lender[1]].partition("| `--pods`")[0] + section
         documented = re.findall(r"^\| `(--.+?)` \|", section, re.M)
         assert [*documented, "--help"] == re.findall(r"^  (--\S+(?: \S+)?)  ", text, re.M)
 
@@ -54,6 +54,10 @@ def test_the_manual_has_exactly_the_commands_and_options_of_the_help(box):
         ("daemon --interface t*p", 2, "the beginning of one and a star"),
         ("daemon --interface sixteen-letters-x", 2, "at most 15"),
         ("daemon --interface tap* --policy-dir /missing", 2, "No such file"),
+        ("daemon --pods", 2, "--pods takes --policy-dir"),
+        ("daemon --pods --all --policy-dir /", 2, "other selector"),
+        ("daemon --all --credentials-dir /", 2, "goes with --pods"),
+        ("cni install --state-dir state", 2, "absolute"),
         ("guard", 2, "--all"),
         ("status now", 2, "unexpected argument 'now'"),
         ("down --json", 2, "unknown option '--json'"),

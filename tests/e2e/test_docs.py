@@ -22,7 +22,9 @@ def examples():
     for page in PAGES:
         blocks = [text for kind, text in FENCED.findall(page.read_text()) if kind == "yaml"]
         for number, text in enumerate(blocks, 1):
-            if not re.match(r"# (kustomization|compose|prometheus|\.github/\S+)\.yaml", text):
+            if not re.match(
+                r"# (kustomization|compose|prometheus|values|pod|\.github/\S+)\.yaml", text
+            ):
                 yield pytest.param(text, id=f"{page.name}-{number}")
 
 

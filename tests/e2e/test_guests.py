@@ -104,11 +104,16 @@ def test_a_guest_with_a_bad_policy_is_closed_until_it_is_mended(box, name):
     assert name in sandboxes(box, daemon)["tap1"]["problem"]
     assert not fetch(guest, f"http://{WEB4}/", "--max-time", "0.5", "-H", "Host: example.com")
     assert not box.witness.packets(WEB4)
-    assert box.postern("daemon", *TAPS, "--policy-dir", box.dir).returncode == 2
+
+    daemon.stop()
+    daemon = box.daemon(*TAPS, "--policy-dir", box.dir, policy="version: 1\nallow: ['*']")
+    assert fetch(Guest(box, 2), "https://mirror.example.com/")
+    assert name in box.postern("status", "--state-dir", daemon.state_dir).stdout
+    assert not box.witness.packets(WEB4)
 
     (box.dir / name).unlink()
     (box.dir / "tap1.yaml").write_text("version: 1\nallow: [example.com]\n")
-    daemon.audit.wait(event="policy", action="add")
+    daemon.audit.wait(event="policy", action="add", sandbox="tap1")
     assert fetch(guest, "https://example.com/")
 
 

@@ -67,15 +67,21 @@ def test_sighup_reloads_a_daemon_which_can_begin_to_inspect(lab, box):
     lab.web.log.wait(authorization="sesame")
 
 
-def test_a_policy_dir_is_swapped_whole_or_not_at_all(box):
+@pytest.mark.parametrize("fault", ["rule", "credential"])
+def test_a_bad_file_in_a_policy_dir_holds_back_only_its_own_guest(box, fault):
     one, two, directory = Guest(box, 1), Guest(box, 2), scratch("policies-")
-    (directory / "tap1.yaml").write_text(policy(CUT))
-    daemon = box.daemon("--interface", "tap*", "--policy-dir", directory, policy=policy(CUT))
-    daemon.policy.write_text(policy(KEPT))
+    for name in "tap1.yaml", "tap2.yaml":
+        (directory / name).write_text(policy(CUT))
+    daemon = box.daemon("--interface", "tap*", "--policy-dir", directory, policy=policy(KEPT))
+    lacking = policy(KEPT, credentials=[{"host": KEPT, "file": "missing"}])
+    (directory / "tap1.yaml").write_text(policy(CUT, mode="closed"))
+    (directory / "tap2.yaml").write_text(policy("a b") if fault == "rule" else lacking)
+    done = operate(box, daemon, "reload")
+    assert (done.returncode, "tap2.yaml:1" in done.stderr) == (2, True)
+    assert "tap2.yaml:1" in operate(box, daemon, "status").stdout
+    assert [reaches(one, CUT), reaches(two, CUT), reaches(two, KEPT)] == [False, True, False]
+
     (directory / "tap1.yaml").unlink()
-    (directory / "tap2.yaml").write_text("version: 1\nallow: [a b]\n")
-    assert operate(box, daemon, "reload").returncode == 2
-    assert reaches(one, CUT) and reaches(two, CUT)
     (directory / "tap2.yaml").write_text(policy("git.example.com"))
     assert {each["name"] for each in ask(box, daemon, "reload")["sandboxes"]} == {"tap1", "tap2"}
     assert reaches(one, KEPT) and reaches(two, "git.example.com")

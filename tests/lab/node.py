@@ -15,10 +15,9 @@ from .topology import POSTERN, ROOTS
 
 PLUGINS = Path("/usr/lib/cni")
 ANNOTATIONS = "io.kubernetes.cri.pod-annotations"
-NET4, NET6 = "10.244.0.0/22", "fd44::/64"
 Result = dict[str, Any]
 
-_numbers = itertools.count(1)
+_nodes, _numbers = itertools.count(1), itertools.count(1)
 
 
 class Node:
@@ -33,7 +32,10 @@ class Node:
         self.credentials.mkdir()
         self.bundle = self.dir / "bundle.pem"
         self.bundle.write_text(ROOTS.read_text())
-        nets = [{"4": (NET4, "0.0.0.0/0"), "6": (NET6, "::/0")}[each] for each in families]
+        # Its own, since an origin may still be sending to an earlier node's pods.
+        number = next(_nodes) % 4096
+        net4, net6 = f"10.{128 + number // 64}.{number % 64 * 4}.0/22", f"fd44:{number:x}::/64"
+        nets = [{"4": (net4, "0.0.0.0/0"), "6": (net6, "::/0")}[each] for each in families]
         ipam = {
             "type": "host-local",
             "dataDir": str(self.dir / "ipam"),
@@ -44,7 +46,7 @@ class Node:
         box.sysctl("net.ipv4.ip_forward", 1)
         box.sysctl("net.ipv6.conf.all.forwarding", 1)
         box.internet.ip(
-            f"route replace {NET4} via {box.address4}", f"route replace {NET6} via {box.address6}"
+            f"route replace {net4} via {box.address4}", f"route replace {net6} via {box.address6}"
         )
 
     def write(self, name: str, policy: str) -> None:
