@@ -59,6 +59,9 @@ static const struct option_spec option_keep = {"watch",
 OPTION(policy_dir, "policy-dir", "DIR", VALUE_DIRECTORY,
        "give the sandbox NAME the policy DIR/NAME.yaml");
 OPTION(run_as, "run-as", "USER", VALUE_USER, "the worker's user (default: postern, else nobody)");
+OPTION(workers, "workers", "N", VALUE_TEXT,
+       "spread sandboxes over N processes (default: one for each core)");
+OPTION(drain, "drain", "DURATION", VALUE_TEXT, "how long open connections may go on (default: 1h)");
 OPTION(metrics, "metrics", "ADDR", VALUE_TEXT, "serve /healthz and /metrics on ADDR:PORT or :PORT");
 OPTION(ca_cert, "ca-cert", "FILE", VALUE_FILE, "sign for inspected hosts with this CA");
 OPTION(ca_key, "ca-key", "FILE", VALUE_FILE, "the private key of --ca-cert");
@@ -115,8 +118,8 @@ FLAG(json, "json", "print JSON");
     &option_all, &option_except_user, &option_match_user, &option_match_cgroup, &option_interface, \
         &option_policy, &option_policy_dir, &option_watch, &option_allow, &option_include,         \
         &option_observe, &option_ask, &option_audit, &option_state_dir, &option_resolver,          \
-        PROXY_OPTIONS, &option_run_as, &option_metrics, &option_trust_dir, &option_ca_cert,        \
-        &option_ca_key, &option_approval_timeout
+        PROXY_OPTIONS, &option_run_as, &option_workers, &option_metrics, &option_trust_dir,        \
+        &option_ca_cert, &option_ca_key, &option_approval_timeout
 
 const struct command commands[] = {
     {"run", command_run, "Run a command that can reach only what the policy allows",
@@ -171,6 +174,10 @@ const struct command commands[] = {
     {"reload", command_reload, "Read the policy again, and cut what it now forbids",
      .options = OPTIONS(&option_state_dir, &option_instance, &option_json),
      .examples = EXAMPLES("reload --sandbox run")},
+    {"restart", command_restart,
+     "Start the daemon's program anew, as after an upgrade, and cut nothing",
+     .options = OPTIONS(&option_drain, &option_state_dir),
+     .examples = EXAMPLES("restart --drain 10m")},
     {"accept", command_accept, "Vouch for a policy that a sandboxed command could have written",
      .options = OPTIONS(NULL), .operands = "FILE", .operand_kind = VALUE_FILE,
      .examples = EXAMPLES("accept policy.yaml")},

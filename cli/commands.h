@@ -35,6 +35,7 @@ int command_ca(const struct options *options);
 int command_canary(const struct options *options);
 int command_down(const struct options *options);
 int command_reload(const struct options *options);
+int command_restart(const struct options *options);
 int command_accept(const struct options *options);
 int command_kill(const struct options *options);
 int command_resume(const struct options *options);

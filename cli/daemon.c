@@ -2,8 +2,10 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <uv.h>
 
 #include "cli/commands.h"
+#include "ipc/worker_protocol.h"
 #include "supervisor/attach/daemon.h"
 #include "sys/log.h"
 #include "sys/privilege.h"
@@ -27,8 +29,14 @@ static int start(const struct options *options, int (*how)(const struct supervis
         return options_misused(options, "--watch needs --policy or --policy-dir");
     if (!options->ca_cert != !options->ca_key)
         return options_misused(options, "--ca-cert and --ca-key go together");
+    char *end = NULL;
+    long workers = options->workers ? strtol(options->workers, &end, 10)
+                                    : MIN((long)uv_available_parallelism(), (long)WORKERS_MAX);
+    if ((end && *end) || workers < 1 || workers > WORKERS_MAX)
+        return options_misused(options, "--workers takes a number from 1 to %d", WORKERS_MAX);
 
     struct supervisor_config config = options_instance(options);
+    config.workers = (unsigned)workers;
     config.all = options->all;
     config.pods = options->pods;
     config.credentials_dir =

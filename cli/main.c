@@ -95,9 +95,10 @@ static bool fill_standard_streams(void)
 int main(int argc, char **argv)
 {
     static int (*const roles[ROLE_COUNT])(const struct spawn *) = {
-        [ROLE_WORKER] = worker_main,       [ROLE_MARKER] = marker_main, [ROLE_FINDER] = finder_main,
-        [ROLE_PUBLISHER] = publisher_main, [ROLE_CA] = ca_store_main,   [ROLE_INIT] = init_main,
-        [ROLE_GATE_MARKER] = marker_main,
+        [ROLE_WORKER] = worker_main,      [ROLE_MARKER] = marker_main,
+        [ROLE_FINDER] = finder_main,      [ROLE_PUBLISHER] = publisher_main,
+        [ROLE_CA] = ca_store_main,        [ROLE_INIT] = init_main,
+        [ROLE_GATE_MARKER] = marker_main, [ROLE_METRICS] = metrics_main,
     };
     /* The worker could not read OpenSSL's configuration, so no process does. */
     if (!fill_standard_streams() || !OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL))

@@ -92,6 +92,9 @@ static void print_instance(const json_t *status)
         print_string(json_array_get(json_object_get(status, "faults"), i), SIZE_MAX);
         putchar('\n');
     }
+    for (size_t i = 0; i < field_count(status, "draining"); i++)
+        print_fields(json_array_get(json_object_get(status, "draining"), i),
+                     "draining   the earlier worker {#pid}, for up to {#seconds_left} s\n");
     print_if_set(status, "wide", "wide       {wide}\n");
     if (field_flag(status, "killed"))
         puts("killed     every sandbox, until `postern resume`");

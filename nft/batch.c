@@ -267,6 +267,7 @@ void batch_delete_element(struct batch *batch, const char *name, const void *key
 /* A chain or a set. It has no padding, so it compares as bytes. */
 struct object {
     uint8_t type, family;
+    bool is_hook;
     char table[NFT_NAME_MAXLEN], name[NFT_NAME_MAXLEN];
 };
 
@@ -279,6 +280,7 @@ static int on_object(const struct nlmsghdr *message, void *objects)
     if (object.type != NFT_MSG_NEWCHAIN && object.type != NFT_MSG_NEWSET)
         return MNL_CB_OK;
     bool is_set = object.type == NFT_MSG_NEWSET;
+    object.is_hook = !is_set && *netlink_get_text(message, sizeof *header, NFTA_CHAIN_TYPE);
     (void)snprintf(
         object.table, sizeof object.table, "%s",
         netlink_get_text(message, sizeof *header, is_set ? NFTA_SET_TABLE : NFTA_CHAIN_TABLE));
@@ -298,7 +300,7 @@ static bool has_object(const struct buf *objects, const struct object *object)
 }
 
 int batch_delete_undeclared(struct batch *batch, const struct batch *declared,
-                            const struct table *table, struct mnl_socket *socket)
+                            const struct table *table, struct mnl_socket *socket, bool only_hooks)
 {
     /* The kernel deletes only what nothing refers to. Rules refer to both, and maps to chains. */
     static const struct {
@@ -321,7 +323,8 @@ int batch_delete_undeclared(struct batch *batch, const struct batch *declared,
             on_object, &present);
         const struct object *objects = (const void *)buf_data(&present);
         for (size_t j = 0; j < buf_size(&present) / sizeof *objects; j++)
-            if (strcmp(objects[j].table, table->name) == 0 && !has_object(&wanted, &objects[j]))
+            if (strcmp(objects[j].table, table->name) == 0 && (objects[j].is_hook || !only_hooks) &&
+                !has_object(&wanted, &objects[j]))
                 steps[i].apply(batch, objects[j].name);
     }
     buf_free(&wanted);

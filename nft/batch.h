@@ -51,9 +51,9 @@ void batch_free(struct batch *batch);
 /* Ends the transaction, and sends it unless it is empty. The kernel applies all of it or none. */
 int batch_commit(struct batch *batch, struct mnl_socket *socket);
 
-/* Adds the deletion of each chain and set in the table that `declared` does not create. */
+/* Adds the deletion of each chain and set, or base chain, that `declared` does not create. */
 int batch_delete_undeclared(struct batch *batch, const struct batch *declared,
-                            const struct table *table, struct mnl_socket *socket);
+                            const struct table *table, struct mnl_socket *socket, bool only_hooks);
 
 /* Creates the table, or sets the flags of the one that is there, and makes it the current one. */
 void batch_table(struct batch *batch, const struct table *table, uint32_t flags);

@@ -52,7 +52,7 @@ static void log_packet(struct batch *b, const struct nft_sandbox *sandbox,
 {
     char prefix[PACKET_PREFIX_SIZE];
     packet_prefix(prefix, sandbox->id, verdict);
-    nflog(b, LOG_GROUP, prefix);
+    nflog(b, (uint16_t)(LOG_GROUP + sandbox->slot), prefix);
 }
 
 void then_pass(struct batch *b)
@@ -69,7 +69,8 @@ void drop_invalid(struct batch *b)
 
 void redirect_dns(struct batch *b, const struct nft_sandbox *sandbox)
 {
-    RULE(b, l4proto(b, IPPROTO_UDP), dport(b, DNS_PORT), then_redirect(b, sandbox->dns_port));
+    RULE(b, l4proto(b, IPPROTO_UDP), dport(b, DNS_PORT), ct_mark_add(b, REDIRECTED_MARK),
+         then_redirect(b, sandbox->dns_port));
     RULE(b, tcp_syn(b), dport(b, DNS_PORT), then_redirect(b, sandbox->tcp_port));
 }
 
@@ -186,7 +187,8 @@ void chains_write_udp(struct batch *b, const struct nft_sandbox *sandbox)
     batch_chain(b, chain_of(sandbox, "udp_allowed").text);
     if (sandbox->relay_port) {
         RULE(b, log_relayed(b, sandbox));
-        RULE(b, l4proto(b, IPPROTO_UDP), then_redirect(b, sandbox->relay_port));
+        RULE(b, l4proto(b, IPPROTO_UDP), ct_mark_add(b, REDIRECTED_MARK),
+             then_redirect(b, sandbox->relay_port));
     } else {
         RULE(b, ct_unconfirmed(b), log_packet(b, sandbox, PACKET_ALLOWED));
         RULE(b, then_pass(b));

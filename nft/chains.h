@@ -12,11 +12,12 @@ enum {
     PASS_MARK = NFT_WORKER_MARK,
 
     /* On a conntrack entry. */
-    FOREIGN_MARK = 0x1000,   /* another machine opened this flow, or a process in no sandbox */
-    MIDSTREAM_MARK = 0x2000, /* conntrack did not see the start, so its direction means nothing */
+    FOREIGN_MARK = 0x1000,    /* another machine opened this flow, or a process in no sandbox */
+    MIDSTREAM_MARK = 0x2000,  /* conntrack did not see the start, so its direction means nothing */
+    REDIRECTED_MARK = 0x4000, /* UDP, to a port that dies with the daemon */
 
     WORKER_ZONE = 0x7073,
-    LOG_GROUP = 0x7073,
+    LOG_GROUP = 0x7073, /* of the first slot */
     DNS_PORT = 53,
 };
 

@@ -16,7 +16,7 @@ enum {
     LAST_NOTICE_MS = 250,
 };
 
-int events_open_packets(void)
+int events_open_packets(uint16_t group)
 {
     struct mnl_socket *socket;
     int error = netlink_open(&socket, NETLINK_NETFILTER, 0);
@@ -26,7 +26,7 @@ int events_open_packets(void)
     if (setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &room, sizeof room) < 0)
         (void)setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &room, sizeof room);
 
-    struct nfgenmsg header = {.res_id = htons(LOG_GROUP)};
+    struct nfgenmsg header = {.res_id = htons(group)};
     struct nfulnl_msg_config_cmd command = {NFULNL_CFG_CMD_BIND};
     struct nfulnl_msg_config_mode mode = {.copy_range = htonl(COPY_BYTES),
                                           .copy_mode = NFULNL_COPY_PACKET};

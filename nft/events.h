@@ -5,7 +5,7 @@
 #include "sys/netlink.h"
 
 /* Returns a descriptor that is subscribed to the rules' NFLOG group. */
-int events_open_packets(void);
+int events_open_packets(uint16_t group);
 
 /* Changes made through `own_port` are not reported. Close `*socket` even after a failure. */
 int events_open_changes(struct mnl_socket **socket, uint32_t own_port);

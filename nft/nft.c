@@ -17,6 +17,7 @@
 #include <libnftnl/common.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
+#include <linux/netfilter/nfnetlink_conntrack.h>
 
 enum table_id {
     RULES,
@@ -45,6 +46,7 @@ struct nft {
     uint32_t denials_per_s;
     bool guarded; /* this handle has installed the guard table */
     bool applied; /* ... and the rules table */
+    bool is_inherited;
 };
 
 static const char *cause_of(int result)
@@ -149,13 +151,33 @@ int nft_from_fd(struct nft **nft, int fd)
 {
     *nft = calloc(1, sizeof **nft);
     if (*nft && ((*nft)->socket = mnl_socket_fdopen(fd))) {
-        (*nft)->applied = true;
+        (*nft)->applied = (*nft)->is_inherited = true;
         return 0;
     }
     close(fd);
     free(*nft);
     *nft = NULL;
     return -ENOMEM;
+}
+
+int nft_fd(const struct nft *nft)
+{
+    return mnl_socket_get_fd(nft->socket);
+}
+
+void nft_forget_redirects(void)
+{
+    struct mnl_socket *socket;
+    if (netlink_open(&socket, NETLINK_NETFILTER, 0))
+        return;
+    struct netlink_buffer buffer;
+    struct nlmsghdr *request =
+        netlink_begin(&buffer, NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_DELETE, NLM_F_ACK,
+                      &(struct nfgenmsg){0}, sizeof(struct nfgenmsg));
+    mnl_attr_put_u32(request, CTA_MARK, htonl(REDIRECTED_MARK));
+    mnl_attr_put_u32(request, CTA_MARK_MASK, htonl(~(uint32_t)(FOREIGN_MARK | MIDSTREAM_MARK)));
+    (void)netlink_request(socket, request, NULL, NULL);
+    netlink_close(socket);
 }
 
 void nft_close(struct nft *nft)
@@ -194,7 +216,7 @@ static int delete_leftovers(struct nft *nft, const struct batch *written)
     int result = 0;
     for (enum table_id id = GUARD; id <= BRIDGE_GUARD && result == 0; id++)
         if (nft->tables[id].present)
-            result = batch_delete_undeclared(&batch, written, &TABLES[id], nft->socket);
+            result = batch_delete_undeclared(&batch, written, &TABLES[id], nft->socket, false);
     if (result == 0)
         result = batch_commit(&batch, nft->socket);
     batch_free(&batch);
@@ -260,6 +282,20 @@ int nft_repair(struct nft *nft, const struct nft_ruleset *ruleset, struct buf *e
     return install_guard(nft, ruleset, true, error);
 }
 
+/* Those of the version that had the socket before. Its other chains are out of reach, or guests'.
+ */
+static int delete_leftover_hooks(struct nft *nft, const struct batch *written)
+{
+    struct batch batch;
+    batch_begin(&batch, &TABLES[RULES]);
+    nft->is_inherited = false;
+    int result = batch_delete_undeclared(&batch, written, &TABLES[RULES], nft->socket, true);
+    if (result == 0)
+        result = batch_commit(&batch, nft->socket);
+    batch_free(&batch);
+    return result;
+}
+
 static int commit_rules(struct nft *nft, const struct nft_ruleset *ruleset)
 {
     struct batch batch;
@@ -274,7 +310,11 @@ static int commit_rules(struct nft *nft, const struct nft_ruleset *ruleset)
         batch_table(&batch, &TABLES[RULES], 0);
         (ruleset->flavour == NFT_GATE ? ruleset_write_gate : ruleset_write_run)(&batch, ruleset);
     }
-    return commit(nft, &batch);
+    int result = batch_commit(&batch, nft->socket);
+    if (result == 0 && nft->is_inherited && ruleset->flavour == NFT_SHARED)
+        result = delete_leftover_hooks(nft, &batch);
+    batch_free(&batch);
+    return result;
 }
 
 int nft_apply(struct nft *nft, const struct nft_ruleset *ruleset, struct buf *error)
@@ -374,7 +414,7 @@ struct nft_change nft_monitor_read(struct nft *nft)
     return events_read_changes(nft->monitor);
 }
 
-int nft_log_open(struct buf *error)
+int nft_log_open(unsigned slot, struct buf *error)
 {
     /* A taken group and a missing capability are both EPERM, so rule out the second first. */
     struct nft *nft;
@@ -383,12 +423,12 @@ int nft_log_open(struct buf *error)
         return result;
     nft_close(nft);
 
-    result = events_open_packets();
+    result = events_open_packets((uint16_t)(LOG_GROUP + slot));
     if (result == -EPERM) {
         buf_printf(
             error,
-            "another postern daemon runs in this network namespace (NFLOG group %d is taken)",
-            LOG_GROUP);
+            "another postern daemon runs in this network namespace (NFLOG group %u is taken)",
+            LOG_GROUP + slot);
         return -EBUSY;
     }
     if (result < 0)

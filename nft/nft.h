@@ -63,7 +63,8 @@ struct nft_ranges {
  * rules name them, so that no other process can take their ports.
  */
 struct nft_sandbox {
-    uint32_t id; /* comes back with each logged packet */
+    uint32_t id;   /* comes back with each logged packet */
+    unsigned slot; /* see nft_log_open() */
     enum nft_selector selector;
     struct nft_uids uids; /* those that NFT_SELECT_USER takes, or that NFT_SELECT_ALL leaves */
     struct nft_cgroup cgroup;
@@ -106,6 +107,15 @@ int nft_open(struct nft **nft, struct buf *error);
  */
 int nft_into_fd(struct nft *nft);
 int nft_from_fd(struct nft **nft, int fd);
+
+/* The socket, which owns the rules table for as long as any process has it. */
+int nft_fd(const struct nft *nft);
+
+/*
+ * Makes conntrack forget the UDP flows that earlier rules redirected, to ports that are now closed.
+ * A kernel without nf_conntrack_netlink keeps each until it has been idle for two minutes.
+ */
+void nft_forget_redirects(void);
 
 /* Sends nothing to the kernel. Takes NULL. */
 void nft_close(struct nft *nft);
@@ -158,10 +168,11 @@ int nft_advise_firewall(struct nft *nft, struct text_list patterns, struct buf *
 
 /*
  * Returns the non-blocking, close-on-exec socket on which the rules of the caller's present
- * namespace report packets, for packets_open(). Reading it needs no privilege. A namespace has one:
- * a second fails with -EBUSY. Open it before nft_apply(), so that no report is missed.
+ * namespace report packets, for packets_open(). Reading it needs no privilege. A namespace has one
+ * for each `slot`: a second fails with -EBUSY. Open it before nft_apply(), so that no report is
+ * missed.
  */
-int nft_log_open(struct buf *error);
+int nft_log_open(unsigned slot, struct buf *error);
 
 struct nft_change {
     bool guard; /* another process changed the guard table */

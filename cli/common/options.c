@@ -153,19 +153,26 @@ struct supervisor_config options_instance(const struct options *options)
     };
 }
 
-int options_parse_duration(const struct options *options, uint64_t *duration_ms)
+int options_read_duration(const struct options *options, const char *name, const char *value,
+                          uint64_t *duration_ms)
 {
     struct buf cause = {0}, shown = {0};
     int status = 0;
-    *duration_ms = DURATION_OF_RUN_MS;
-    if (strcmp(options->duration, "run") != 0 &&
-        policy_parse_duration(duration_ms, options->duration, &cause)) {
+    if (policy_parse_duration(duration_ms, value, &cause)) {
         text_escape(&shown, buf_data(&cause), buf_size(&cause));
-        status = options_misused(options, "--for: %s", buf_text(&shown));
+        status = options_misused(options, "%s: %s", name, buf_text(&shown));
     }
     buf_free(&cause);
     buf_free(&shown);
     return status;
+}
+
+int options_parse_duration(const struct options *options, uint64_t *duration_ms)
+{
+    *duration_ms = DURATION_OF_RUN_MS;
+    return strcmp(options->duration, "run") == 0
+               ? 0
+               : options_read_duration(options, "--for", options->duration, duration_ms);
 }
 
 int options_parse_publish(uint16_t *host, uint16_t *inside, const char *text)

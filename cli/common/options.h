@@ -17,7 +17,7 @@ struct options {
     const char *ca_cert, *ca_key, *approval_timeout;
     const char *trust_dir, *name, *sandbox, *duration, *profile;
     const char *proxy, *no_proxy, *proxy_auth_file;
-    const char *credentials_dir, *conf_dir, *bin_dir;
+    const char *credentials_dir, *conf_dir, *bin_dir, *workers, *drain;
     bool watch, proxy_resolves, pods, hold;
     struct text_list allow, include, resolver, expose, publish, fail_on;
     struct text_list write, read, hide, keep_env;
@@ -96,7 +96,9 @@ int options_misused(const struct options *options, const char *format, ...) PRIN
 /* `--for run`: as long as a grant may last. None outlasts its instance. */
 #define DURATION_OF_RUN_MS (30ULL * 24 * 3600 * 1000)
 
-/* The value of --for. Returns zero, or the exit status for a usage error that it has reported. */
+/* The second is for --for. Each returns zero, or the exit status for an error that it reported. */
+int options_read_duration(const struct options *options, const char *name, const char *value,
+                          uint64_t *duration_ms);
 int options_parse_duration(const struct options *options, uint64_t *duration_ms);
 
 /* A value of --publish. Says why it fails. */

@@ -112,7 +112,7 @@ static int install_rules(const struct init_network *network, struct report *buil
 {
     struct buf cause = {0};
     struct nft *nft = NULL;
-    built->nflog_fd = nft_log_open(&cause);
+    built->nflog_fd = nft_log_open(0, &cause);
     int error = built->nflog_fd < 0 ? built->nflog_fd : nft_open(&nft, &cause);
     if (!error)
         error = network_apply(nft, network, &built->listeners, &cause);

@@ -16,7 +16,10 @@
 enum {
     BLOCKED_RETRY_MS = 5,
     FAILED_RETRY_MS = 200,
-    CLOSE_PATIENCE_MS = 1000
+    CLOSE_PATIENCE_MS = 1000,
+    CHAIN_BYTES = 90, /* about what `seq` and `prev` add to a record */
+    UNHEALTHY_MS = 2000,
+    TURNS_FOR_LOCK = 64, /* another worker holds it for some microseconds */
 };
 
 static struct {
@@ -29,7 +32,9 @@ static struct {
     struct task flush;
     struct timeout retry;
     int error;
-    uint64_t events[AUDIT_TAMPER + 1][AUDIT_DENY + 1][REASON_COUNT], bytes_up, bytes_down;
+    uint64_t blocked_since_ms; /* or zero */
+    unsigned turns_waited;
+    struct audit_totals totals;
 } audit;
 
 static void on_flush(struct task *task);
@@ -40,11 +45,12 @@ static void on_retry(struct timeout *timeout)
     task_post(&audit.flush, on_flush);
 }
 
-static int queue_record(void)
+/* Only an operator causes control records, such as a kill's, so those need no bound. */
+static int queue_record(bool is_control)
 {
     buf_append(&audit.record, "\n", 1);
     int error = 0;
-    if (buf_size(&audit.queue) > QUEUE_MAX)
+    if (buf_size(&audit.queue) > QUEUE_MAX && !is_control)
         error = -ENOBUFS;
     else if (audit.record.failed || !buf_reserve(&audit.queue, buf_size(&audit.record)))
         error = -ENOMEM;
@@ -62,16 +68,28 @@ static int queue_record(void)
     return error;
 }
 
+bool audit_share_is_spent(struct audit_share *share)
+{
+    if (!share || !share->applies)
+        return false;
+    if (share->inode != audit.sink.inode)
+        *share = (struct audit_share){.applies = true, .inode = audit.sink.inode};
+    return share->bytes > audit.sink.room;
+}
+
 int audit_queue(const struct audit_record *record)
 {
     /* What is refused now is not let out, and so must not be logged as allowed later. */
-    if (audit.error < 0 && record->verdict == AUDIT_ALLOW && record->event != AUDIT_CLOSE)
-        return audit.error;
+    bool lets_out = record->verdict == AUDIT_ALLOW && record->event != AUDIT_CLOSE;
+    if (lets_out && (audit.error < 0 || audit_share_is_spent(record->share)))
+        return audit.error < 0 ? audit.error : -EDQUOT;
     if (record->policy)
         memcpy(audit.last_policy, record->policy, strnlen(record->policy, SHA256_HEX_SIZE - 1));
     audit_format_time(&audit.record);
     audit_format_members(&audit.record, record);
-    return queue_record();
+    if (record->share)
+        record->share->bytes += buf_size(&audit.record) + CHAIN_BYTES;
+    return queue_record(record->event == AUDIT_CONTROL);
 }
 
 int audit_append(const struct audit_record *record)
@@ -88,7 +106,7 @@ void audit_append_counted(const void *members, size_t size, uint64_t count)
     buf_append(&audit.record, members, size);
     buf_append_text(&audit.record, ",\"count\":");
     buf_append_number(&audit.record, count);
-    queue_record();
+    queue_record(false);
 }
 
 static void report_lost(void)
@@ -139,11 +157,21 @@ static void wake_waiters(void)
 
 static void on_flush(struct task *task)
 {
-    (void)task;
     timeout_stop(&audit.retry);
+    uint64_t written = audit.written;
     int error = sink_write(&audit.sink, &audit.queue, &audit.written);
+    audit.turns_waited = error == -EBUSY ? audit.turns_waited + 1 : 0;
+    if (error == -EBUSY && audit.turns_waited < TURNS_FOR_LOCK) {
+        task_post(task, on_flush);
+        return;
+    }
+    error = error == -EBUSY ? -EAGAIN : error;
     if (error != -EAGAIN)
         set_health(error);
+    if (error != -EAGAIN || audit.written > written)
+        audit.blocked_since_ms = 0;
+    else if (!audit.blocked_since_ms)
+        audit.blocked_since_ms = loop_now_ms();
     if (error < 0)
         timeout_start(&audit.retry, error == -EAGAIN ? BLOCKED_RETRY_MS : FAILED_RETRY_MS,
                       on_retry);
@@ -152,28 +180,30 @@ static void on_flush(struct task *task)
     wake_waiters();
 }
 
-int audit_open(int fd, struct audit_head *head)
+int audit_open(int fd, struct audit_chain *chain)
 {
     list_init(&audit.waits);
-    return sink_open(&audit.sink, fd, head);
+    return sink_open(&audit.sink, fd, chain);
 }
 
 int audit_reopen(int fd)
 {
-    struct audit_head *head = audit.sink.head;
+    struct audit_chain *chain = audit.sink.chain;
     sink_close(&audit.sink);
     task_post(&audit.flush, on_flush);
-    return sink_open(&audit.sink, fd, head);
+    return sink_open(&audit.sink, fd, chain);
 }
 
 void audit_close(void)
 {
     audit_fold_flush();
     for (int waited_ms = 0; waited_ms < CLOSE_PATIENCE_MS; waited_ms += BLOCKED_RETRY_MS) {
-        if (sink_write(&audit.sink, &audit.queue, &audit.written) != -EAGAIN)
+        int error = sink_write(&audit.sink, &audit.queue, &audit.written);
+        if (error != -EAGAIN && error != -EBUSY)
             break;
         uv_sleep(BLOCKED_RETRY_MS);
     }
+    wake_waiters();
     if (audit.appended > audit.written || audit.lost)
         log_msg("the audit log could not be written, and lacks its last records: %" PRIu64,
                 audit.appended - audit.written + audit.lost);
@@ -203,55 +233,20 @@ int audit_health(void)
     return audit.error;
 }
 
+bool audit_is_blocked(void)
+{
+    return audit.blocked_since_ms && loop_now_ms() - audit.blocked_since_ms >= UNHEALTHY_MS;
+}
+
 void audit_count(const struct audit_record *record)
 {
-    audit.events[record->event][record->verdict][record->reason]++;
-    audit.bytes_up += record->bytes_up;
-    audit.bytes_down += record->bytes_down;
+    audit.totals.events[record->event][record->verdict][record->reason]++;
+    audit.totals.bytes_up += record->bytes_up;
+    audit.totals.bytes_down += record->bytes_down;
 }
 
-static const char *label(const char *name)
+void audit_take_totals(struct buf *out)
 {
-    return name ? name : "";
-}
-
-/* Unlike a series with labels, this is there from the start, so an alert sees the first denial. */
-static void write_denials(struct buf *out)
-{
-    uint64_t denials = 0;
-    for (enum audit_event event = 0; event <= AUDIT_TAMPER; event++)
-        for (enum reason reason = 0; reason < REASON_COUNT; reason++)
-            denials += reason_is_failure(reason) ? 0 : audit.events[event][AUDIT_DENY][reason];
-    buf_printf(out,
-               "# HELP postern_denials_total Denials, without what was allowed and failed.\n"
-               "# TYPE postern_denials_total counter\npostern_denials_total %" PRIu64 "\n",
-               denials);
-}
-
-void audit_write_metrics(struct buf *out)
-{
-    write_denials(out);
-    buf_append_text(out, "# HELP postern_events_total Audited events.\n"
-                         "# TYPE postern_events_total counter\n");
-    for (enum audit_event event = 0; event <= AUDIT_TAMPER; event++) {
-        for (enum audit_verdict verdict = 0; verdict <= AUDIT_DENY; verdict++) {
-            for (enum reason reason = 0; reason < REASON_COUNT; reason++) {
-                /* Tampering is there from the start, so that an alert sees its first increase. */
-                if (audit.events[event][verdict][reason] ||
-                    (event == AUDIT_TAMPER && !verdict && !reason))
-                    buf_printf(
-                        out,
-                        "postern_events_total{event=\"%s\",verdict=\"%s\",reason=\"%s\"} %" PRIu64
-                        "\n",
-                        audit_event_name(event), label(audit_verdict_name(verdict)),
-                        label(reason_name(reason)), audit.events[event][verdict][reason]);
-            }
-        }
-    }
-    buf_printf(out,
-               "# HELP postern_bytes_total Bytes carried by connections that have closed.\n"
-               "# TYPE postern_bytes_total counter\n"
-               "postern_bytes_total{direction=\"up\"} %" PRIu64 "\n"
-               "postern_bytes_total{direction=\"down\"} %" PRIu64 "\n",
-               audit.bytes_up, audit.bytes_down);
+    buf_append(out, &audit.totals, sizeof audit.totals);
+    audit.totals = (struct audit_totals){0};
 }

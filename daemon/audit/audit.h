@@ -7,6 +7,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -32,12 +33,22 @@ enum audit_verdict {
     AUDIT_DENY,
 };
 
+/*
+ * Where sandboxes share a log, one that has written more to the file than the disk has free may log
+ * nothing more as allowed. So it takes half of the room at most, and the others go on.
+ */
+struct audit_share {
+    bool applies;
+    uint64_t inode, bytes; /* the log's */
+};
+
 /* Zero and NULL members are left out. Strings may hold any bytes; nothing is kept after the call.
  */
 struct audit_record {
     enum audit_event event;
     const char *policy; /* its hash */
     const char *sandbox;
+    struct audit_share *share;
     uint64_t conn;
     enum audit_verdict verdict;
     enum reason reason;
@@ -69,12 +80,20 @@ struct audit_head {
     char hash[SHA256_HEX_SIZE];
 };
 
+/* What the workers of an instance share, in a file of its state directory that each maps. */
+struct audit_chain {
+    struct audit_head head;
+    _Atomic int32_t writer; /* the pid that may use the rest; the supervisor clears a dead one's */
+    _Atomic uint64_t inode; /* of the log; a worker that has another waits to be given this one */
+    _Atomic int64_t size;   /* of the log, when `head` was last true of it; or -1 */
+};
+
 /*
  * Takes `fd`. A regular file that is open for reading and appending continues its own chain. For
- * anything else, such as standard output, the chain continues from `head`, which the caller keeps
- * in memory that outlives the process (zeroed at first) and which is updated after each write.
+ * anything else, such as standard output, the chain continues from `chain`, which is zeroed at
+ * first, and is updated after each write.
  */
-int audit_open(int fd, struct audit_head *head);
+int audit_open(int fd, struct audit_chain *chain);
 
 /* Goes on in another file, after rotation. Takes `fd`. */
 int audit_reopen(int fd);
@@ -106,5 +125,13 @@ void audit_cancel(struct audit_wait *wait);
 /* Zero, or the negative errno that keeps the log from being written. */
 int audit_health(void);
 
-/* Appends this worker's totals in Prometheus's text format. No workload text is in them. */
-void audit_write_metrics(struct buf *out);
+/* Whether records have long waited for a pipe that is full, or for a lock. */
+bool audit_is_blocked(void);
+
+/* What was logged, for --metrics. It has nothing but numbers. */
+struct audit_totals {
+    uint64_t events[AUDIT_TAMPER + 1][AUDIT_DENY + 1][REASON_COUNT], bytes_up, bytes_down;
+};
+
+/* Appends those since the last call. */
+void audit_take_totals(struct buf *out);

@@ -134,7 +134,7 @@ void audit_fold(const struct audit_record *record)
 
     repeat = add(&repeats);
     struct fold *group = group_for(record);
-    if (repeat && group && group->tokens > 0) {
+    if (repeat && group && group->tokens > 0 && !audit_share_is_spent(record->share)) {
         group->tokens--;
         group->members++;
         repeat->group = group;

@@ -3,8 +3,11 @@
 
 #include "audit/audit.h"
 
-/* Adds a record to the totals of audit_write_metrics(). */
+/* Adds a record to audit_totals(). */
 void audit_count(const struct audit_record *record);
+
+/* Takes NULL. */
+bool audit_share_is_spent(struct audit_share *share);
 
 /* As audit_append(), for a record that is already counted. */
 int audit_queue(const struct audit_record *record);

@@ -9,6 +9,7 @@
 #include <sys/file.h>
 #include <sys/param.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "audit/format.h"
@@ -29,6 +30,16 @@ static void start_chain(struct audit_head *head)
     head->seq = 0;
     memset(head->hash, '0', SHA256_HEX_SIZE - 1);
     head->hash[SHA256_HEX_SIZE - 1] = '\0';
+}
+
+/* Another worker may have written anything there. */
+static struct audit_head shared_head(const struct sink *sink)
+{
+    struct audit_head head = sink->chain->head;
+    head.hash[SHA256_HEX_SIZE - 1] = '\0';
+    if (head.seq == 0 || strspn(head.hash, "0123456789abcdef") != SHA256_HEX_SIZE - 1)
+        start_chain(&head);
+    return head;
 }
 
 /* Appends the line for the record at `members`, advances `head`, and returns the bytes used. */
@@ -123,10 +134,11 @@ static int read_head(const struct sink *sink, size_t file_size, struct audit_hea
 static void keep_own_head(const struct sink *sink, struct audit_head *head, struct seam *seam)
 {
     const char *record = seam->prev_record[0] ? seam->prev_record : head->hash;
-    if (sink->known_size < 0 || head->seq > sink->head->seq ||
-        (head->seq == sink->head->seq && strcmp(record, sink->head->hash) == 0))
+    struct audit_head own = shared_head(sink);
+    if (sink->chain->size < 0 || head->seq > own.seq ||
+        (head->seq == own.seq && strcmp(record, own.hash) == 0))
         return;
-    *head = *sink->head;
+    *head = own;
     *seam = (struct seam){.unended = seam->unended};
 }
 
@@ -136,8 +148,8 @@ static void keep_own_head(const struct sink *sink, struct audit_head *head, stru
  */
 static int reserve(struct sink *sink, off_t size, size_t more)
 {
-    if (size != sink->known_size)
-        sink->reserved = 0;
+    if (size != sink->chain->size)
+        sink->reserved = sink->room_known_until = 0;
     off_t needed = (off_t)more, ample = needed + MIN(size / 8, (off_t)MIB);
     if (size + needed <= sink->reserved)
         return 0;
@@ -146,6 +158,16 @@ static int reserve(struct sink *sink, off_t size, size_t more)
     else if (fallocate(sink->fd, FALLOC_FL_KEEP_SIZE, size, needed) && errno != EOPNOTSUPP)
         return -errno;
     return 0;
+}
+
+/* It looks more often as the room runs out. */
+static void measure_room(struct sink *sink, off_t size)
+{
+    struct statfs disk;
+    if (size < sink->room_known_until || fstatfs(sink->fd, &disk) < 0 || !disk.f_blocks)
+        return;
+    sink->room = (uint64_t)disk.f_bavail * (uint64_t)disk.f_bsize;
+    sink->room_known_until = size + (off_t)MIN(sink->room / 16, 64 * KIB);
 }
 
 /* Returns how many bytes were written, and sets `*error` if those are not all. */
@@ -169,9 +191,9 @@ static int write_locked_file(struct sink *sink, struct buf *queue, uint64_t *wri
         return -errno;
 
     /* An empty file may be a rotated one, so the chain that we know goes on into it. */
-    struct audit_head head = *sink->head;
+    struct audit_head head = shared_head(sink);
     struct seam seam = {.resumed = status.st_size == 0};
-    if (status.st_size > 0 && status.st_size != sink->known_size) {
+    if (status.st_size > 0 && status.st_size != sink->chain->size) {
         int error = read_head(sink, (size_t)status.st_size, &head, &seam);
         if (error < 0)
             return error;
@@ -187,9 +209,10 @@ static int write_locked_file(struct sink *sink, struct buf *queue, uint64_t *wri
     int error = lines.failed ? -ENOMEM : reserve(sink, status.st_size, buf_size(&lines));
     size_t done = append_lines(sink, &lines, &error);
     if (error == 0) {
-        *sink->head = head;
-        sink->known_size = status.st_size + (off_t)done;
+        sink->chain->head = head;
+        sink->chain->size = status.st_size + (off_t)done;
     }
+    measure_room(sink, status.st_size);
     /* After a short write, the next one finds the file changed, and goes on from the torn line. */
     const uint8_t *end = buf_data(&lines) + done;
     for (const uint8_t *at = buf_data(&lines) + first;
@@ -220,7 +243,7 @@ static int write_stream(struct sink *sink, struct buf *queue, uint64_t *written)
 {
     while (buf_size(&sink->line) > 0 || buf_size(queue) > 0) {
         if (buf_size(&sink->line) == 0) {
-            sink->after_line = *sink->head;
+            sink->after_line = shared_head(sink);
             struct seam seam = {.resumed = !sink->begun};
             size_t used = 0;
             while (used < buf_size(queue) && buf_size(&sink->line) < PIPE_BUF - KIB)
@@ -241,35 +264,52 @@ static int write_stream(struct sink *sink, struct buf *queue, uint64_t *written)
             return errno == EINTR ? -EAGAIN : -errno;
         buf_consume(&sink->line, (size_t)sent);
         if (buf_size(&sink->line) == 0) {
-            *written += sink->after_line.seq - sink->head->seq;
-            *sink->head = sink->after_line;
+            *written += sink->after_line.seq - shared_head(sink).seq;
+            sink->chain->head = sink->after_line;
         }
     }
     return 0;
 }
 
-int sink_open(struct sink *sink, int fd, struct audit_head *head)
+int sink_open(struct sink *sink, int fd, struct audit_chain *chain)
 {
-    *sink = (struct sink){.fd = fd, .head = head, .known_size = -1};
+    *sink = (struct sink){.fd = fd, .room = UINT64_MAX, .chain = chain, .pid = getpid()};
     struct stat status;
     int flags = fcntl(fd, F_GETFL);
     if (flags < 0 || fstat(fd, &status) < 0)
         return -errno;
     sink->is_file = S_ISREG(status.st_mode) && (flags & O_APPEND) && (flags & O_ACCMODE) == O_RDWR;
-    if (head->seq == 0 || strnlen(head->hash, SHA256_HEX_SIZE) != SHA256_HEX_SIZE - 1)
-        start_chain(head);
+    sink->inode = status.st_ino;
     return 0;
+}
+
+static void yield(struct sink *sink)
+{
+    if (sink->is_writer)
+        sink->chain->writer = 0;
+    sink->is_writer = false;
 }
 
 void sink_close(struct sink *sink)
 {
+    yield(sink);
     buf_free(&sink->line);
     close(sink->fd);
 }
 
+/* A line that a stream has taken only a part of keeps the others out. */
 int sink_write(struct sink *sink, struct buf *queue, uint64_t *written)
 {
-    if (!sink->is_file)
-        return write_stream(sink, queue, written);
-    return buf_size(queue) > 0 ? write_file(sink, queue, written) : 0;
+    if (!buf_size(queue) && !buf_size(&sink->line))
+        return 0;
+    if (!sink->is_writer &&
+        !atomic_compare_exchange_strong(&sink->chain->writer, &(int32_t){0}, sink->pid))
+        return -EBUSY;
+    sink->is_writer = true;
+    int error = -EAGAIN;
+    if (sink->inode == sink->chain->inode || buf_size(&sink->line))
+        error = (sink->is_file ? write_file : write_stream)(sink, queue, written);
+    if (!buf_size(&sink->line))
+        yield(sink);
+    return error;
 }

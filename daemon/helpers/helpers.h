@@ -21,3 +21,6 @@ int finder_main(const struct spawn *spawn);
  * port_pair_parse() takes it.
  */
 int publisher_main(const struct spawn *spawn);
+
+/* Descriptors: a SOCK_SEQPACKET socket on which its pages come, and the listener. */
+int metrics_main(const struct spawn *spawn);

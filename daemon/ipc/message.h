@@ -6,8 +6,8 @@
 #include "base/buf.h"
 
 enum {
-    MESSAGE_MAX_FDS = 6,
-    MESSAGE_MAX_MEMBERS = 8
+    MESSAGE_MAX_FDS = 7,
+    MESSAGE_MAX_MEMBERS = 10
 };
 
 struct message {

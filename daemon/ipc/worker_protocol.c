@@ -15,8 +15,8 @@ const struct worker_op_type worker_ops[WORKER_OP_COUNT] = {
     [WORKER_DIAG] = {.message.op = "diag"},
     [WORKER_FINDER] = {.message.op = "finder"},
     [WORKER_PACKETS] = {.message.op = "packets"},
-    [WORKER_METRICS] = {.message.op = "metrics"},
-    [WORKER_LOG] = {.message.op = "log"},
+    [WORKER_MARKER] = {.message.op = "marker", .overtakes = true},
+    [WORKER_LOG] = {.message.op = "log", .overtakes = true},
     [WORKER_SPOOL] = {.message = {"spool", {{"free_bytes", JSON_INTEGER}}}},
     [WORKER_KILLS] = {{"kills", {{"all", JSON_TRUE}, {"ids", JSON_ARRAY}}}, .overtakes = true},
     [WORKER_FILE] = {.message.op = "file"},
@@ -24,6 +24,7 @@ const struct worker_op_type worker_ops[WORKER_OP_COUNT] = {
 
     [WORKER_ADD] = {{"add", {{"id", JSON_INTEGER}, {"instance", JSON_INTEGER},
                              {"guest", JSON_TRUE}, {"gate", JSON_TRUE}, {"search", JSON_ARRAY},
+                             {"answers", JSON_TRUE}, {"neighbours", JSON_TRUE},
                              {"denials", JSON_TRUE}, {"approval_ms", JSON_INTEGER},
                              {"hostname", JSON_STRING}}},
                     .cost = COSTS_SANDBOX},
@@ -32,6 +33,7 @@ const struct worker_op_type worker_ops[WORKER_OP_COUNT] = {
                       .cost = COSTS_SANDBOX},
     [WORKER_REMOVE] = {{"remove", {{"id", JSON_INTEGER}}}, .cost = COSTS_SANDBOX},
 
+    [WORKER_DRAIN] = {.message.op = "drain"},
     [WORKER_RETIRE] = {{"retire", {{"instance", JSON_INTEGER}}}, .cost = COSTS_REQUEST},
     [WORKER_RECORD] = {{"record", {{"event", JSON_INTEGER}, {"policy", JSON_STRING},
                                    {"extra", JSON_OBJECT}}},

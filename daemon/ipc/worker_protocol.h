@@ -11,14 +11,16 @@
 #include "ipc/message.h"
 
 enum {
+    WORKERS_MAX = 64,
+    HELPER_STALL_MS = 5000,
     SANDBOX_NAME_SIZE = 320 /* a pod's is NAMESPACE/POD, of up to 63 and 253 bytes */
 };
 
-/* The descriptors that a worker is started with. */
+/* The descriptors that a worker is started with. Its one argument is its slot's number. */
 enum {
     WORKER_FD_CHANNEL,
     WORKER_FD_LOG,
-    WORKER_FD_HEAD,   /* a file that holds a struct audit_head */
+    WORKER_FD_HEAD,   /* a file that holds a struct audit_chain */
     WORKER_FD_MARKER, /* sys/egress.h; -1 where sockets need no mark */
     WORKER_FD_COUNT
 };
@@ -37,20 +39,23 @@ enum worker_op {
     WORKER_DIAG,           /* descriptor: a sock_diag socket */
     WORKER_FINDER,         /* descriptor: the channel to the finder */
     WORKER_PACKETS,        /* descriptor: the NFLOG socket */
-    WORKER_METRICS,        /* descriptor: the listener for --metrics */
+    WORKER_MARKER,         /* descriptor: the channel to a new marker */
     WORKER_LOG,            /* descriptor: the audit log, after a rotation */
     WORKER_SPOOL,          /* descriptor: a file with no name, for the bodies of held requests */
     WORKER_KILLS,          /* every kill; one that has ended holds until the next WORKER_POLICY */
     WORKER_FILE,           /* payload: a policy file (ipc/policy_source.h) */
     WORKER_FORGET,         /* no later request names that "file" */
-    /* payload: the policy's source; descriptors: TCP and UDP listeners, any gate and its NFLOG */
+    /* payload: the policy's source; descriptors: TCP and UDP listeners, any gate and its NFLOG,
+     * and any file for its DNS answers */
     WORKER_ADD,
     WORKER_POLICY, /* payload: the new policy's source */
     WORKER_RELAY,  /* descriptors: those that relay UDP (sys/listeners.h) */
     WORKER_REMOVE,
-    WORKER_RETIRE, /* that "instance" of a removed "sandbox" will not be back */
-    WORKER_RECORD,
-    WORKER_STATUS,    /* reply: "connections" by sandbox, "audit_error", "log_seq", "log_head" */
+    WORKER_DRAIN, /* leaves new traffic to the next worker, and goes on with what it has; may repeat
+                   */
+    WORKER_RETIRE,    /* that "instance" of a removed "sandbox" will not be back */
+    WORKER_RECORD,    /* replied to once it is written */
+    WORKER_STATUS,    /* reply: see worker/status.c */
     WORKER_NAT64,     /* reply's payload: the prefixes, as struct cidr; -EAGAIN while it asks */
     WORKER_APPROVALS, /* reply's payload: a JSON array */
     WORKER_DECIDE,    /* reply's payload: a JSON object */

@@ -79,6 +79,14 @@ int policy_source_add(struct policy_source *source, struct policy_file *file,
     return 0;
 }
 
+bool policy_source_has(const struct policy_source *source, const struct policy_file *file)
+{
+    for (size_t i = 0; i < source->count; i++)
+        if (source->parts[i].file == file)
+            return true;
+    return false;
+}
+
 void policy_source_free(struct policy_source *source)
 {
     for (size_t i = 0; i < source->count; i++)

@@ -72,6 +72,7 @@ bool policy_source_equal(const struct policy_source *one, const struct policy_so
 /* Takes the reference to `file`, which may be NULL for want of memory. */
 int policy_source_add(struct policy_source *source, struct policy_file *file,
                       struct policy_place place);
+bool policy_source_has(const struct policy_source *source, const struct policy_file *file);
 void policy_source_free(struct policy_source *source);
 
 /* Makes again the policy that `source` is of. It fails as policy_parse() does. */

@@ -5,11 +5,11 @@
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "audit/audit.h"
 #include "sys/log.h"
 #include "sys/state_dir.h"
 
@@ -21,7 +21,9 @@ static int open_head(struct audit_file *log, int state_dir_fd)
     *log = (struct audit_file){.fd = -1};
     log->head_fd =
         openat(state_dir_fd, STATE_HEAD_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (log->head_fd < 0 || (errno = posix_fallocate(log->head_fd, 0, sizeof(struct audit_head))))
+    if (log->head_fd < 0 || (errno = posix_fallocate(log->head_fd, 0, sizeof *log->chain)) ||
+        (log->chain = mmap(NULL, sizeof *log->chain, PROT_READ | PROT_WRITE, MAP_SHARED,
+                           log->head_fd, 0)) == MAP_FAILED)
         return cannot("keep the log's head in the state directory");
     return 0;
 }
@@ -98,6 +100,22 @@ int audit_file_open(struct audit_file *log, const char *path, int state_dir_fd)
     return 0;
 }
 
+void audit_file_share(struct audit_file *log, bool is_inherited)
+{
+    struct stat status = {0};
+    (void)fstat(log->fd, &status);
+    if (!is_inherited)
+        log->chain->writer = 0;
+    if (!is_inherited || log->chain->inode != status.st_ino)
+        log->chain->size = -1;
+    log->chain->inode = status.st_ino;
+}
+
+void audit_file_forget_writer(struct audit_file *log, pid_t pid)
+{
+    atomic_compare_exchange_strong(&log->chain->writer, &(int32_t){pid}, 0);
+}
+
 bool audit_file_follow(struct audit_file *log)
 {
     struct stat open_file, named;
@@ -110,6 +128,7 @@ bool audit_file_follow(struct audit_file *log)
         return false;
     close(log->fd);
     log->fd = fd;
+    audit_file_share(log, true);
     return true;
 }
 

@@ -25,6 +25,7 @@ struct supervisor_config {
 
     /* `daemon` only. */
     bool all, pods, watch;
+    unsigned workers;
     struct text_list users, except_users, cgroups, interfaces;
     const char *policy_dir, *credentials_dir, *run_as, *metrics, *trust_dir;
     const char *ca_cert, *ca_key; /* both or neither */

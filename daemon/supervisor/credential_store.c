@@ -35,6 +35,7 @@ struct value {
     struct buf name;
     struct reading reading;
     bool refreshed, unreported;
+    uint64_t holders, users; /* the slots that are to have it, and that named it in this round */
 
     struct credential_command command;
     uint64_t due_ms, expires_ms; /* of its next run, and of its value if that is known */
@@ -51,7 +52,7 @@ static bool same_reading(const struct reading *one, const struct reading *other)
 static void deliver(struct value *value, struct reading reading)
 {
     if (!same_reading(&value->reading, &reading)) {
-        value->store->unsent = true;
+        value->store->unsent |= value->holders;
         value->unreported = value->reading.fault || buf_size(&value->reading.text);
     }
     buf_free(&value->reading.text);
@@ -165,7 +166,6 @@ static struct value *value_of(struct credential_store *store, const struct crede
     if (added && map_insert(&store->values, &added->node, key, strlen(key)) == 0) {
         added->store = store;
         added->name = name;
-        store->unsent = true;
         return added;
     }
     free(added);
@@ -204,6 +204,20 @@ int credential_store_load(struct credential_store *store, const struct policy *p
     return 0;
 }
 
+void credential_store_lend(struct credential_store *store, const struct policy *policy,
+                           uint64_t slots)
+{
+    size_t cursor = 0;
+    for (const struct credential *each; (each = policy_next_credential(policy, NULL, &cursor));) {
+        struct value *value = value_of(store, each);
+        if (value) {
+            store->unsent |= slots & ~value->holders;
+            value->holders |= slots;
+            value->users |= slots;
+        }
+    }
+}
+
 void credential_store_refresh(struct credential_store *store, const struct policy *policy)
 {
     size_t cursor = 0;
@@ -219,7 +233,7 @@ void credential_store_refresh(struct credential_store *store, const struct polic
 static void drop(struct value *value)
 {
     map_remove(&value->store->values, &value->node);
-    value->store->unsent |= !value->reading.fault;
+    value->store->unsent |= value->holders;
     credential_command_stop(&value->command);
     buf_free(&value->name);
     buf_free(&value->reading.text);
@@ -240,6 +254,9 @@ void credential_store_sweep(struct credential_store *store, credential_listener 
             on_change(store, !value->reading.fault, buf_text(&text));
             buf_free(&text);
         }
+        store->unsent |= value->holders & ~value->users;
+        value->holders = value->users;
+        value->users = 0;
         value->refreshed = value->unreported = false;
     }
 }
@@ -251,12 +268,12 @@ const char *credential_store_value(struct credential_store *store,
     return value && buf_size(&value->reading.text) ? buf_text(&value->reading.text) : NULL;
 }
 
-void credential_store_write(const struct credential_store *store, struct buf *pairs)
+void credential_store_write(const struct credential_store *store, uint64_t slot, struct buf *pairs)
 {
     pairs->secret = true;
     map_each (node, &store->values) {
         struct value *value = CONTAINER_OF(node, struct value, node);
-        if (value->reading.fault)
+        if (value->reading.fault || !(value->holders & slot))
             continue;
         http_fields_add(pairs, node->key, buf_text(&value->reading.text));
         pairs->failed |= value->reading.text.failed;

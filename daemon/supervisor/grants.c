@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "supervisor/policy_apply.h"
+#include "sys/log.h"
 
 #define GRANT_MAX_MS (30LL * 24 * 3600 * 1000)
 
@@ -23,14 +24,6 @@ struct grant {
     struct policy *alone; /* a policy of just this rule */
     char rule[];
 };
-
-/* Unlike the loop's, this clock runs on while the machine sleeps. */
-static int64_t now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_BOOTTIME, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
 
 static struct grant *grant_of(struct list *node)
 {
@@ -113,7 +106,7 @@ void grants_apply(struct supervisor *supervisor, const struct sandbox_entry *onl
 
 static json_t *describe(const struct supervisor *supervisor, const struct grant *grant)
 {
-    int64_t left_s = (grant->end_ms - now_ms() + 999) / 1000;
+    int64_t left_s = (grant->end_ms - (int64_t)loop_now_ms() + 999) / 1000;
     time_t end = time(NULL) + left_s;
     char expires[32];
     (void)strftime(expires, sizeof expires, "%FT%TZ", gmtime_r(&end, &(struct tm){0}));
@@ -136,6 +129,17 @@ json_t *grants_describe(const struct supervisor *supervisor)
     return all;
 }
 
+json_t *grants_export(const struct supervisor *supervisor)
+{
+    json_t *all = json_array();
+    list_each (node, &supervisor->grants.list) {
+        const struct grant *grant = grant_of(node);
+        json_array_append_new(all, json_pack("[s I I]", grant->rule, (json_int_t)grant->sandbox_id,
+                                             (json_int_t)grant->end_ms));
+    }
+    return all;
+}
+
 static void expire(struct supervisor *supervisor, struct grant *grant)
 {
     struct sandbox_entry *only = owner_of(supervisor, grant);
@@ -152,7 +156,7 @@ static void on_tick(struct timeout *timer)
 {
     struct supervisor *supervisor = CONTAINER_OF(timer, struct supervisor, grants.tick);
     list_each (node, &supervisor->grants.list)
-        if (grant_of(node)->end_ms <= now_ms())
+        if (grant_of(node)->end_ms <= (int64_t)loop_now_ms())
             expire(supervisor, grant_of(node));
     if (!list_empty(&supervisor->grants.list))
         timeout_start(timer, TICK_MS, on_tick);
@@ -225,18 +229,49 @@ static int admit_everywhere(const struct supervisor *supervisor, const struct gr
     return error;
 }
 
-static struct grant *add(struct supervisor *supervisor, struct sandbox_entry *only,
-                         const char *rule, struct buf *cause)
+static struct grant *grant_new(const struct supervisor *supervisor, uint32_t sandbox_id,
+                               const char *rule, struct buf *cause)
 {
     size_t size = strlen(rule) + 1;
     struct grant *grant = calloc(1, sizeof *grant + size);
     if (!grant)
         return NULL;
     memcpy(grant->rule, rule, size);
-    grant->sandbox_id = only ? only->id : 0;
+    grant->sandbox_id = sandbox_id;
     if (choose_bit(supervisor, grant, cause) == 0 &&
-        policy_parse_grant(&grant->alone, rule, cause) == 0 &&
-        admit_everywhere(supervisor, grant, cause) == 0) {
+        policy_parse_grant(&grant->alone, rule, cause) == 0)
+        return grant;
+    grant_free(grant);
+    return NULL;
+}
+
+void grants_import(struct supervisor *supervisor, const json_t *all)
+{
+    size_t i;
+    json_t *each;
+    json_array_foreach (all, i, each) {
+        const char *rule;
+        json_int_t id, end_ms;
+        struct buf cause = {0};
+        struct grant *grant = json_unpack(each, "[s I I]", &rule, &id, &end_ms)
+                                  ? NULL
+                                  : grant_new(supervisor, (uint32_t)id, rule, &cause);
+        if (log_failure(grant ? 0 : -EINVAL, &cause) || !grant)
+            continue;
+        grant->end_ms = end_ms;
+        list_append(&supervisor->grants.list, &grant->link);
+        timeout_start(&supervisor->grants.tick, TICK_MS, on_tick);
+    }
+    grants_apply(supervisor, NULL);
+}
+
+static struct grant *add(struct supervisor *supervisor, struct sandbox_entry *only,
+                         const char *rule, struct buf *cause)
+{
+    struct grant *grant = grant_new(supervisor, only ? only->id : 0, rule, cause);
+    if (!grant)
+        return NULL;
+    if (admit_everywhere(supervisor, grant, cause) == 0) {
         list_append(&supervisor->grants.list, &grant->link);
         if (policy_apply_begin(supervisor, only, cause) == 0)
             return grant;
@@ -275,7 +310,7 @@ json_t *grants_add(struct supervisor *supervisor, struct sandbox_entry *only, co
         json_decref(actor);
         return NULL;
     }
-    grant->end_ms = now_ms() + duration_ms;
+    grant->end_ms = (int64_t)loop_now_ms() + duration_ms;
     timeout_start(&supervisor->grants.tick, TICK_MS, on_tick);
 
     json_t *reply = describe(supervisor, grant), *warnings = json_array();

@@ -1,4 +1,4 @@
-/* `allow RULE --for`: rules that expire. They are held in memory only. */
+/* `allow RULE --for`: rules that expire. They outlast `postern restart`, and no stop. */
 #pragma once
 
 #include <jansson.h>
@@ -17,4 +17,9 @@ json_t *grants_add(struct supervisor *supervisor, struct sandbox_entry *only, co
 /* Sets each sandbox's `granted` and `grants_applied`, after a change to its files or grants. */
 void grants_apply(struct supervisor *supervisor, const struct sandbox_entry *only);
 json_t *grants_describe(const struct supervisor *supervisor);
+
+/* For a handover. */
+json_t *grants_export(const struct supervisor *supervisor);
+void grants_import(struct supervisor *supervisor, const json_t *all);
+
 void grants_drop(struct supervisor *supervisor, const struct sandbox_entry *only);

@@ -14,17 +14,10 @@
 #include "supervisor/worker_sync.h"
 #include "sys/log.h"
 
-static const char *file_named(const char *sandbox, uint32_t instance, char name[NAME_MAX + 1])
-{
-    (void)snprintf(name, NAME_MAX + 1, STATE_KILLED_NAME "-%.230s@%u", sandbox, instance);
-    for (char *slash = name; (slash = strchr(slash, '/'));)
-        *slash = '_';
-    return name;
-}
-
 static const char *file_of(const struct sandbox_entry *sandbox, char name[NAME_MAX + 1])
 {
-    return sandbox ? file_named(sandbox->name, sandbox->instance, name) : STATE_KILLED_NAME;
+    return sandbox ? state_name_for(name, STATE_KILLED_NAME, sandbox->name, sandbox->instance)
+                   : STATE_KILLED_NAME;
 }
 
 static int store(const struct supervisor *supervisor, const struct sandbox_entry *sandbox)
@@ -72,13 +65,13 @@ void kill_switch_restore(struct supervisor *supervisor, struct sandbox_entry *on
         return;
     *(only ? &only->killed : &supervisor->killed) = true;
     log_msg("warning: %s is killed, until `postern resume`", only ? only->name : "every sandbox");
-    worker_sync_kills(supervisor, false);
+    worker_sync_kills(supervisor, only, false);
 }
 
 void kill_switch_forget(const struct supervisor *supervisor, const char *sandbox, uint32_t instance)
 {
     char name[NAME_MAX + 1];
-    erase(supervisor, file_named(sandbox, instance, name));
+    erase(supervisor, state_name_for(name, STATE_KILLED_NAME, sandbox, instance));
 }
 
 static void warn(json_t *warnings, const char *what, int error)
@@ -92,7 +85,7 @@ json_t *kill_switch_kill(struct supervisor *supervisor, struct sandbox_entry *on
 {
     *(only ? &only->killed : &supervisor->killed) = true;
     supervisor_record(supervisor, AUDIT_CONTROL, only, actor);
-    worker_sync_kills(supervisor, true);
+    worker_sync_kills(supervisor, only, true);
     int error = sandbox_table_apply_or_halt(supervisor, only);
 
     json_t *killed = json_array(), *warnings = json_array(), *leaks = json_array();
@@ -134,7 +127,7 @@ json_t *kill_switch_resume(struct supervisor *supervisor, struct sandbox_entry *
     supervisor_record(supervisor, AUDIT_CONTROL, only, actor);
     warn(warnings, "the stored kill could not be removed, so a restart would bring it back",
          only ? erase(supervisor, file_of(only, name)) : erase_all(supervisor));
-    worker_sync_kills(supervisor, false);
+    worker_sync_kills(supervisor, only, false);
     size_t i;
     const json_t *each;
     json_array_foreach (resumed, i, each)

@@ -3,8 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "supervisor/sandbox_table.h"
-#include "supervisor/worker_process.h"
+#include "supervisor/supervisor.h"
 
 enum {
     POLL_MS = 1000,
@@ -47,7 +46,7 @@ static void on_reply(void *context, int error, struct message *reply)
 static void ask(struct supervisor *supervisor)
 {
     worker_process_send(
-        supervisor->worker,
+        supervisor->workers.slots[0],
         (struct worker_request){WORKER_NAT64, .on_reply = on_reply, .context = supervisor});
 }
 

@@ -201,3 +201,8 @@ int policies_load_default(struct policy **policy, const struct supervisor_config
     list_move(&checked, &passed);
     return 0;
 }
+
+uint64_t *policies_last_file_id(void)
+{
+    return &cache.last_id;
+}

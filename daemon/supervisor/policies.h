@@ -30,3 +30,6 @@ int policies_load_named(struct policy **policy, const struct supervisor_config *
 
 /* Whether such an entry of --policy-dir is meant as a policy. */
 bool policies_is_named(const char *file_name);
+
+/* The counter by which files are numbered. A worker that drains still knows the earlier ones. */
+uint64_t *policies_last_file_id(void);

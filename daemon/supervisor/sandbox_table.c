@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "supervisor/handover.h"
 #include "supervisor/kill_switch.h"
 #include "sys/log.h"
 
@@ -16,17 +17,19 @@ struct sandbox_entry *sandbox_table_next(const struct supervisor *supervisor,
 void sandbox_table_add(struct supervisor *supervisor, struct sandbox_entry *sandbox,
                        const struct attachment *attachment, const char *name)
 {
-    static uint32_t next_id = SANDBOX_FIRST_ID;
     sandbox->supervisor = supervisor;
     sandbox->attachment = attachment;
-    sandbox->worker = supervisor->worker;
-    sandbox->id = next_id++;
     (void)snprintf(sandbox->name, sizeof sandbox->name, "%s", name);
     /* The name goes into JSON, onto terminals and into a file's name. */
     for (unsigned char *byte = (unsigned char *)sandbox->name; *byte; byte++)
         if (*byte < ' ' || *byte > '~')
             *byte = '_';
     sandbox->policy_name = sandbox->name;
+    if (!handover_recall(sandbox)) {
+        sandbox->worker = workers_choose(supervisor);
+        sandbox->id = supervisor->next_sandbox_id++;
+    }
+    workers_need(sandbox->worker);
     list_append(&supervisor->sandboxes, &sandbox->link);
 }
 

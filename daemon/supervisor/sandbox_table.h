@@ -11,6 +11,7 @@
 struct nft_sandbox;
 struct sandbox_entry;
 struct supervisor;
+struct worker_process;
 
 /* One way to get a sandbox's traffic to its listeners; see attach/. Any operation may be NULL. */
 struct attachment {
@@ -79,7 +80,10 @@ enum {
 struct sandbox_entry *sandbox_table_next(const struct supervisor *supervisor,
                                          const struct sandbox_entry *sandbox);
 
-/* Appends a zeroed entry. It is served once it has listeners: see worker_sync_sandbox(). */
+/*
+ * Appends an entry that is zeroed but for its `instance`. It is served once it has listeners: see
+ * worker_sync_sandbox().
+ */
 void sandbox_table_add(struct supervisor *supervisor, struct sandbox_entry *sandbox,
                        const struct attachment *attachment, const char *name);
 void sandbox_table_remove(struct sandbox_entry *sandbox);

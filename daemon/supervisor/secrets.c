@@ -93,12 +93,15 @@ static void on_refresh(struct timeout *refresh)
     struct credential_store *store = &supervisor->secrets.credentials;
     store->is_busy = false;
     credential_store_refresh(store, supervisor->policy);
-    sandbox_each (sandbox, supervisor)
+    sandbox_each (sandbox, supervisor) {
+        credential_store_lend(store, sandbox_files(sandbox), SLOT_BIT(sandbox->worker->slot));
         if (sandbox->policy)
             credential_store_refresh(store, sandbox->policy);
+    }
     /* A change is sent before its record. What the sweep drops goes in the next round. */
     worker_sync_credentials(supervisor);
     credential_store_sweep(store, on_change);
+    worker_sync_unused_files(supervisor);
     timeout_start(refresh, store->is_busy ? BUSY_REFRESH_MS : REFRESH_MS, on_refresh);
 }
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "supervisor/answer_files.h"
 #include "supervisor/kill_switch.h"
 #include "supervisor/policy_apply.h"
 #include "supervisor/worker_sync.h"
@@ -19,12 +20,14 @@ enum {
 
 struct supervisor *supervisor_open(const struct supervisor_config *config)
 {
-    static struct supervisor supervisor = {.approval_ms = DEFAULT_APPROVAL_MS};
+    static struct supervisor supervisor = {.approval_ms = DEFAULT_APPROVAL_MS,
+                                           .next_sandbox_id = SANDBOX_FIRST_ID};
     supervisor.config = *config;
     list_init(&supervisor.sandboxes);
     list_init(&supervisor.grants.list);
+    list_init(&supervisor.workers.all);
     if (!uv_default_loop() || (errno = -loop_open(uv_default_loop())) ||
-        !(supervisor.worker = worker_process_new(&supervisor))) {
+        (errno = -workers_grow(&supervisor, MAX(config->workers, 1U)))) {
         cannot("start");
         return NULL;
     }
@@ -67,6 +70,7 @@ int supervisor_open_files(struct supervisor *supervisor, const char *state_dir,
     /* Without a usable /tmp, as in a read-only container, there is no run to hide from. */
     if (config->state_dir || config->audit)
         (void)instances_join(&supervisor->instance, dir->path, supervisor->log.path);
+    answer_files_sweep(dir);
     return name_files_keep(&supervisor->machine.names, dir);
 }
 
@@ -83,13 +87,15 @@ struct own_network supervisor_own_addresses(const struct supervisor *supervisor)
 static void on_addresses(struct machine *machine)
 {
     struct supervisor *supervisor = CONTAINER_OF(machine, struct supervisor, machine);
-    worker_sync_addresses(supervisor);
+    worker_each (worker, supervisor, NULL)
+        worker_sync_addresses(worker);
     sandbox_table_apply_or_halt(supervisor, NULL);
 }
 
 static void on_names(struct machine *machine)
 {
-    worker_sync_names(CONTAINER_OF(machine, struct supervisor, machine));
+    worker_each (worker, CONTAINER_OF(machine, struct supervisor, machine), NULL)
+        worker_sync_names(worker);
 }
 
 int supervisor_start(struct supervisor *supervisor, struct identity identity, bool with_marker)
@@ -109,9 +115,13 @@ int supervisor_start(struct supervisor *supervisor, struct identity identity, bo
     secrets_follow(&supervisor->secrets);
 
     const char *mode = policy_mode_name(policy_mode(supervisor->policy));
-    int error = worker_process_start(
-        supervisor->worker, identity, with_marker,
-        json_pack("{ss ss ss}", "action", "start", "mode", mode, "version", POSTERN_VERSION));
+    json_t *start =
+        json_pack("{ss ss ss}", "action", "start", "mode", mode, "version", POSTERN_VERSION);
+    supervisor->workers.identity = identity;
+    supervisor->workers.have_markers = with_marker;
+    audit_file_share(&supervisor->log, supervisor->workers.is_taking_over);
+    int error =
+        workers_start(supervisor, supervisor_make_record(supervisor, AUDIT_POLICY, NULL, start));
     if (!error)
         policy_announce_files(supervisor, NULL);
     return error;
@@ -146,7 +156,10 @@ void supervisor_record(struct supervisor *supervisor, enum audit_event event,
                        const struct sandbox_entry *sandbox, json_t *extra)
 {
     json_t *record = supervisor_make_record(supervisor, event, sandbox, extra);
-    worker_process_send(supervisor->worker, (struct worker_request){WORKER_RECORD, .body = record});
+    struct worker_process *worker = sandbox && list_linked(&sandbox->worker->link)
+                                        ? sandbox->worker
+                                        : supervisor->workers.slots[0];
+    worker_process_send(worker, (struct worker_request){WORKER_RECORD, .body = record});
 }
 
 void supervisor_halt(struct supervisor *supervisor)
@@ -157,10 +170,12 @@ void supervisor_halt(struct supervisor *supervisor)
 
 void supervisor_close(struct supervisor *supervisor)
 {
-    worker_process_await_stop(supervisor->worker, NULL);
-    for (size_t op = 0; op < WORKER_OP_COUNT; op++)
-        if (supervisor->worker_fds[op])
-            close(supervisor->worker_fds[op]);
+    workers_await_stop(supervisor, NULL);
+    for (size_t slot = 0; slot < WORKERS_MAX; slot++)
+        if (supervisor->workers.nflogs[slot])
+            close(supervisor->workers.nflogs[slot]);
+    if (supervisor->finder)
+        close(supervisor->finder);
     instances_leave(&supervisor->instance);
     audit_file_close(&supervisor->log);
     state_dir_close(&supervisor->state_dir);

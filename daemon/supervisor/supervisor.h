@@ -18,7 +18,7 @@
 #include "supervisor/policies.h"
 #include "supervisor/sandbox_table.h"
 #include "supervisor/secrets.h"
-#include "supervisor/worker_process.h"
+#include "supervisor/worker_pool.h"
 
 struct supervisor {
     struct supervisor_config config;
@@ -36,9 +36,9 @@ struct supervisor {
     bool killed; /* every sandbox, later guests too */
 
     struct list sandboxes; /* of struct sandbox_entry */
-    struct worker_process *worker;
-    struct policy_source sent_files; /* the policy files that it holds */
-    int worker_fds[WORKER_OP_COUNT]; /* see worker_sync_descriptor(); zero for none */
+    uint32_t next_sandbox_id;
+    struct worker_pool workers;
+    int finder; /* under `run`, the worker's end of the channel to it; or zero */
     bool stopping;
 };
 
@@ -53,8 +53,8 @@ int supervisor_open_files(struct supervisor *supervisor, const char *state_dir,
                           audit_file_opener *open_log);
 
 /*
- * Starts the worker and sends it what there is to know, without waiting. From here on SIGPIPE is
- * ignored, and the caller must wait for its own children by pid.
+ * Starts the first worker and sends it what there is to know, without waiting. From here on SIGPIPE
+ * is ignored, and the caller must wait for its own children by pid.
  */
 int supervisor_start(struct supervisor *supervisor, struct identity identity, bool with_marker);
 
@@ -72,7 +72,7 @@ json_t *supervisor_make_record(const struct supervisor *supervisor, enum audit_e
 void supervisor_halt(struct supervisor *supervisor);
 
 /*
- * At any stage. Stops the worker, wipes the secrets, and gives up what another instance may need:
+ * At any stage. Stops the workers, wipes the secrets, and gives up what another instance may need:
  * the state directory, the log and the sockets. The loop must not run afterwards.
  */
 void supervisor_close(struct supervisor *supervisor);

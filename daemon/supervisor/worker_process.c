@@ -1,7 +1,7 @@
 /*
  *   state     requests                          the timer
  *   DOWN      fail at once                      starts the next process
- *   RUNNING   are sent                          counts how long they have waited
+ *   RUNNING   are sent                          asks for a status, and counts how long they wait
  *   ENDING    wait, and fail when it is DOWN    gives up on a process that SIGKILL has not ended
  */
 #include "supervisor/worker_process.h"
@@ -9,21 +9,20 @@
 #include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/macros.h"
-#include "ipc/channel.h"
 #include "supervisor/worker_sync.h"
-#include "sys/fdpass.h"
 #include "sys/log.h"
 #include "sys/privilege.h"
 
 enum {
     TICK_MS = 250,
-    REPLY_TIMEOUT_MS = 10000,
+    HEARTBEAT_MS = 500,
+    REPLY_TIMEOUT_MS = 8000,
     URGENT_TIMEOUT_MS = 2000,
     EXIT_TIMEOUT_MS = 5000,
     FIRST_DELAY_MS = 20,
@@ -36,37 +35,14 @@ struct call {
     struct list link;
     json_int_t seq;
     uint64_t waited_ms;
+    enum worker_op op;
     bool urgent;
     json_t *record; /* to be kept if it is not confirmed */
     worker_callback *on_reply;
     void *context;
 };
 
-struct worker_process {
-    struct supervisor *supervisor;
-    struct identity identity;
-    bool with_marker;
-    enum {
-        DOWN,
-        RUNNING,
-        ENDING
-    } state;
-    pid_t pid, marker, stray;
-    struct channel channel;
-    struct watch exit;
-    struct timeout timer;
-    struct list calls; /* oldest first */
-    json_int_t last_seq;
-    bool sent[WORKER_OP_COUNT];
-    bool paused, restarts, stopping, replaced;
-    uint64_t started_ms, delay_ms;
-    json_t *unsent;   /* records that wait for the next process */
-    uint64_t dropped; /* further ones, which it is told the number of */
-    struct worker_summary summary;
-};
-
 static void on_timer(struct timeout *timer);
-static int launch(struct worker_process *worker, enum audit_event event, json_t *extra);
 
 /* Only an operator causes control records, such as a kill's, so those need no bound. */
 static void keep_unsent(struct worker_process *worker, json_t *record)
@@ -89,13 +65,18 @@ static void finish_call(struct call *call, int error, struct message *reply)
 static void restart(struct worker_process *worker)
 {
     worker->replaced = true;
-    (void)launch(worker, AUDIT_CONTROL, json_pack("{ss}", "action", "worker-restart"));
+    worker->supervisor->workers.started = time(NULL);
+    (void)worker_process_start(
+        worker, supervisor_make_record(worker->supervisor, AUDIT_CONTROL, NULL,
+                                       json_pack("{ss}", "action", "worker-restart")));
 }
 
 /* The last records need a process too, so a stop allows one more. It is given no sandbox. */
 static void plan_restart(struct worker_process *worker)
 {
     bool has_records = json_array_size(worker->unsent) || worker->dropped;
+    if (worker->drains_until_ms)
+        return;
     if (worker->stopping && has_records && worker->restarts) {
         worker->restarts = false;
         restart(worker);
@@ -106,13 +87,6 @@ static void plan_restart(struct worker_process *worker)
         worker->delay_ms = stable ? FIRST_DELAY_MS : MIN(2 * worker->delay_ms, LAST_DELAY_MS);
         timeout_start(&worker->timer, worker->delay_ms, on_timer);
     }
-}
-
-static void end_marker(struct worker_process *worker)
-{
-    if (worker->marker > 0 && privilege_kill(worker->marker, worker->identity.uid))
-        RETRY_ON_EINTR(waitpid(worker->marker, NULL, 0));
-    worker->marker = 0;
 }
 
 static void reap(struct worker_process *worker)
@@ -126,10 +100,13 @@ static void reap(struct worker_process *worker)
         log_msg("the worker died of signal %d%s", WTERMSIG(status), next);
     else if (status || !worker->stopping)
         log_msg("the worker ended with status %d%s", WEXITSTATUS(status), next);
-    end_marker(worker);
+    if (worker->stray != worker->pid)
+        audit_file_forget_writer(&worker->supervisor->log, worker->pid);
+    worker_end_marker(worker);
+    message_free(&worker->status);
     watch_close(&worker->exit);
     timeout_stop(&worker->timer);
-    worker->state = DOWN;
+    worker->state = WORKER_DOWN;
     worker->pid = 0;
     for (struct list *node; (node = list_pop(&worker->calls));) {
         struct call *call = CONTAINER_OF(node, struct call, link);
@@ -147,10 +124,10 @@ static void on_pidfd(struct watch *exit)
 
 void worker_process_replace(struct worker_process *worker)
 {
-    if (worker->state != RUNNING)
+    if (worker->state != WORKER_RUNNING)
         return;
-    worker->state = ENDING;
-    privilege_kill(worker->pid, worker->identity.uid);
+    worker->state = WORKER_ENDING;
+    privilege_kill(worker->pid, worker->supervisor->workers.identity.uid);
     channel_close(&worker->channel);
     timeout_start(&worker->timer, EXIT_TIMEOUT_MS, on_timer);
     /* It becomes readable only after the kernel has closed the process's sockets. */
@@ -160,34 +137,62 @@ void worker_process_replace(struct worker_process *worker)
 }
 
 /*
- * A request is charged only for the time that it is first in line, unless it is urgent. Counting
- * ticks leaves out the time for which the supervisor itself was stopped or busy.
+ * A request that waits its turn is charged only for the time that it is first in line. A record
+ * waits for the log, which no other process could write either. Counting ticks leaves out the time
+ * for which the supervisor itself was stopped or busy.
  */
 static bool has_stalled(struct worker_process *worker)
 {
+    bool is_first = true;
     list_each (node, &worker->calls) {
         struct call *call = CONTAINER_OF(node, struct call, link);
-        if (call->urgent || node == worker->calls.next)
+        bool overtakes = worker_ops[call->op].overtakes;
+        if (call->op != WORKER_RECORD && (overtakes || is_first))
             call->waited_ms += TICK_MS;
+        is_first &= overtakes;
         if (call->waited_ms >= (call->urgent ? URGENT_TIMEOUT_MS : REPLY_TIMEOUT_MS))
             return true;
     }
     return false;
 }
 
+static void ask_for_status(struct worker_process *worker)
+{
+    list_each (node, &worker->calls)
+        if (CONTAINER_OF(node, struct call, link)->op == WORKER_STATUS)
+            return;
+    if (!worker->stopping && loop_now_ms() - worker->status_ms >= HEARTBEAT_MS)
+        worker_process_send(worker, (struct worker_request){.op = WORKER_STATUS});
+}
+
 static void on_timer(struct timeout *timer)
 {
     struct worker_process *worker = CONTAINER_OF(timer, struct worker_process, timer);
-    if (worker->state == DOWN) {
+    if (worker->state == WORKER_DOWN) {
         restart(worker);
-    } else if (worker->state == ENDING) {
+    } else if (worker->state == WORKER_ENDING) {
         reap(worker);
     } else if (has_stalled(worker)) {
         log_msg("the worker does not answer");
         worker_process_replace(worker);
-    } else if (!list_empty(&worker->calls)) {
+    } else {
         timeout_start(timer, TICK_MS, on_timer);
+        ask_for_status(worker);
     }
+}
+
+static void take_reply(struct worker_process *worker, struct call *call, int error,
+                       struct message *reply)
+{
+    bool is_status = call->op == WORKER_STATUS && !error;
+    if (is_status) {
+        message_free(&worker->status);
+        worker->status = (struct message){.body = json_incref(reply->body)};
+        worker->status_ms = loop_now_ms();
+    }
+    finish_call(call, error, reply);
+    if (is_status)
+        workers_take_status(worker, &reply->payload);
 }
 
 /* The worker reads the workload's bytes, so nothing that it says is taken on trust. */
@@ -201,9 +206,9 @@ static bool on_reply(struct channel *channel, struct message *reply)
     if (node == &worker->calls || error > 0 || error < -EHWPOISON || error == -ESRCH)
         worker_process_replace(worker);
     else
-        finish_call(CONTAINER_OF(node, struct call, link), (int)error, reply);
+        take_reply(worker, CONTAINER_OF(node, struct call, link), (int)error, reply);
     message_free(reply);
-    return worker->state == RUNNING;
+    return worker->state == WORKER_RUNNING;
 }
 
 static void on_channel_end(struct channel *channel)
@@ -228,23 +233,22 @@ static int post(struct worker_process *worker, const struct worker_request *requ
     json_decref(message.body);
     (void)channel_flush(&worker->channel, 0); /* a failure is met again in the channel's turn */
     worker->sent[request->op] |= !error;
-    if (!timeout_active(&worker->timer))
-        timeout_start(&worker->timer, TICK_MS, on_timer);
     return error;
 }
 
 static int begin_call(struct worker_process *worker, const struct worker_request *request)
 {
-    if (worker->state == DOWN)
+    if (worker->state == WORKER_DOWN)
         return -ESRCH;
     struct call *call = malloc(sizeof *call);
     if (!call)
         return -ENOMEM;
     *call = (struct call){.seq = ++worker->last_seq,
+                          .op = request->op,
                           .urgent = request->urgent,
                           .on_reply = request->on_reply,
                           .context = request->context};
-    int error = worker->state == RUNNING ? post(worker, request) : 0;
+    int error = worker->state == WORKER_RUNNING ? post(worker, request) : 0;
     if (error) {
         free(call);
         return error;
@@ -309,53 +313,34 @@ static void send_stop(struct worker_process *worker)
         worker, (struct worker_request){WORKER_STOP, .on_reply = on_stopped, .context = worker});
 }
 
-/* The channel is opened first, so that no failure leaves a worker behind. */
-static int spawn_children(struct worker_process *worker)
+int worker_process_adopt(struct worker_process *worker, int channel)
 {
-    const struct audit_file *log = &worker->supervisor->log;
-    int ends[2] = {-1, -1}, orders[2] = {-1, -1}, error = 0;
+    worker->state = WORKER_RUNNING;
+    worker->started_ms = worker->status_ms = loop_now_ms();
+    memset(worker->sent, 0, sizeof worker->sent);
+    policy_source_free(&worker->sent_files);
     worker->channel = (struct channel){.on_message = on_reply, .on_end = on_channel_end};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
-        return -errno;
-    if ((error = channel_open(&worker->channel, ends[0])))
-        goto cleanup;
-    if (worker->with_marker) {
-        enum role role = worker->supervisor->config.pods ? ROLE_GATE_MARKER : ROLE_MARKER;
-        worker->marker = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, orders)
-                             ? -errno
-                             : spawn_start(&(struct spawn){role, worker->identity,
-                                                           .fds = {orders[1]}, .fd_count = 1});
-        if ((error = MIN(worker->marker, 0)))
-            goto cleanup;
-    }
-    pid_t pid = spawn_start(&(struct spawn){ROLE_WORKER, worker->identity,
-                                            .fds = {[WORKER_FD_CHANNEL] = ends[1],
-                                                    [WORKER_FD_LOG] = log->fd,
-                                                    [WORKER_FD_HEAD] = log->head_fd,
-                                                    [WORKER_FD_MARKER] = orders[0]},
-                                            .fd_count = WORKER_FD_COUNT});
-    error = MIN(pid, 0);
-    worker->pid = MAX(pid, 0);
-cleanup:
-    fdpass_close((int[]){ends[1], orders[0], orders[1]}, 3);
+    timeout_start(&worker->timer, TICK_MS, on_timer);
+    int error = channel_open(&worker->channel, channel);
+    if (error)
+        worker_process_replace(worker);
     return error;
 }
 
-static int launch(struct worker_process *worker, enum audit_event event, json_t *extra)
+int worker_process_start(struct worker_process *worker, json_t *record)
 {
     worker->started_ms = loop_now_ms();
-    int error = spawn_children(worker);
+    int channel = worker_spawn(worker);
+    int error = channel < 0 ? channel : worker_process_adopt(worker, channel);
     if (error) {
         log_msg("cannot start the worker: %s", strerror(-error));
-        json_decref(extra);
-        channel_close(&worker->channel);
-        end_marker(worker);
-        plan_restart(worker);
+        json_decref(record);
+        if (channel < 0)
+            plan_restart(worker);
         return error;
     }
-    worker->state = RUNNING;
-    memset(worker->sent, 0, sizeof worker->sent);
-    supervisor_record(worker->supervisor, event, NULL, extra);
+    if (record)
+        worker_process_send(worker, (struct worker_request){WORKER_RECORD, .body = record});
     /* That record is about this process, and must not pile up while processes fail to start. */
     list_each (node, &worker->calls) {
         json_decref(CONTAINER_OF(node, struct call, link)->record);
@@ -365,25 +350,31 @@ static int launch(struct worker_process *worker, enum audit_event event, json_t 
     if (worker->stopping)
         send_stop(worker);
     else
-        worker_sync_all(worker->supervisor);
+        worker_sync_all(worker);
     return 0;
 }
 
-struct worker_process *worker_process_new(struct supervisor *supervisor)
+struct worker_process *worker_process_new(struct supervisor *supervisor, unsigned slot)
 {
     struct worker_process *worker = malloc(sizeof *worker);
     if (worker)
-        *worker = (struct worker_process){supervisor, .calls = {&worker->calls, &worker->calls},
+        *worker = (struct worker_process){.supervisor = supervisor,
+                                          .slot = slot,
+                                          .calls = {&worker->calls, &worker->calls},
                                           .unsent = json_array()};
     return worker;
 }
 
-int worker_process_start(struct worker_process *worker, struct identity identity, bool with_marker,
-                         json_t *extra)
+void worker_process_free(struct worker_process *worker)
 {
-    worker->identity = identity;
-    worker->with_marker = with_marker;
-    return launch(worker, AUDIT_POLICY, extra);
+    assert(worker->state == WORKER_DOWN);
+    list_remove(&worker->link);
+    timeout_stop(&worker->timer);
+    policy_source_free(&worker->sent_files);
+    buf_free(&worker->summary.text);
+    buf_free(&worker->summary.refused_ports);
+    json_decref(worker->unsent);
+    free(worker);
 }
 
 void worker_process_forget(struct worker_process *worker, const void *context)
@@ -393,21 +384,18 @@ void worker_process_forget(struct worker_process *worker, const void *context)
             CONTAINER_OF(node, struct call, link)->on_reply = NULL;
 }
 
-bool worker_process_was_sent(const struct worker_process *worker, enum worker_op op)
+bool worker_process_is_quiet(const struct worker_process *worker)
 {
-    return worker->sent[op];
+    return worker->state != WORKER_ENDING && list_empty(&worker->calls) &&
+           json_array_size(worker->unsent) == 0 &&
+           !(worker->stopping && worker->state == WORKER_RUNNING);
 }
 
 void worker_process_pause(struct worker_process *worker, bool paused)
 {
     worker->paused = paused;
-    if (worker->state == RUNNING)
+    if (worker->state == WORKER_RUNNING)
         kill(worker->pid, paused ? SIGSTOP : SIGCONT);
-}
-
-pid_t worker_process_pid(const struct worker_process *worker)
-{
-    return worker->pid;
 }
 
 pid_t worker_process_stray(struct worker_process *worker)
@@ -423,53 +411,8 @@ void worker_process_stop(struct worker_process *worker)
         return;
     worker->stopping = true;
     send_stop(worker);
-    if (worker->state == DOWN) {
+    if (worker->state == WORKER_DOWN) {
         timeout_stop(&worker->timer);
         plan_restart(worker);
     }
-}
-
-struct awaited {
-    struct message *reply;
-    int result; /* positive while it is awaited */
-};
-
-static void on_awaited(void *context, int error, struct message *reply)
-{
-    struct awaited *awaited = context;
-    awaited->result = error;
-    if (!awaited->reply)
-        return;
-    *awaited->reply = *reply;
-    *reply = (struct message){0};
-}
-
-int worker_process_await(struct worker_process *worker, enum worker_op op, struct message *reply)
-{
-    struct awaited awaited = {reply, 1};
-    worker_process_send(worker,
-                        (struct worker_request){op, .on_reply = on_awaited, .context = &awaited});
-    while (awaited.result > 0)
-        uv_run(uv_default_loop(), UV_RUN_ONCE);
-    return awaited.result;
-}
-
-int worker_process_await_ready(struct worker_process *worker)
-{
-    int error = worker_process_await(worker, WORKER_SYNC, NULL);
-    worker->restarts |= !error;
-    if (!worker->restarts)
-        log_msg("cannot start the worker: %s", error == -ESRCH ? "it ended" : strerror(-error));
-    return worker->restarts ? 0 : error;
-}
-
-void worker_process_await_stop(struct worker_process *worker, struct worker_summary *summary)
-{
-    worker_process_stop(worker);
-    while (worker->state != DOWN)
-        uv_run(uv_default_loop(), UV_RUN_ONCE);
-    if (!summary)
-        return;
-    *summary = worker->summary;
-    worker->summary = (struct worker_summary){0};
 }

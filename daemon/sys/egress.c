@@ -12,6 +12,7 @@
 #include "base/list.h"
 #include "base/macros.h"
 #include "sys/fdpass.h"
+#include "sys/loop.h"
 
 enum {
     BATCH_MAX = FDPASS_MAX_FDS,
@@ -40,6 +41,7 @@ struct egress {
 static struct egress own = {.link = {&own.link, &own.link}};
 static int marker = -1;
 static size_t orders_ahead;
+static uint64_t heard_ms; /* when it last delivered, or got an order with none waiting */
 
 int egress_make_socket(enum egress_kind kind)
 {
@@ -49,6 +51,16 @@ int egress_make_socket(enum egress_kind kind)
     return fd < 0 ? -errno : fd;
 }
 
+static int send_order(const struct egress_order *order, int network)
+{
+    ssize_t sent = fdpass_send(marker, order, sizeof *order, &network, network >= 0);
+    if (sent < 0)
+        return (int)sent;
+    if (orders_ahead++ == 0)
+        heard_ms = loop_now_ms();
+    return 0;
+}
+
 static int order(struct egress *from, enum egress_kind kind)
 {
     struct stock *stock = &from->stocks[kind];
@@ -56,12 +68,9 @@ static int order(struct egress *from, enum egress_kind kind)
         return 0;
     stock->batch = MIN(2 * stock->batch + 1, (size_t)BATCH_MAX);
     struct egress_order order = {from->id, kind, .count = (uint32_t)stock->batch};
-    ssize_t sent = fdpass_send(marker, &order, sizeof order, &from->network, from != &own);
-    if (sent < 0)
-        return (int)sent;
-    stock->ordered = true;
-    orders_ahead++;
-    return 0;
+    int error = send_order(&order, from == &own ? -1 : from->network);
+    stock->ordered = !error;
+    return error;
 }
 
 static struct egress *find(uint32_t id)
@@ -80,7 +89,8 @@ static int take_delivery(void)
     if (fdpass_receive(marker, &delivery, sizeof delivery, fds, &count) != sizeof delivery)
         return -EPIPE;
     orders_ahead--;
-    struct egress *to = find(delivery.network);
+    heard_ms = loop_now_ms();
+    struct egress *to = delivery.count ? find(delivery.network) : NULL;
     if (!to) {
         fdpass_close(fds, count);
         return 0;
@@ -105,8 +115,9 @@ static int restock(struct egress *from, enum egress_kind kind)
     int error = order(from, kind);
     while (!error && stock->ordered) {
         struct pollfd wanted = {.fd = marker, .events = POLLIN};
-        error =
-            RETRY_ON_EINTR(poll(&wanted, 1, MARKER_TIMEOUT_MS)) > 0 ? take_delivery() : -ETIMEDOUT;
+        /* A marker that has stalled holds up the loop once, and not for each connection. */
+        int left_ms = MARKER_TIMEOUT_MS - (int)MIN(loop_now_ms() - heard_ms, MARKER_TIMEOUT_MS);
+        error = RETRY_ON_EINTR(poll(&wanted, 1, left_ms)) > 0 ? take_delivery() : -ETIMEDOUT;
     }
     if (stock->count)
         return 0;
@@ -164,6 +175,10 @@ void egress_free(struct egress *egress)
 int egress_open(int fd)
 {
     marker = fd;
+    orders_ahead = 0;
+    for (struct list *node = &own.link; node; node = node->next == &own.link ? NULL : node->next)
+        for (int kind = 0; kind < EGRESS_KINDS; kind++)
+            CONTAINER_OF(node, struct egress, link)->stocks[kind].ordered = false;
     for (int kind = 0; kind < EGRESS_KINDS; kind++) {
         own.stocks[kind].batch = BATCH_MAX;
         order(&own, kind);
@@ -171,10 +186,19 @@ int egress_open(int fd)
     return restock(&own, 0);
 }
 
+/* An order for nothing shows whether an idle marker lives. */
+bool egress_has_stalled(void)
+{
+    if (marker < 0)
+        return false;
+    egress_collect();
+    if (!orders_ahead)
+        return send_order(&(struct egress_order){0}, -1) < 0;
+    return loop_now_ms() - heard_ms > MARKER_TIMEOUT_MS;
+}
+
 void egress_close(void)
 {
     empty(&own);
-    if (marker >= 0)
-        close(marker);
     marker = -1;
 }

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* A network namespace to dial from. NULL stands for the worker's own. */
@@ -18,11 +19,15 @@ int egress_socket(struct egress *from, int family, int type);
 
 /*
  * From now on sockets come from the marker at the other end of `fd`, a SOCK_SEQPACKET socket that
- * this takes. Fails if the marker cannot make them. Call egress_collect() when it is readable.
+ * the caller keeps. Fails if the marker cannot make them. It may be called again, for a new marker.
+ * Call egress_collect() when `fd` is readable.
  */
 int egress_open(int fd);
 void egress_collect(void);
 void egress_close(void);
+
+/* To be asked now and then. */
+bool egress_has_stalled(void);
 
 /* The first takes the descriptor of a namespace, even if it returns NULL. The second takes NULL. */
 struct egress *egress_new(int network);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -11,7 +12,8 @@
 
 enum {
     EVENTS_PER_TURN = 128,
-    LANE_COUNT = 24
+    LANE_COUNT = 24,
+    SLICE_NS = 1000000,
 };
 
 /*
@@ -21,6 +23,7 @@ enum {
 struct slot {
     struct watch *watch;
     uint32_t generation;
+    bool deferred; /* its share has an event for it */
 };
 
 /* Timeouts in order of their due time. Those with equal delays share a lane, and so just append. */
@@ -39,37 +42,139 @@ static struct {
     struct slot *slots;
     size_t slot_count;
     struct list tasks;
+    struct list behind; /* shares */
+    uint64_t turn;
+    bool stopped;
     struct lane lanes[LANE_COUNT];
 } loop;
 
 static void on_timer(uv_timer_t *timer);
 
-static void on_events(uv_poll_t *poll, int status, int ready)
+static void on_awake(uv_idle_t *idle)
 {
-    (void)poll, (void)status, (void)ready;
+    (void)idle;
+}
+
+/* Shares. */
+
+static bool has_time(struct share *share)
+{
+    if (share->turn != loop.turn) {
+        share->turn = loop.turn;
+        share->spent_ns = 0;
+    }
+    return share->spent_ns < SLICE_NS;
+}
+
+/* Returns whether more work for the share has to wait. */
+static bool falls_behind(struct share *share)
+{
+    if (!share || (!list_linked(&share->link) && has_time(share)))
+        return false;
+    if (!list_linked(&share->link)) {
+        list_init(&share->tasks);
+        list_append(&loop.behind, &share->link);
+    }
+    return true;
+}
+
+static void run_watch(struct watch *watch)
+{
+    struct share *share = watch->share;
+    uint64_t started_ns = share ? uv_hrtime() : 0;
+    watch->on_ready(watch);
+    if (share)
+        share->spent_ns += uv_hrtime() - started_ns;
+}
+
+static void run_task(struct list *node)
+{
+    struct task *task = CONTAINER_OF(node, struct task, link);
+    struct share *share = task->share;
+    uint64_t started_ns = share ? uv_hrtime() : 0;
+    task->run(task);
+    if (share)
+        share->spent_ns += uv_hrtime() - started_ns;
+}
+
+static struct slot *slot_of(uint64_t event)
+{
+    struct slot *slot = &loop.slots[(uint32_t)event];
+    return slot->watch && slot->generation == event >> 32 ? slot : NULL;
+}
+
+/* Without memory, the event is served at once. */
+static bool defer(struct slot *slot, uint64_t event)
+{
+    struct share *share = slot->watch->share;
+    if (slot->deferred || !falls_behind(share))
+        return slot->deferred;
+    buf_append(&share->events, &event, sizeof event);
+    slot->deferred = !share->events.failed;
+    share->events.failed = false;
+    return slot->deferred;
+}
+
+static void catch_up(struct share *share)
+{
+    while (has_time(share) && (buf_size(&share->events) || !list_empty(&share->tasks))) {
+        uint64_t event;
+        if (buf_size(&share->events)) {
+            memcpy(&event, buf_data(&share->events), sizeof event);
+            buf_consume(&share->events, sizeof event);
+            struct slot *slot = slot_of(event);
+            if (slot) {
+                slot->deferred = false;
+                run_watch(slot->watch);
+            }
+        }
+        if (!list_empty(&share->tasks))
+            run_task(list_pop(&share->tasks));
+    }
+    if (!buf_size(&share->events) && list_empty(&share->tasks))
+        list_remove(&share->link);
+}
+
+void share_close(struct share *share)
+{
+    list_remove(&share->link);
+    buf_free(&share->events);
+}
+
+/* A turn. */
+
+static void poll_watches(int timeout_ms)
+{
+    struct epoll_event events[EVENTS_PER_TURN];
+    int count = epoll_wait(loop.epoll, events, EVENTS_PER_TURN, timeout_ms);
     /* libuv's timers stand still in a suspend. What fell due meanwhile comes before any traffic. */
     if (loop.timer_due_ms <= loop_now_ms())
         on_timer(&loop.timer);
-    struct epoll_event events[EVENTS_PER_TURN];
-    int count = epoll_wait(loop.epoll, events, EVENTS_PER_TURN, 0);
     for (int i = 0; i < count; i++) {
-        const struct slot *slot = &loop.slots[(uint32_t)events[i].data.u64];
-        struct watch *watch = slot->watch;
-        if (!watch || slot->generation != events[i].data.u64 >> 32)
+        struct slot *slot = slot_of(events[i].data.u64);
+        if (!slot)
             continue;
+        struct watch *watch = slot->watch;
         uint32_t flags = events[i].events;
         watch->readable |= (flags & (EPOLLIN | EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
         watch->writable |= (flags & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0;
         watch->hung_up |= (flags & (EPOLLRDHUP | EPOLLHUP)) != 0;
         watch->broken |= (flags & EPOLLERR) != 0;
         watch->urgent |= (flags & EPOLLPRI) != 0;
-        watch->on_ready(watch);
+        if (!defer(slot, events[i].data.u64))
+            run_watch(watch);
     }
 }
 
-static void on_awake(uv_idle_t *idle)
+static void on_events(uv_poll_t *poll, int status, int ready)
 {
-    (void)idle;
+    (void)poll, (void)status, (void)ready;
+    poll_watches(0);
+}
+
+static bool is_busy(void)
+{
+    return !list_empty(&loop.tasks) || !list_empty(&loop.behind);
 }
 
 static void on_turn_end(uv_check_t *check)
@@ -78,17 +183,57 @@ static void on_turn_end(uv_check_t *check)
     struct list batch;
     list_move(&batch, &loop.tasks);
     for (struct list *node; (node = list_pop(&batch));) {
-        struct task *task = CONTAINER_OF(node, struct task, link);
-        task->run(task);
+        struct share *share = CONTAINER_OF(node, struct task, link)->share;
+        if (falls_behind(share))
+            list_append(&share->tasks, node);
+        else
+            run_task(node);
     }
-    if (list_empty(&loop.tasks))
+    list_each (node, &loop.behind)
+        catch_up(CONTAINER_OF(node, struct share, link));
+    loop.turn++;
+    if (is_busy())
+        uv_idle_start(&loop.awake, on_awake);
+    else
         uv_idle_stop(&loop.awake);
+}
+
+static void on_libuv_ready(struct watch *watch)
+{
+    (void)watch;
+    uv_run(loop.timer.loop, UV_RUN_NOWAIT);
+}
+
+int loop_run(uv_loop_t *uv)
+{
+    struct watch libuv;
+    /* Two epoll sets cannot hold each other, and libuv changes its set only as it runs. */
+    uv_poll_stop(&loop.poll);
+    uv_check_stop(&loop.turn_end);
+    uv_run(uv, UV_RUN_NOWAIT);
+    int error = watch_start(&libuv, uv_backend_fd(uv), on_libuv_ready);
+    while (!error && !loop.stopped) {
+        uint64_t now_ms = loop_now_ms();
+        uint64_t left_ms = MIN(loop.timer_due_ms - MIN(now_ms, loop.timer_due_ms), INT32_MAX);
+        poll_watches(is_busy() ? 0 : (int)left_ms);
+        on_turn_end(NULL);
+    }
+    if (!error)
+        watch_release(&libuv);
+    uv_check_start(&loop.turn_end, on_turn_end);
+    return error ? error : uv_poll_start(&loop.poll, UV_READABLE, on_events);
+}
+
+void loop_stop(void)
+{
+    loop.stopped = true;
 }
 
 int loop_open(uv_loop_t *uv)
 {
     loop.timer_due_ms = UINT64_MAX;
     list_init(&loop.tasks);
+    list_init(&loop.behind);
     for (size_t i = 0; i < LANE_COUNT; i++)
         list_init(&loop.lanes[i].timeouts);
 
@@ -160,6 +305,7 @@ int watch_start(struct watch *watch, int fd, void (*on_ready)(struct watch *watc
     }
     *watch = (struct watch){.on_ready = on_ready, .fd = fd};
     loop.slots[fd].watch = watch;
+    loop.slots[fd].deferred = false;
     return 0;
 }
 
@@ -192,6 +338,12 @@ int watch_release(struct watch *watch)
     loop.slots[fd].watch = NULL;
     *watch = (struct watch){0};
     return fd;
+}
+
+void watch_close_shared(struct watch *watch)
+{
+    if (watch->on_ready)
+        close(watch_release(watch));
 }
 
 void task_post(struct task *task, void (*run)(struct task *task))

@@ -13,9 +13,17 @@
 #include <stdint.h>
 #include <uv.h>
 
+#include "base/buf.h"
 #include "base/list.h"
 
 int loop_open(uv_loop_t *uv);
+
+/*
+ * As uv_run(), until loop_stop(), for a process whose events are nearly all watches. It waits in
+ * this epoll set and has that watch libuv's, which saves a system call in each turn.
+ */
+int loop_run(uv_loop_t *uv);
+void loop_stop(void);
 
 /* Closes the libuv handles; the caller runs `uv` once more to finish that. */
 void loop_close(void);
@@ -24,12 +32,27 @@ void loop_close(void);
 uint64_t loop_now_ms(void);
 
 /*
+ * The watches and tasks that name a share get a millisecond of each turn between them. What is left
+ * waits for the next turn, in order, so that one owner's flood delays another by little.
+ */
+struct share {
+    struct list link; /* while it is behind */
+    struct list tasks;
+    struct buf events;
+    uint64_t turn, spent_ns;
+};
+
+/* Its watches and tasks must be stopped. */
+void share_close(struct share *share);
+
+/*
  * A non-blocking descriptor. The loop sets the flags and calls `on_ready`; the owner clears
  * `readable` or `writable` when it meets EAGAIN, and is not called again for what it left unread.
  */
 struct watch {
     void (*on_ready)(struct watch *watch); /* NULL while stopped; may be replaced */
     struct watch_layer *layer;             /* owned; NULL where the bytes are the socket's own */
+    struct share *share;                   /* may be set once it is started */
     int fd;
     bool readable, writable;
     bool hung_up; /* the peer sends no more */
@@ -51,6 +74,9 @@ int watch_start(struct watch *watch, int fd, void (*on_ready)(struct watch *watc
 int watch_move(struct watch *to, struct watch *from, void (*on_ready)(struct watch *watch));
 void watch_close(struct watch *watch);
 
+/* For a descriptor that another process has too, which would otherwise go on waking this one. */
+void watch_close_shared(struct watch *watch);
+
 /* Stops a started watch, and gives its descriptor back. */
 int watch_release(struct watch *watch);
 
@@ -58,6 +84,7 @@ int watch_release(struct watch *watch);
 struct task {
     struct list link;
     void (*run)(struct task *task);
+    struct share *share; /* may be NULL */
 };
 
 /* Posting a task that is already posted changes nothing. */

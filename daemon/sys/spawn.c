@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/capability.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -27,6 +28,7 @@ static const char *const names[ROLE_COUNT] = {
     [ROLE_CA] = "postern-ca",
     [ROLE_INIT] = "postern-init",
     [ROLE_GATE_MARKER] = "postern-gates",
+    [ROLE_METRICS] = "postern-metrics",
 };
 
 /* The loader and the sanitizers need theirs. Any other variable could be a credential. */
@@ -107,6 +109,22 @@ pid_t spawn_start(const struct spawn *spawn)
     buf_free(&argv);
     buf_free(&variables);
     return pid;
+}
+
+int spawn_with_channel(pid_t *pid, int type, struct spawn spawn)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends))
+        return -errno;
+    spawn.fds[0] = ends[1];
+    pid_t started = spawn_start(&spawn);
+    close(ends[1]);
+    if (started < 0) {
+        close(ends[0]);
+        return started;
+    }
+    *pid = started;
+    return ends[0];
 }
 
 static long take_number(char **text)

@@ -16,6 +16,7 @@ enum role {
     ROLE_GATE_MARKER, /* the same, under --pods */
     ROLE_FINDER,      /* helpers/finder.c */
     ROLE_PUBLISHER,   /* helpers/publisher.c */
+    ROLE_METRICS,     /* helpers/metrics.c */
     ROLE_CA,          /* pki/ca_store.c */
     ROLE_INIT,        /* cli/run/init.c */
     ROLE_COUNT,
@@ -48,6 +49,9 @@ struct spawn {
  * them to the command, has the other descriptors that postern's caller left open.
  */
 pid_t spawn_start(const struct spawn *spawn);
+
+/* Sets `pid`, and returns a socket of that `type` whose other end is the child's `fds[0]`. */
+int spawn_with_channel(pid_t *pid, int type, struct spawn spawn);
 
 /* In main(): whether this process is such a child. `spawn` then points into `argv`. */
 bool spawn_resume(struct spawn *spawn, int argc, char **argv);

@@ -125,6 +125,15 @@ int state_dir_open_temporary(struct state_dir *dir)
     return error;
 }
 
+const char *state_name_for(char name[NAME_MAX + 1], const char *kind, const char *sandbox,
+                           uint32_t instance)
+{
+    (void)snprintf(name, NAME_MAX + 1, "%.10s-%.230s@%u", kind, sandbox, instance);
+    for (char *slash = name; (slash = strchr(slash, '/'));)
+        *slash = '_';
+    return name;
+}
+
 void state_dir_close(struct state_dir *dir)
 {
     if (!dir->path)

@@ -1,7 +1,9 @@
 /* An instance's private directory: its lock, its control socket, its log's head and its CA. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Not under /run, since the log's chain outlives a reboot. */
 #define STATE_DIR_DAEMON "/var/lib/postern"
@@ -9,6 +11,7 @@
 #define RUN_DIR_PREFIX "run-"
 #define STATE_CONTROL_NAME "control"
 #define STATE_KILLED_NAME "killed"
+#define STATE_ANSWERS_NAME "answers"
 #define STATE_HEAD_NAME "audit-head"
 #define STATE_LEDGER_NAME "budgets"
 #define STATE_CA_NAME "ca.pem"         /* the certificate that the daemon last used */
@@ -28,6 +31,10 @@ struct state_dir {
 /* These two say why they failed; -EBUSY means that another instance has the directory. */
 int state_dir_open(struct state_dir *dir, const char *path);
 int state_dir_open_temporary(struct state_dir *dir);
+
+/* KIND-SANDBOX@INSTANCE, the name of a file that belongs to one sandbox. */
+const char *state_name_for(char name[NAME_MAX + 1], const char *kind, const char *sandbox,
+                           uint32_t instance);
 
 /* Removes a temporary directory. */
 void state_dir_close(struct state_dir *dir);

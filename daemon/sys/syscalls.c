@@ -48,7 +48,7 @@ static const int for_worker[] = {
     SCMP_SYS(clock_nanosleep), SCMP_SYS(nanosleep),
     /* The audit log and the ledger, which are already open. */
     SCMP_SYS(flock), SCMP_SYS(fstat), SCMP_SYS(fstat64), SCMP_SYS(newfstatat), SCMP_SYS(statx),
-    SCMP_SYS(pread64), SCMP_SYS(pwrite64),
+    SCMP_SYS(pread64), SCMP_SYS(pwrite64), SCMP_SYS(fstatfs), SCMP_SYS(fstatfs64),
     /* The C library. */
     SCMP_SYS(mremap), SCMP_SYS(futex), SCMP_SYS(getrandom), SCMP_SYS(getpid), SCMP_SYS(gettid),
     SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigaction), SCMP_SYS(getrlimit), SCMP_SYS(ugetrlimit),
@@ -72,7 +72,7 @@ static const int for_sanitizers[] = {
 // clang-format on
 
 enum {
-    WORKER = 1 << ROLE_WORKER | 1 << ROLE_PUBLISHER,
+    WORKER = 1 << ROLE_WORKER | 1 << ROLE_PUBLISHER | 1 << ROLE_METRICS,
     GATE_MARKER = 1 << ROLE_GATE_MARKER,
     MARKER = 1 << ROLE_MARKER | GATE_MARKER,
     FINDER = 1 << ROLE_FINDER,

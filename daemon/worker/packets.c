@@ -141,7 +141,7 @@ void packets_close(struct sandbox *only)
     if (packets && packets->watch.on_ready) {
         read_reports(packets, READS_AT_CLOSE);
         task_cancel(&packets->resume);
-        watch_close(&packets->watch);
+        watch_close_shared(&packets->watch);
     }
     if (only) {
         free(only->packets);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "sys/egress.h"
+#include "sys/fdpass.h"
 #include "worker/dns/names.h"
 #include "worker/dns/nat64.h"
 #include "worker/dns/reserved.h"
@@ -15,6 +16,7 @@
 #include "worker/packets.h"
 #include "worker/quota/budget.h"
 #include "worker/sandbox/denials.h"
+#include "worker/sandbox/descriptors.h"
 #include "worker/sandbox/recent.h"
 #include "worker/tcp/ask.h"
 #include "worker/tcp/listen.h"
@@ -37,10 +39,11 @@ static void close_sandbox(struct sandbox *sandbox, struct message *summary)
 {
     packets_close(sandbox);
     list_remove(&sandbox->link);
+    descriptors_count_sandbox(-1);
     udp_close(sandbox);
     tcp_close(sandbox);
-    budget_close(sandbox);
     dns_service_close(sandbox);
+    budget_close(sandbox);
     if (sandbox->denials && summary) {
         json_t *refused = json_array();
         denials_report(sandbox, &summary->payload, refused);
@@ -52,6 +55,7 @@ static void close_sandbox(struct sandbox *sandbox, struct message *summary)
     recent_free(sandbox->recent);
     egress_free(sandbox->egress);
     json_decref(sandbox->search);
+    share_close(&sandbox->share);
     policy_unref(sandbox->compiled);
     free(sandbox);
 }
@@ -67,14 +71,19 @@ static int open_gate(struct sandbox *sandbox, struct message *request)
 
 static int open_services(struct sandbox *sandbox, struct message *request)
 {
+    int answers = message_flag(request, "answers") ? request->fds[--request->fd_count] : -1;
     int error = message_flag(request, "gate") ? open_gate(sandbox, request) : 0;
-    if (error)
-        return error;
     size_t families = request->fd_count / 2;
-    request->fd_count = families;
-    error = dns_service_open(sandbox, request->fds + families, families);
-    if (error)
+    if (!error) {
+        request->fd_count = families;
+        error = dns_service_open(sandbox, request->fds + families, families);
+    }
+    if (error) {
+        fdpass_close(&answers, 1);
         return error;
+    }
+    if (answers >= 0)
+        dns_service_keep_answers(sandbox, answers);
     request->fd_count = 0;
     return tcp_open(sandbox, request->fds, families, &session_handler);
 }
@@ -121,7 +130,9 @@ int sandboxes_add(struct message *request, struct policy *policy)
     sandbox->search = json_incref(json_object_get(request->body, "search"));
     sandbox->approval_ms = (uint64_t)message_number(request, "approval_ms");
     snprintf(sandbox->name, sizeof sandbox->name, "%s", message_text(request, "sandbox"));
+    sandbox->has_neighbours = sandbox->log_share.applies = message_flag(request, "neighbours");
     list_append(&sandboxes, &sandbox->link);
+    descriptors_count_sandbox(1);
 
     if (message_flag(request, "denials") &&
         !(sandbox->denials = denials_new(message_text(request, "hostname"))))
@@ -222,17 +233,6 @@ void sandboxes_set_links(struct buf *links)
                                    buf_size(&links_memory) / sizeof(struct cidr)};
 }
 
-json_t *sandboxes_connections(void)
-{
-    json_t *counts = json_object();
-    list_each (node, &sandboxes) {
-        struct sandbox *sandbox = CONTAINER_OF(node, struct sandbox, link);
-        json_int_t count = (json_int_t)tcp_connection_count(sandbox);
-        json_object_set_new(counts, sandbox->name, json_integer(count));
-    }
-    return counts;
-}
-
 json_t *sandboxes_uploads(void)
 {
     struct uploads all = {0};
@@ -240,6 +240,18 @@ json_t *sandboxes_uploads(void)
         tcp_count_uploads(CONTAINER_OF(node, struct sandbox, link), &all);
     return json_pack("{sI sI sI}", "count", (json_int_t)all.count, "open", (json_int_t)all.open,
                      "bytes", (json_int_t)all.bytes);
+}
+
+/* The next worker learns of relayed UDP flows from the kernel's repeated reports. */
+void sandboxes_drain(void)
+{
+    list_each (node, &sandboxes) {
+        struct sandbox *sandbox = CONTAINER_OF(node, struct sandbox, link);
+        packets_close(sandbox);
+        udp_close(sandbox);
+        tcp_stop_listening(sandbox);
+        dns_service_stop_listening(sandbox);
+    }
 }
 
 void sandboxes_cut(void)

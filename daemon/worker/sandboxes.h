@@ -26,9 +26,6 @@ struct sandbox *sandboxes_find(uint32_t id);
 void sandboxes_set_own(struct buf *addresses);
 void sandboxes_set_links(struct buf *links);
 
-/* A new object: each sandbox's name, and its live connections. */
-json_t *sandboxes_connections(void);
-
 /* A new object: the figures of tcp_count_uploads(), over all sandboxes. */
 json_t *sandboxes_uploads(void);
 
@@ -40,3 +37,6 @@ int sandboxes_budgets(uint32_t id, bool reset, json_t *list);
 
 /* Cuts every connection, and fills the reply to WORKER_STOP, unless `summary` is NULL. */
 void sandboxes_close(struct message *summary);
+
+/* Leaves new traffic to the next worker. */
+void sandboxes_drain(void);

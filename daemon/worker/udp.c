@@ -13,7 +13,7 @@
 #include "worker/dns/service.h"
 #include "worker/owner/attribution.h"
 #include "worker/quota/quota.h"
-#include "worker/tcp/listen.h"
+#include "worker/sandbox/descriptors.h"
 
 #define QUEUED_MAX_BYTES (64 * KIB)
 
@@ -74,7 +74,7 @@ static struct udp_flow *flow_of(struct list *node)
 static void flow_close(struct udp_flow *flow)
 {
     flow->sandbox->udp->flow_count--;
-    tcp_give_back(flow->sandbox);
+    descriptors_give_back(flow->sandbox);
     list_remove(&flow->link);
     audit_cancel(&flow->logged);
     buf_free(&flow->queued);
@@ -275,14 +275,15 @@ static struct udp_flow *flow_open(struct sandbox *sandbox, const struct flow *en
     if (udp->flow_count == FLOWS_MAX)
         flow_close(flow_of(udp->flows.prev));
     struct udp_flow *flow = malloc(sizeof *flow);
-    if (!flow || !tcp_borrow(sandbox)) {
+    if (!flow || !descriptors_take(sandbox)) {
         free(flow);
-        log_failure_to(sandbox, &ends->destination, REASON_LIMIT,
-                       "the sandbox holds its share of all connections");
+        log_failure_to(sandbox, &ends->destination, REASON_LIMIT, DESCRIPTORS_SPENT);
         return NULL;
     }
-    *flow = (struct udp_flow){
-        .sandbox = sandbox, .client = ends->source, .destination = ends->destination};
+    *flow = (struct udp_flow){.sandbox = sandbox,
+                              .client = ends->source,
+                              .destination = ends->destination,
+                              .turn.share = &sandbox->share};
     memcpy(flow->host, host, sizeof flow->host);
     udp->flow_count++;
     flow_touch(flow);
@@ -373,7 +374,7 @@ static void take(struct sandbox *sandbox, const struct flow *ends, const struct 
         flow->number = number;
     struct arrival arrival = {sandbox, *ends};
     if (!known)
-        attribution_find(sandbox, ends, on_owner, &arrival, sizeof arrival);
+        attribution_find(sandbox, -1, ends, on_owner, &arrival, sizeof arrival);
 }
 
 void udp_expect(struct sandbox *sandbox, const struct flow *ends, uint32_t number)
@@ -462,7 +463,8 @@ int udp_open(struct sandbox *sandbox, const int *fds, size_t families,
     udp->read_reports = read_reports;
     for (size_t i = 0; i < families; i++) {
         struct port *port = &udp->ports[udp->port_count++];
-        *port = (struct port){.sandbox = sandbox, .replies = fds[2 * i + 1]};
+        *port = (struct port){
+            .sandbox = sandbox, .turn.share = &sandbox->share, .replies = fds[2 * i + 1]};
         int error = watch_start(&port->listener, fds[2 * i], on_listener);
         if (error < 0) {
             fdpass_close(fds + 2 * (i + 1), 2 * (families - i - 1));
@@ -490,7 +492,7 @@ void udp_close(struct sandbox *sandbox)
     list_each (node, &udp->flows)
         flow_close(flow_of(node));
     for (size_t i = 0; i < udp->port_count; i++) {
-        watch_close(&udp->ports[i].listener);
+        watch_close_shared(&udp->ports[i].listener);
         task_cancel(&udp->ports[i].turn);
         close(udp->ports[i].replies);
     }

@@ -25,28 +25,33 @@
 #include "worker/quota/budget.h"
 #include "worker/sandbox/held.h"
 #include "worker/sandboxes.h"
+#include "worker/tcp/conn.h"
 #include "worker/tcp/proxy.h"
 #include "worker/tcp/proxy_tls.h"
 
 enum {
-    LAST_REPLY_TIMEOUT_MS = 10000
+    LAST_REPLY_TIMEOUT_MS = 10000,
+    LOG_RETRY_MS = 200
 };
 
 struct request {
     struct list link;
     enum worker_op op;
     struct message message, reply;
+    struct audit_wait written; /* of a WORKER_RECORD */
 };
 
 static struct {
     uv_loop_t uv;
-    struct audit_head *head;
     struct channel channel;
     struct watch marker;
     struct list queue;        /* requests that wait for their turn */
     struct request *deferred; /* the one that they wait behind */
     struct task resume;
-    bool has_finder;
+    struct list unwritten; /* requests whose records are queued */
+    struct timeout log_retry;
+    unsigned slot;
+    bool has_finder, is_draining;
     int error;
 } worker;
 
@@ -54,7 +59,7 @@ static void stop(int error)
 {
     worker.error = worker.error ? worker.error : error;
     worker.channel.on_message = NULL;
-    uv_stop(&worker.uv);
+    loop_stop();
 }
 
 static int take_fd(struct message *message)
@@ -109,20 +114,30 @@ static int decide(const struct message *message, struct message *reply)
     return error ? error : reply_in_payload(reply, described);
 }
 
+/* One that drains shares its accounts with its successor, which speaks for both. */
 static int report_budgets(uint32_t id, const json_t *reset, struct message *reply)
 {
-    if (reset && append_record(reset))
+    if (worker.is_draining)
+        return 0;
+    /* When all workers are asked, the first logs it. */
+    if (reset && (id || worker.slot == 0 ? append_record(reset) : audit_health()))
         return -ENOBUFS;
     json_t *list = json_array();
     int error = sandboxes_budgets(id, reset != NULL, list), result = reply_in_payload(reply, list);
     return error ? error : result;
 }
 
-static json_t *describe_status(void)
+static void on_marker(struct watch *watch)
 {
-    return json_pack("{so si sI ss}", "connections", sandboxes_connections(), "audit_error",
-                     audit_health(), "log_seq", (json_int_t)worker.head->seq, "log_head",
-                     worker.head->hash);
+    (void)watch;
+    egress_collect();
+}
+
+static int open_marker(int fd)
+{
+    watch_close(&worker.marker);
+    int error = watch_start(&worker.marker, fd, on_marker);
+    return error ? error : egress_open(fd);
 }
 
 static int handle(enum worker_op op, struct message *message, struct message *reply)
@@ -166,8 +181,9 @@ static int handle(enum worker_op op, struct message *message, struct message *re
         return attribution_use_finder(take_fd(message));
     case WORKER_PACKETS:
         return packets_open(NULL, take_fd(message), sandboxes_find);
-    case WORKER_METRICS:
-        return metrics_open(take_fd(message));
+    case WORKER_MARKER:
+        (void)open_marker(take_fd(message)); /* if it fails, the next status says so */
+        return 0;
     case WORKER_LOG:
         return audit_reopen(take_fd(message));
     case WORKER_SPOOL:
@@ -189,13 +205,18 @@ static int handle(enum worker_op op, struct message *message, struct message *re
     case WORKER_REMOVE:
         sandboxes_remove(id);
         return 0;
+    case WORKER_DRAIN:
+        worker.is_draining = true;
+        packets_close(NULL);
+        sandboxes_drain();
+        return 0;
     case WORKER_RETIRE:
         return budget_forget(message_text(message, "sandbox"),
                              (uint32_t)message_number(message, "instance"));
     case WORKER_RECORD:
         return append_record(message->body);
     case WORKER_STATUS:
-        return reply_in_body(reply, describe_status());
+        return status_describe(reply);
     case WORKER_APPROVALS:
         return reply_in_payload(reply, held_list(message_text(message, "sandbox")));
     case WORKER_DECIDE:
@@ -247,6 +268,30 @@ static void finish(struct request *request, int error)
     request_free(request);
 }
 
+static void on_written(struct audit_wait *wait, int error);
+
+static void on_log_retry(struct timeout *timeout)
+{
+    (void)timeout;
+    list_each (node, &worker.unwritten) {
+        struct audit_wait *wait = &CONTAINER_OF(node, struct request, link)->written;
+        if (!list_linked(&wait->link))
+            audit_await(wait, on_written);
+    }
+}
+
+/* Until it has this reply, the supervisor keeps the record for the next worker. */
+static void on_written(struct audit_wait *wait, int error)
+{
+    struct request *request = CONTAINER_OF(wait, struct request, written);
+    if (error) {
+        timeout_start(&worker.log_retry, LOG_RETRY_MS, on_log_retry);
+        return;
+    }
+    list_remove(&request->link);
+    finish(request, 0);
+}
+
 static void serve(struct request *request)
 {
     struct message *message = &request->message;
@@ -256,6 +301,11 @@ static void serve(struct request *request)
         error = -EMFILE;
     if (!error)
         error = handle(request->op, message, &request->reply);
+    if (!error && request->op == WORKER_RECORD) {
+        list_append(&worker.unwritten, &request->link);
+        audit_await(&request->written, on_written);
+        return;
+    }
     if (error != -EINPROGRESS) {
         finish(request, error);
         return;
@@ -307,24 +357,12 @@ static void on_channel_end(struct channel *channel)
     stop(0);
 }
 
-/* Without its marker a worker can dial nothing; the supervisor starts both anew. */
-static void on_marker(struct watch *watch)
-{
-    if (watch->hung_up)
-        stop(0);
-    else
-        egress_collect();
-}
-
 static int open_sources(const int *fds)
 {
     worker.channel = (struct channel){.on_message = on_request, .on_end = on_channel_end};
     int marker = fds[WORKER_FD_MARKER],
         error = channel_open(&worker.channel, fds[WORKER_FD_CHANNEL]);
-    if (error || marker < 0)
-        return error;
-    error = egress_open(marker);
-    return error ? error : watch_start(&worker.marker, marker, on_marker);
+    return error || marker < 0 ? error : open_marker(marker);
 }
 
 /* The channel stays open: to the supervisor, its end means that this process has ended. */
@@ -336,7 +374,6 @@ static void close_all(void)
         uv_run(&worker.uv, UV_RUN_NOWAIT);
     struct request *last = worker.deferred;
     bool asked = last && last->op == WORKER_STOP;
-    metrics_close();
     packets_close(NULL);
     sandboxes_close(asked ? &last->reply : NULL);
     credential_free_values();
@@ -348,10 +385,13 @@ static void close_all(void)
     certificates_close();
     own_response_set_ca(&(struct buf){0});
     resolver_close();
-    if (worker.marker.on_ready)
-        watch_release(&worker.marker);
+    watch_close(&worker.marker);
     egress_close();
+    on_log_retry(NULL);
     audit_close();
+    timeout_stop(&worker.log_retry);
+    for (struct list *node; (node = list_pop(&worker.unwritten));)
+        request_free(CONTAINER_OF(node, struct request, link));
     if (asked)
         worker_complete(0);
     channel_flush(&worker.channel, LAST_REPLY_TIMEOUT_MS);
@@ -362,24 +402,27 @@ static void close_all(void)
 int worker_main(const struct spawn *spawn)
 {
     const int *fds = spawn->fds;
-    worker.head =
-        mmap(NULL, sizeof *worker.head, PROT_READ | PROT_WRITE, MAP_SHARED, fds[WORKER_FD_HEAD], 0);
-    if (worker.head == MAP_FAILED || close(fds[WORKER_FD_HEAD]))
+    struct audit_chain *chain =
+        mmap(NULL, sizeof *chain, PROT_READ | PROT_WRITE, MAP_SHARED, fds[WORKER_FD_HEAD], 0);
+    if (chain == MAP_FAILED || close(fds[WORKER_FD_HEAD]))
         return cannot("map the log's head");
     if (privilege_confine(spawn))
         return -EPERM;
     list_init(&worker.queue);
+    list_init(&worker.unwritten);
     if ((errno = -syscalls_init_loop(&worker.uv)) || (errno = -loop_open(&worker.uv)))
         return cannot("make the worker's loop");
     if ((errno = -policies_start()))
         return cannot("start the thread that compiles policies");
     if (privilege_filter(spawn->role))
         return -EPERM;
-    if ((errno = -audit_open(fds[WORKER_FD_LOG], worker.head)))
+    if ((errno = -audit_open(fds[WORKER_FD_LOG], chain)))
         return cannot("continue the audit log");
     if ((errno = -open_sources(fds)))
         return cannot("start the worker's services");
-    uv_run(&worker.uv, UV_RUN_DEFAULT);
+    worker.slot = (unsigned)strtoul(spawn->arguments[0], NULL, 10);
+    conn_start_numbers(worker.slot);
+    stop(loop_run(&worker.uv));
     close_all();
     return uv_loop_close(&worker.uv) ? -EBUSY : worker.error;
 }

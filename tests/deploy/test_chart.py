@@ -66,7 +66,8 @@ class Site(Cluster):
 
     def install(self, *options):
         chart = REPOSITORY / "k8s/chart"
-        self.helm("upgrade", "--install", "--wait", "--values=-", *options, OWN, chart)
+        self.helm("upgrade", "--install", "--values=-", *options, OWN, chart)
+        self.kubectl("-n", OWN, "rollout", "status", "daemonset/postern")
 
     def start(self, name, spec, namespace=AGENTS, **annotations):
         metadata = {"name": name, "labels": {"app": name}, "annotations": annotations}

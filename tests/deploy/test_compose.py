@@ -213,7 +213,7 @@ def test_the_workload_cannot_start_in_a_namespace_that_is_not_closed(project):
     assert "conf/postern/forwarding" in project.starts_unguarded.stderr
 
 
-ESCAPE = f"curl -sS -m5 http://{EVIL4}/; dig +tries=1 +time=2 evil.example.net"
+ESCAPE = f"curl -fsS -m5 http://{EVIL4}/; dig +tries=1 +time=2 evil.example.net"
 
 
 @pytest.mark.parametrize("order", [(NETNS, WORKLOAD, POSTERN), (WORKLOAD, POSTERN, NETNS)])

@@ -17,6 +17,7 @@ from lab import MIRROR4, PATIENCE_S, WEB4, wait_for
 from lab.postern import binary
 
 SIZE = 32 << 20  # More than all the buffers on the way hold.
+PAGE_S = 0.3  # The page of --metrics is written anew within this time.
 CUT, KEPT = "example.com", "mirror.example.com"
 
 # The rule for a host, and how curl fetches from it.

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import hpack
+from controlling import PAGE_S, ask
 from guests import Guest
 from inspecting import policy, server_context
 from probes import NOERROR, rcode, udp
@@ -92,7 +93,7 @@ class Scene:
         self.rude, self.polite = Guest(box, 1, ipv6=False), Guest(box, 2, ipv6=False)
         self.upstream = ScriptedDns(box.internet, UPSTREAM, script)
         arguments = "--interface", "tap*", "--resolver", UPSTREAM, "--metrics", "127.0.0.1:9400"
-        self.daemon = box.daemon(*arguments, policy=POLICY, **options)
+        self.daemon = box.daemon(*arguments, "--workers=1", policy=POLICY, **options)
         self.audit = self.daemon.audit
         self._proc = Path(f"/proc/{self.daemon.worker_pid()}")
         self._contexts = {}
@@ -141,6 +142,8 @@ class Scene:
         return origin
 
     def metric(self, name):
+        ask(self.box, self.daemon, "status")
+        time.sleep(PAGE_S)
         with self.box.connect("127.0.0.1", 9400) as client:
             client.sendall(head("localhost", path="/metrics"))
             lines = response(client).body.decode().splitlines()

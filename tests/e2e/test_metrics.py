@@ -20,7 +20,7 @@ def test_health_is_served_while_postern_enforces(box):
     assert box.internet.run(f"curl -fsS http://[{box.address6}]:9400/healthz").stdout == "ok\n"
     assert "404" in inside.run("curl -fsS http://127.0.0.1:9400/policy").stderr
     inside.kill_worker()
-    assert inside.run(HEALTH).stdout == "ok\n"
+    wait_for(lambda: inside.run(HEALTH).stdout == "ok\n", "health")
     inside.stop()
     assert inside.run(HEALTH).returncode != 0
 
@@ -33,10 +33,12 @@ def test_metrics_count_every_denial_and_take_no_label_from_the_workload(box):
         client = inside.connect(EVIL4, 80)
         client.sendall(b"GET / HTTP/1.1\r\nHost: h%d.example\r\n\r\n" % (number % 10))
         assert client.recv(12) == b"HTTP/1.1 403"
+    denied = 'postern_events_total{event="request",verdict="deny",reason="not-allowed"} 30\n'
+    wait_for(lambda: denied in inside.run(METRICS).stdout, denied)
+    inside.kill_worker()
     page = inside.run(METRICS, check=True).stdout
     series = dict(line.rsplit(" ", 1) for line in page.splitlines() if line[0] != "#")
-    denied = 'postern_events_total{event="request",verdict="deny",reason="not-allowed"}'
-    assert series[denied] == "30"
+    assert series["postern_denials_total"] == "30"
     assert int(series['postern_bytes_total{direction="down"}']) > 0
     assert "example" not in page
 
@@ -55,13 +57,14 @@ def test_a_bad_address_starts_nothing(box, address):
 
 
 def test_the_children_are_confined(box):
-    inside = box.daemon()
+    inside = box.daemon("--metrics", "127.0.0.1:9400")
+    inside.run(HEALTH, check=True)
     found = {}
     for pid in children(inside.process.pid):
         status = dict(re.findall(r"(\w+):\s+(\S+)", Path(f"/proc/{pid}/status").read_text()))
         assert (status["Seccomp"], status["NoNewPrivs"], status["Uid"]) == ("2", "1", "65534")
         found[status["Name"]] = int(status["CapPrm"], 16)
-    assert found == {"postern-worker": 0, "postern-marker": 1 << 12}
+    assert found == {"postern-worker": 0, "postern-marker": 1 << 12, "postern-metrics": 0}
 
 
 def test_past_its_descriptors_postern_refuses_and_then_recovers(box):

@@ -117,6 +117,14 @@ static void check_loaded_source(struct reader input)
     free(rule);
 }
 
+static struct account *read_account(const struct ledger_key *key)
+{
+    struct account *account = ledger_account(key);
+    int error = account ? ledger_read(account) : -ENOMEM;
+    assert(error == 0);
+    return account;
+}
+
 /* Whatever the file held, what is spent next is kept, and no other account is changed by it. */
 static void check_ledger(struct reader input)
 {
@@ -125,19 +133,16 @@ static void check_ledger(struct reader input)
     int error = ledger_open(dup(fd), "boot");
     assert(error == 0 || error == -EPROTO);
     if (error == 0) {
-        const struct account *before = ledger_find(&other);
-        struct ledger_entry kept = before ? before->entry : (struct ledger_entry){0};
-        struct account *account = ledger_find(&spender);
-        account = account ? account : ledger_add(&spender);
-        assert(account);
-        uint64_t uploaded = ++account->uploaded;
+        struct ledger_entry kept = read_account(&other)->entry;
+        struct account *account = read_account(&spender);
+        uint64_t uploaded = account->entry.uploaded = account->uploaded += 1;
+        error = ledger_write(account);
+        assert(error == 0);
         ledger_close();
 
         error = ledger_open(dup(fd), "next boot");
-        account = ledger_find(&spender);
-        assert(error == 0 && account && account->uploaded == uploaded);
-        const struct account *after = ledger_find(&other);
-        assert(after ? memcmp(&after->entry, &kept, sizeof kept) == 0 : !kept.key.sandbox[0]);
+        assert(error == 0 && read_account(&spender)->uploaded == uploaded);
+        assert(memcmp(&read_account(&other)->entry, &kept, sizeof kept) == 0);
     }
     ledger_close();
     close(fd);

@@ -224,6 +224,7 @@ static void begin(void)
     error = error ? error : budget_open(&sandbox, 0, on_expiry);
     assert(error == 0);
     const struct endpoint destination = {{AF_INET, {203, 0, 113, SITE_OPEN}}, 80};
+    descriptors_take(&sandbox);
     conn_open(&sandbox, &conns, link_open(), &destination, NULL);
     world.links[0].connected = true;
 }

@@ -6,7 +6,7 @@
 #include "worker/dns/resolver.h"
 #include "worker/dns/service.h"
 #include "worker/quota/ledger.h"
-#include "worker/tcp/listen.h"
+#include "worker/sandbox/descriptors.h"
 
 enum {
     BORROWED_MAX = 4
@@ -84,8 +84,10 @@ void audit_cancel(struct audit_wait *wait)
     list_remove(&wait->link);
 }
 
-bool resolver_cached(const char *host, int family, struct answer *answer)
+bool resolver_cached(const struct sandbox *sandbox, const char *host, int family,
+                     struct answer *answer)
 {
+    (void)sandbox;
     static struct addr address;
     address = (struct addr){AF_INET, {203, 0, 113, (uint8_t)site_of(host)}};
     assert(site_of(host) != SITE_OTHER);
@@ -135,7 +137,7 @@ int dns_service_reserve(struct sandbox *sandbox, const char *host, struct addr *
     return -ENOSYS;
 }
 
-bool tcp_borrow(struct sandbox *sandbox)
+bool descriptors_take(struct sandbox *sandbox)
 {
     (void)sandbox;
     bool granted = world.borrowed < BORROWED_MAX;
@@ -143,7 +145,7 @@ bool tcp_borrow(struct sandbox *sandbox)
     return granted;
 }
 
-void tcp_give_back(struct sandbox *sandbox)
+void descriptors_give_back(struct sandbox *sandbox)
 {
     (void)sandbox;
     world.borrowed--;

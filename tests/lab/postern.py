@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import ssl
 import subprocess
@@ -133,32 +134,31 @@ class Daemon(Guard):
     def __init__(self, box: Namespace, files: Files, ready: bool = True, **options: Any) -> None:
         super().__init__(box, files, ["daemon", *files.arguments], **options)
         Namespace.__init__(self, box.path, USER)
-        self._workers: list[int] | None = None
+        self._deaths: int | None = 0
         box.cleanup.callback(self.close)
         self.cleanup.callback(self._finish)
         if ready:
             self.wait_ready()
-            self._workers = self.workers()
 
     def expect_exit(self) -> None:
         """Says that the test ends the daemon or its worker by means of its own."""
-        self._workers = None
+        self._deaths = None
 
-    def kill_worker(self) -> None:
+    def kill_worker(self, pid: int | None = None) -> None:
         """Returns once another has taken its place."""
-        self.expect_exit()
-        old = self.worker_pid()
-        os.kill(old, signal.SIGKILL)
-        wait_for(lambda: self.worker_pid() != old, "a new worker")
-        self._workers = self.workers()
+        before = set(self.workers())
+        self._deaths = None if self._deaths is None else self._deaths + 1
+        os.kill(pid or self.worker_pid(), signal.SIGKILL)
+        wait_for(lambda: set(self.workers()) - before, "a new worker")
 
     def stop(self, how: int = signal.SIGTERM) -> int:
-        workers, self._workers = self._workers, None
-        survived = workers is None or workers == self.workers()
+        expected, self._deaths = self._deaths, None
+        ran = self.process.poll() is None
         self.process.send_signal(how)
         status = self.process.wait(PATIENCE_S)
-        if not survived:
-            raise AssertionError(f"the worker died unasked:\n{self.stderr()}")
+        deaths = len(re.findall("the worker (died|ended)|does not answer", self.stderr()))
+        if expected is not None and (deaths > expected or not ran):
+            raise AssertionError(f"a process died unasked:\n{self.stderr()}")
         return status
 
     def _finish(self) -> None:

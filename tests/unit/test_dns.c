@@ -287,7 +287,8 @@ static void a_txt_record_is_bounded_before_it_is_parsed(void **state)
 static void the_cache_keeps_to_ttls_and_to_its_size(void **state)
 {
     (void)state;
-    struct cache cache = CACHE_INIT(cache);
+    struct cache cache;
+    cache_init(&cache, MIB);
     struct cache_key key;
     struct answer answer;
     for (int i = 0; i < 60000; i++) {
@@ -296,7 +297,7 @@ static void the_cache_keeps_to_ttls_and_to_its_size(void **state)
         cache_key_make(&key, host, DNS_TYPE_A);
         cache_put(&cache, &key, 0, &(struct answer){.ttl_s = 10});
     }
-    assert_in_range(cache.size_bytes, CACHE_MAX_BYTES - KIB, CACHE_MAX_BYTES);
+    assert_in_range(cache.size_bytes, MIB - KIB, MIB);
     assert_true(cache_get(&cache, &key, 4000, &answer));
     assert_int_equal(answer.ttl_s, 6);
     assert_false(cache_get(&cache, &key, 10000, &answer));

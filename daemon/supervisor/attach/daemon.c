@@ -9,22 +9,25 @@
 #include <unistd.h>
 
 #include "pki/trust_dir.h"
+#include "supervisor/attach/metrics.h"
 #include "supervisor/attach/pod.h"
+#include "supervisor/attach/restart.h"
 #include "supervisor/attach/rules.h"
 #include "supervisor/control/control_handlers.h"
+#include "supervisor/handover.h"
 #include "supervisor/reload.h"
 #include "supervisor/worker_sync.h"
 #include "sys/log.h"
-#include "sys/sockets.h"
 #include "sys/users.h"
 
 enum {
-    ROTATION_CHECK_MS = 1000
+    TICK_MS = 1000
 };
 
 static struct supervisor *supervisor;
 static struct watch signals;
-static struct timeout rotation_check;
+static struct timeout tick;
+static struct control_request *restart; /* it is served outside the loop */
 
 /* Why the daemon stops, unless it has failed: a signal, or a client that waits for its `down`. */
 static bool signalled;
@@ -37,6 +40,25 @@ static void describe(json_t *status)
     json_object_update_new(status,
                            json_pack("{sb ss so*}", "rules", pods || rules_in_place(), "command",
                                      "daemon", "firewall_fix", fix ? message_string(fix) : NULL));
+}
+
+static const char *trouble(void)
+{
+    if (supervisor->config.pods)
+        return NULL;
+    if (!rules_in_place())
+        return "rules are missing";
+    return rules_check_firewall() ? FIREWALL_DROPS : NULL;
+}
+
+static void on_restart(struct control_request *request)
+{
+    if (restart) {
+        control_refuse(request, NULL, "another restart is under way");
+        return;
+    }
+    restart = request;
+    uv_stop(uv_default_loop());
 }
 
 static void on_down(struct control_request *request)
@@ -77,72 +99,9 @@ static int catch_signals(void)
     return 0;
 }
 
-static void on_rotation_check(struct timeout *timeout)
-{
-    struct audit_file *log = &supervisor->log;
-    if (log->path && audit_file_follow(log))
-        worker_process_send(supervisor->worker,
-                            (struct worker_request){WORKER_LOG, .fds = &log->fd, .fd_count = 1});
-    timeout_start(timeout, ROTATION_CHECK_MS, on_rotation_check);
-}
-
-static int open_sockets(void)
-{
-    sandbox_each (sandbox, supervisor) {
-        int error = listeners_open(&sandbox->listeners);
-        if (error) {
-            log_msg("cannot listen on loopback: %s",
-                    error == -EADDRNOTAVAIL ? "the interface lo is down" : strerror(-error));
-            return error;
-        }
-    }
-    int fd = netlink_open_fd(NETLINK_SOCK_DIAG);
-    if (fd < 0)
-        log_msg("warning: the log cannot say who made a connection: sock_diag: %s", strerror(-fd));
-    else
-        worker_sync_descriptor(supervisor, WORKER_DIAG, fd);
-    struct buf cause = {0};
-    buf_append_text(&cause, "cannot receive the kernel's reports: ");
-    fd = nft_log_open(&cause);
-    if (fd >= 0)
-        worker_sync_descriptor(supervisor, WORKER_PACKETS, fd);
-    return log_failure(MIN(fd, 0), &cause);
-}
-
-/* ADDR:PORT, localhost:PORT, or :PORT for every address of both families. */
-static int parse_metrics_address(struct endpoint *address, const char *text)
-{
-    static const char localhost[] = "localhost:";
-    const char *port = strrchr(text, ':');
-    *address = (struct endpoint){.addr = {.family = AF_INET6}};
-    bool local = strncmp(text, localhost, strlen(localhost)) == 0;
-    if (local)
-        address->addr = (struct addr){AF_INET, {127, 0, 0, 1}};
-    int error = local || port == text ? port_parse(&address->port, port + 1, strlen(port + 1))
-                                      : endpoint_parse(address, text, 0);
-    if (error)
-        log_msg("--metrics takes ADDR:PORT or :PORT, such as 127.0.0.1:9400");
-    return error;
-}
-
-static int serve_metrics(struct endpoint address)
-{
-    int fd = socket_listen(&address, (struct listen_options){SOCK_STREAM, .dual_stack = true});
-    if (fd == -EAFNOSUPPORT && addr_equal(&address.addr, &(struct addr){.family = AF_INET6}))
-        fd = socket_listen(&(struct endpoint){{.family = AF_INET}, address.port},
-                           (struct listen_options){.type = SOCK_STREAM});
-    char text[ENDPOINT_TEXT_SIZE];
-    if (fd < 0)
-        log_msg("cannot serve metrics on %s: %s", endpoint_format(&address, text), strerror(-fd));
-    else
-        worker_sync_descriptor(supervisor, WORKER_METRICS, fd);
-    return MIN(fd, 0);
-}
-
 /* sd_notify(3), for a unit of Type=notify. */
-static void tell_service_manager(void)
+static void tell_service_manager(const char *state)
 {
-    static const char ready[] = "READY=1";
     const char *path = getenv("NOTIFY_SOCKET");
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t size = path ? strlen(path) : 0;
@@ -154,9 +113,41 @@ static void tell_service_manager(void)
     int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return;
-    sendto(fd, ready, strlen(ready), 0, (const struct sockaddr *)&address,
+    sendto(fd, state, strlen(state), MSG_DONTWAIT, (const struct sockaddr *)&address,
            (socklen_t)(offsetof(struct sockaddr_un, sun_path) + size));
     close(fd);
+}
+
+static void on_tick(struct timeout *timeout)
+{
+    struct audit_file *log = &supervisor->log;
+    if (log->path && audit_file_follow(log))
+        worker_each (worker, supervisor, NULL)
+            worker_sync_descriptor(worker, WORKER_LOG, log->fd);
+    if (getenv("WATCHDOG_USEC"))
+        tell_service_manager("WATCHDOG=1");
+    timeout_start(timeout, TICK_MS, on_tick);
+}
+
+static int open_sockets(void)
+{
+    sandbox_each (sandbox, supervisor) {
+        int error = handover_claim(sandbox, NULL) ? 0 : listeners_open(&sandbox->listeners);
+        if (error) {
+            log_msg("cannot listen on loopback: %s",
+                    error == -EADDRNOTAVAIL ? "the interface lo is down" : strerror(-error));
+            return error;
+        }
+    }
+    struct buf cause = {0};
+    buf_append_text(&cause, "cannot receive the kernel's reports: ");
+    int fd = 0;
+    for (unsigned slot = 0; fd >= 0 && slot < supervisor->workers.count; slot++) {
+        fd = handover_take("nflog");
+        fd = fd < 0 ? nft_log_open(slot, &cause) : fd;
+        supervisor->workers.nflogs[slot] = MAX(fd, 0);
+    }
+    return log_failure(MIN(fd, 0), &cause);
 }
 
 static int write_trust_dir(const char *path, const struct secrets *secrets)
@@ -193,63 +184,84 @@ static int start_filtering(void)
     return host_follow_cgroups() || rules_start();
 }
 
+static void on_lost(const struct sandbox_entry *sandbox)
+{
+    if (sandbox->ifindex)
+        rules_drop_guest(sandbox);
+}
+
 /* The rules let nothing out before a worker can log it, and nothing reports health before them. */
 static int start(struct identity identity, struct endpoint metrics)
 {
     const struct supervisor_config *config = &supervisor->config;
-    static struct control_hooks hooks = {.describe = describe, .on_down = on_down};
+    static struct control_hooks hooks = {describe, on_down, on_restart, NULL};
     hooks.on_pod = config->pods ? pods_handle : NULL;
     /* For the rules, to start and end children of another user, and to enter gates. */
     uint64_t capabilities = CAPABILITY(CAP_NET_ADMIN) | CAPABILITY(CAP_SETUID) |
                             CAPABILITY(CAP_SETGID) | CAPABILITY(CAP_KILL) |
                             (config->pods ? CAPABILITY(CAP_SYS_ADMIN) : 0);
     const char *state_dir = config->state_dir ? config->state_dir : STATE_DIR_DAEMON;
+    /* After a restart the trust directory is there, and the right to write it may be gone. */
     if (catch_signals() || supervisor_open_files(supervisor, state_dir, audit_file_open) ||
         ca_store_keep(&supervisor->secrets.ca, &supervisor->state_dir) ||
-        (config->trust_dir && write_trust_dir(config->trust_dir, &supervisor->secrets)) ||
-        (!config->pods && open_sockets()) || control_server_open(supervisor, &hooks) ||
-        supervisor_start(supervisor, identity, true) ||
-        worker_process_await_ready(supervisor->worker) || start_filtering() ||
-        (config->metrics && serve_metrics(metrics)) ||
+        (config->trust_dir && write_trust_dir(config->trust_dir, &supervisor->secrets) &&
+         !supervisor->workers.is_taking_over) ||
+        (!config->pods && open_sockets()) || control_server_open(supervisor, &hooks))
+        return -EIO;
+    handover_start_draining(supervisor, identity);
+    if (supervisor_start(supervisor, identity, true) || workers_await_ready(supervisor) ||
+        start_filtering() || (config->metrics && metrics_open(supervisor, metrics, trouble)) ||
         supervisor_keep_capabilities(supervisor, capabilities))
         return -EIO;
     if (config->interfaces.count)
         guests_attach(supervisor);
+    handover_finish(supervisor, on_lost);
     if (config->watch)
         watch_files_start(supervisor);
-    timeout_start(&rotation_check, ROTATION_CHECK_MS, on_rotation_check);
+    timeout_start(&tick, TICK_MS, on_tick);
     control_server_start();
     if (!config->pods)
         warn_of_name_services();
-    return worker_process_await_ready(supervisor->worker);
+    int error = workers_await_ready(supervisor);
+    if (config->metrics)
+        (void)workers_await(supervisor, WORKER_STATUS, NULL);
+    return error;
 }
 
 static int serve(void)
 {
+    metrics_start();
     log_msg("ready");
-    tell_service_manager();
-    while (!supervisor->stopping)
-        uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+    tell_service_manager("READY=1");
+    restart_finish();
+    while (!supervisor->stopping) {
+        if (restart)
+            restart_now(restart);
+        restart = NULL;
+        if (!supervisor->stopping)
+            uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+    }
+    metrics_stop();
     watch_files_stop();
     if (down) {
-        supervisor_record(supervisor, AUDIT_CONTROL, NULL, control_actor(down, "down"));
-        worker_process_await_stop(supervisor->worker, NULL);
+        workers_await_stop(supervisor, control_actor(down, "down"));
         return rules_remove();
     }
     /* The guard alone would let no reset reach an origin. */
-    worker_process_await(supervisor->worker, WORKER_CUT, NULL);
+    (void)workers_await(supervisor, WORKER_CUT, NULL);
     /* First the rules that let UDP pass, while a worker is there to log it. */
     rules_close();
-    supervisor_record(supervisor, AUDIT_CONTROL, NULL, json_pack("{ss}", "action", "stop"));
+    workers_await_stop(supervisor, json_pack("{ss}", "action", "stop"));
     return signalled ? 0 : -EIO;
 }
 
-static int open_supervisor(const struct supervisor_config *config)
+static int open_supervisor(const struct supervisor_config *config, bool *is_trial)
 {
     if (guests_check_patterns(config->interfaces))
         return -EINVAL;
-    supervisor = supervisor_open(config);
-    return supervisor ? host_attach(supervisor) : -ENOMEM;
+    if (!(supervisor = supervisor_open(config)))
+        return -ENOMEM;
+    return is_trial && restart_open(supervisor, is_trial) ? -EIO : host_attach(supervisor);
 }
 
 int daemon_serve(const struct supervisor_config *config)
@@ -264,10 +276,11 @@ int daemon_serve(const struct supervisor_config *config)
     struct identity identity;
     struct endpoint metrics = {0};
     struct buf cause = {0};
-    int error = open_supervisor(config);
+    bool is_trial = false;
+    int error = open_supervisor(config, &is_trial);
     if (error || (error = supervisor_configure(supervisor)) ||
         (error = user_choose(&identity, config->run_as)) ||
-        (config->metrics && (error = parse_metrics_address(&metrics, config->metrics))))
+        (config->metrics && (error = metrics_parse_address(&metrics, config->metrics))) || is_trial)
         return error;
     if (!config->pods && log_failure(rules_open(supervisor, identity.uid, &cause), &cause))
         return -EIO;
@@ -292,7 +305,7 @@ int daemon_serve(const struct supervisor_config *config)
 int daemon_guard(const struct supervisor_config *config)
 {
     struct buf cause = {0};
-    int error = open_supervisor(config);
+    int error = open_supervisor(config, NULL);
     if (error)
         return error;
     error = rules_open(supervisor, 0, &cause);

@@ -7,6 +7,7 @@
 
 #include "supervisor/attach/links.h"
 #include "supervisor/attach/rules.h"
+#include "supervisor/handover.h"
 #include "supervisor/kill_switch.h"
 #include "supervisor/policy_apply.h"
 #include "supervisor/worker_sync.h"
@@ -101,7 +102,8 @@ static int open_guest(struct sandbox_entry *sandbox, struct buf *cause)
         grants_apply(supervisor, sandbox);
     if (error ||
         (sandbox->policy && (error = secrets_load(&supervisor->secrets, sandbox->policy, cause))) ||
-        (error = listeners_open_guest(&sandbox->listeners, sandbox->ifindex, 0)) ||
+        (!handover_claim(sandbox, NULL) &&
+         (error = listeners_open_guest(&sandbox->listeners, sandbox->ifindex, 0))) ||
         (error = apply(sandbox, cause))) {
         listeners_close(&sandbox->listeners);
         policy_unref(sandbox->policy);

@@ -133,7 +133,7 @@ static void on_first_question(struct watch *channel)
     int fd = watch_release(channel);
     /* The NFLOG socket is its way into the sandbox's network. */
     finder.pid = spawn_start(&(struct spawn){.role = ROLE_FINDER,
-                                             .fds = {fd, supervisor->worker_fds[WORKER_PACKETS]},
+                                             .fds = {fd, supervisor->workers.nflogs[0]},
                                              .fd_count = 2,
                                              .arguments = (const char *[]){init},
                                              .argument_count = 1});
@@ -143,28 +143,47 @@ static void on_first_question(struct watch *channel)
                 strerror(-finder.pid));
 }
 
-int namespace_attach(struct listeners *listeners, int nflog_fd, pid_t init,
-                     struct namespace_hooks hooks)
+static void end_finder(void)
+{
+    if (finder.pid > 0 && kill(finder.pid, SIGKILL) == 0)
+        RETRY_ON_EINTR(waitpid(finder.pid, NULL, 0));
+    finder.pid = 0;
+}
+
+static void renew_finder(void)
 {
     int ends[2];
-    live = hooks;
-    finder.init = init;
+    end_finder();
+    watch_close(&finder.channel);
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0) {
-        worker_sync_descriptor(supervisor, WORKER_FINDER, ends[0]);
+        if (supervisor->finder)
+            close(supervisor->finder);
+        supervisor->finder = ends[0];
+        worker_sync_descriptor(sandbox.worker, WORKER_FINDER, ends[0]);
         errno = -watch_start(&finder.channel, ends[1], on_first_question);
     }
     if (!finder.channel.on_ready)
         cannot("make a channel to the finder");
+}
+
+int namespace_attach(struct listeners *listeners, int nflog_fd, pid_t init,
+                     struct namespace_hooks hooks)
+{
+    live = hooks;
+    finder.init = init;
+    renew_finder();
+    supervisor->workers.on_finder_stalled = renew_finder;
+    supervisor->workers.nflogs[0] = nflog_fd;
     sandbox.listeners = *listeners;
     *listeners = (struct listeners){0};
     worker_sync_sandbox(&sandbox);
-    worker_sync_descriptor(supervisor, WORKER_PACKETS, nflog_fd);
+    worker_sync_descriptor(sandbox.worker, WORKER_PACKETS, nflog_fd);
     return supervisor_keep_capabilities(supervisor, 0);
 }
 
 int namespace_await_ready(void)
 {
-    int error = worker_process_await_ready(supervisor->worker);
+    int error = workers_await_ready(supervisor);
     control_server_start();
     return error;
 }
@@ -173,7 +192,7 @@ void namespace_pause(bool paused)
 {
     if (!paused)
         control_server_catch_up();
-    worker_process_pause(supervisor->worker, paused);
+    worker_process_pause(sandbox.worker, paused);
 }
 
 /* cli/run/child.c blocks these, to pass them on to a command that is now gone. */
@@ -194,7 +213,7 @@ static void drain_uploads(void)
     uint64_t moved_ms = 0, notice_ms = loop_now_ms() + DRAIN_NOTICE_MS;
     do {
         struct message reply;
-        if (worker_process_await(sandbox.worker, WORKER_UPLOADS, &reply))
+        if (workers_await(supervisor, WORKER_UPLOADS, &reply))
             return;
         if (bytes != message_number(&reply, "bytes"))
             moved_ms = loop_now_ms();
@@ -220,9 +239,9 @@ void namespace_stop(struct worker_summary *summary)
 {
     drain_uploads();
     supervisor->stopping = true;
-    supervisor_record(supervisor, AUDIT_CONTROL, NULL, json_pack("{ss}", "action", "stop"));
-    worker_process_stop(supervisor->worker);
-    worker_process_await_stop(supervisor->worker, summary);
+    workers_await_stop(supervisor, json_pack("{ss}", "action", "stop"));
+    *summary = sandbox.worker->summary;
+    sandbox.worker->summary = (struct worker_summary){0};
 }
 
 void namespace_close(void)
@@ -231,6 +250,5 @@ void namespace_close(void)
         return;
     control_server_close();
     supervisor_close(supervisor);
-    if (finder.pid > 0 && kill(finder.pid, SIGKILL) == 0)
-        RETRY_ON_EINTR(waitpid(finder.pid, NULL, 0));
+    end_finder();
 }

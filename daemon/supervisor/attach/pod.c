@@ -14,6 +14,7 @@
 
 #include "ipc/pod.h"
 #include "supervisor/attach/rules.h"
+#include "supervisor/handover.h"
 #include "supervisor/kill_switch.h"
 #include "supervisor/policy_apply.h"
 #include "supervisor/worker_sync.h"
@@ -136,12 +137,15 @@ static int open_gate(struct pod *pod, struct buf *cause)
     int error = netns_enter(pod->gate.network);
     if (!error && !(sandbox->ifindex = if_nametoindex(GATE_INSIDE)))
         error = -ENODEV;
-    if (!error && !(error = listeners_open_guest(&sandbox->listeners, sandbox->ifindex, GATE_PORT)))
+    if (!error && !handover_claim(sandbox, &pod->gate.nflog))
+        error = listeners_open_guest(&sandbox->listeners, sandbox->ifindex, GATE_PORT);
+    if (!error)
         error = nft_open(&pod->nft, cause);
     netns_leave();
-    if (error || (error = put_rules(pod, cause)) || (error = netns_enter(pod->gate.network)))
+    if (error || (error = put_rules(pod, cause)) || pod->gate.nflog >= 0 ||
+        (error = netns_enter(pod->gate.network)))
         return error;
-    pod->gate.nflog = nft_log_open(cause);
+    pod->gate.nflog = nft_log_open(0, cause);
     netns_leave();
     return MIN(pod->gate.nflog, 0);
 }
@@ -164,9 +168,9 @@ static int serve(json_t *object, int network, struct buf *cause)
         dismiss(earlier);
 
     struct sandbox_entry *sandbox = &pod->entry;
+    sandbox->instance = pod->identity.instance;
     sandbox_table_add(supervisor, sandbox, &attachment, pod->identity.name);
     sandbox->policy_name = pod->identity.policy_name;
-    sandbox->instance = pod->identity.instance;
     sandbox->gate = &pod->gate;
     kill_switch_restore(supervisor, sandbox);
     struct buf fault = {0};
@@ -241,9 +245,8 @@ static void handle_select(struct control_request *request)
     policy_unref(policy);
 }
 
-static void on_served(void *context, int error, struct message *reply)
+static void on_served(void *context)
 {
-    (void)error, (void)reply;
     struct control_request *request = context;
     const struct pod *pod = find(message_text(&request->message, "id"));
     if (pod && !pod->entry.problem)
@@ -267,14 +270,12 @@ static void handle_add(struct control_request *request)
     if (error)
         refuse(request, error, &cause);
     else
-        worker_process_send(
-            supervisor->worker,
-            (struct worker_request){WORKER_SYNC, .on_reply = on_served, .context = request});
+        workers_send(supervisor, &find(message_text(message, "id"))->entry,
+                     (struct worker_request){WORKER_SYNC, .context = request}, on_served);
 }
 
-static void on_cut(void *request, int error, struct message *reply)
+static void on_cut(void *request)
 {
-    (void)error, (void)reply;
     control_reply(request, json_object());
 }
 
@@ -284,8 +285,8 @@ static void handle_del(struct control_request *request)
     struct pod *pod = find(message_text(&request->message, "id"));
     if (pod)
         depart(pod);
-    worker_process_send(supervisor->worker, (struct worker_request){WORKER_SYNC, .on_reply = on_cut,
-                                                                    .context = request});
+    workers_send(supervisor, NULL, (struct worker_request){WORKER_SYNC, .context = request},
+                 on_cut);
 }
 
 void pods_handle(struct control_request *request)

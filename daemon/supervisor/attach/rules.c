@@ -5,12 +5,11 @@
 #include <stdlib.h>
 
 #include "supervisor/attach/links.h"
+#include "supervisor/handover.h"
 #include "supervisor/worker_sync.h"
 #include "sys/gate.h"
 #include "sys/log.h"
 #include "sys/netns.h"
-
-#define FIREWALL_DROPS "the host's firewall drops what guests send to postern"
 
 enum {
     REPAIR_RETRY_MS = 1000,
@@ -62,6 +61,7 @@ int rules_describe(struct sandbox_entry *sandbox, struct nft_sandbox *out, struc
             count = 0;
     }
     *out = (struct nft_sandbox){.id = sandbox->id,
+                                .slot = sandbox->gate ? 0 : sandbox->worker->slot,
                                 .tcp_port = sandbox->listeners.tcp_port,
                                 .dns_port = sandbox->listeners.udp_port,
                                 .relay_port = sandbox->listeners.relay_port,
@@ -103,7 +103,8 @@ int rules_open(struct supervisor *supervisor, uid_t worker_uid, struct buf *caus
 {
     rules.supervisor = supervisor;
     rules.worker_uid = worker_uid;
-    int error = nft_open(&rules.nft, cause);
+    int fd = handover_take("nft");
+    int error = fd < 0 ? nft_open(&rules.nft, cause) : nft_from_fd(&rules.nft, fd);
     if (error || (error = install(nft_guard, cause)))
         return error;
     /* If this fails a daemon tries again, and meanwhile serves the other guests. */
@@ -243,6 +244,8 @@ static void on_monitor(struct watch *monitor)
 int rules_start(void)
 {
     struct buf cause = {0};
+    if (!rules.supervisor->workers.is_taking_over)
+        nft_forget_redirects();
     int fd = nft_monitor_open(rules.nft, &cause);
     if (fd >= 0 && (fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
         fd = -errno;
@@ -252,6 +255,12 @@ int rules_start(void)
     sandbox_each (sandbox, rules.supervisor)
         worker_sync_relay(sandbox);
     return 0;
+}
+
+void rules_hand_over(json_t *state)
+{
+    if (rules.nft)
+        handover_put(state, "nft", nft_fd(rules.nft));
 }
 
 int rules_remove(void)

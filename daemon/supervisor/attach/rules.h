@@ -7,6 +7,8 @@
 #include "nft/nft.h"
 #include "supervisor/supervisor.h"
 
+#define FIREWALL_DROPS "the host's firewall drops what guests send to postern"
+
 /* The caller frees `out->udp.items`, even after a failure. */
 int rules_describe(struct sandbox_entry *sandbox, struct nft_sandbox *out, struct buf *cause);
 
@@ -36,6 +38,9 @@ bool rules_in_place(void);
  * it pass that, valid until the next call. Otherwise NULL. It warns when the dropping starts.
  */
 const char *rules_check_firewall(void);
+
+/* Adds the socket that owns the rules, if there is one. */
+void rules_hand_over(json_t *state);
 
 /* The first opens egress. The second leaves the guard, repaired if need be; it may be repeated. */
 int rules_remove(void);

@@ -32,18 +32,21 @@ json_t *control_actor(const struct control_request *request, const char *action)
                      describe_login(peer->pid));
 }
 
-const char *control_log_error(const struct message *worker_status)
+/* Keeps the gravest error of several workers. */
+static void note_error(void *context, int error, struct message *reply)
 {
-    int error = (int)-(message_number(worker_status, "audit_error") % 4096);
-    return error ? strerror(error) : NULL;
+    (void)reply;
+    struct control_request *request = context;
+    if (error && (!request->error || request->error == -ESRCH))
+        request->error = error;
 }
 
-static void ask_worker(struct control_request *request, enum worker_op op, json_t *body,
-                       worker_callback *on_reply)
+static void ask_workers(struct control_request *request, enum worker_op op, json_t *body,
+                        worker_callback *on_reply, void (*on_done)(void *request))
 {
-    worker_process_send(
-        request->supervisor->worker,
-        (struct worker_request){op, body, .on_reply = on_reply, .context = request});
+    workers_send(request->supervisor, request->sandbox,
+                 (struct worker_request){op, body, .on_reply = on_reply, .context = request},
+                 on_done);
 }
 
 static void handle_ca(struct control_request *request)
@@ -64,6 +67,14 @@ static void handle_down(struct control_request *request)
                        "this instance is a `postern run`, which ends with its command");
 }
 
+static void handle_restart(struct control_request *request)
+{
+    if (request->hooks->on_restart)
+        request->hooks->on_restart(request);
+    else
+        control_refuse(request, NULL, "this instance is a `postern run`; only a daemon restarts");
+}
+
 static void handle_pod(struct control_request *request)
 {
     if (request->hooks->on_pod)
@@ -74,9 +85,8 @@ static void handle_pod(struct control_request *request)
 
 /* Changes of policy. A worker that has ended passes nothing, and the next is told the new one. */
 
-static void on_in_force(void *context, int error, struct message *reply)
+static void on_in_force(void *context)
 {
-    (void)error, (void)reply;
     struct control_request *request = context;
     control_reply(request, json_incref(request->report));
 }
@@ -84,7 +94,7 @@ static void on_in_force(void *context, int error, struct message *reply)
 static void reply_when_in_force(struct control_request *request, struct buf *cause)
 {
     if (request->report)
-        ask_worker(request, WORKER_SYNC, NULL, on_in_force);
+        ask_workers(request, WORKER_SYNC, NULL, NULL, on_in_force);
     else
         control_refuse(request, "invalid", "%s",
                        buf_size(cause) ? buf_text(cause) : "out of memory");
@@ -109,25 +119,29 @@ static void handle_allow(struct control_request *request)
 
 /* The kill switch. Only the report of a kill has "leaks". */
 
-static void on_switched(void *context, int error, struct message *status)
+static void on_switched(void *context)
 {
     struct control_request *request = context;
     json_t *warnings = json_object_get(request->report, "warnings");
     json_t *leaks = json_object_get(request->report, "leaks");
-    pid_t stray = worker_process_stray(request->supervisor->worker);
-    if (stray)
-        json_array_append_new(leaks, json_sprintf("the stalled worker, pid %d, could not be ended "
-                                                  "and still holds its connections",
-                                                  stray));
-    if (error == -ESRCH)
+    list_each (node, &request->supervisor->workers.all) {
+        pid_t stray = worker_process_stray(CONTAINER_OF(node, struct worker_process, link));
+        if (stray)
+            json_array_append_new(leaks,
+                                  json_sprintf("the stalled worker, pid %d, could not be ended "
+                                               "and still holds its connections",
+                                               stray));
+    }
+    const char *log_error = workers_log_error(request->supervisor);
+    if (request->error == -ESRCH)
         json_array_append_new(warnings, json_string("the record waits for the worker's restart"));
-    else if (error)
+    else if (request->error)
+        json_array_append_new(leaks, json_sprintf("the worker did not confirm the kill: %s",
+                                                  strerror(-request->error)));
+    else if (log_error)
         json_array_append_new(
-            leaks, json_sprintf("the worker did not confirm the kill: %s", strerror(-error)));
-    else if (control_log_error(status))
-        json_array_append_new(warnings,
-                              json_sprintf("the record waits, since the log cannot be written: %s",
-                                           control_log_error(status)));
+            warnings,
+            json_sprintf("the record waits, since the log cannot be written: %s", log_error));
     control_reply(request, json_incref(request->report));
 }
 
@@ -135,15 +149,14 @@ static void handle_kill(struct control_request *request)
 {
     request->report =
         kill_switch_kill(request->supervisor, request->sandbox, control_actor(request, "kill"));
-    ask_worker(request, WORKER_STATUS, NULL, on_switched);
+    ask_workers(request, WORKER_STATUS, NULL, note_error, on_switched);
 }
 
-static void on_resumed(void *request, int error, struct message *reply)
+static void on_resumed(void *context)
 {
-    if (error)
-        on_switched(request, error, reply);
-    else
-        ask_worker(request, WORKER_STATUS, NULL, on_switched);
+    struct control_request *request = context;
+    request->sandbox = NULL;
+    ask_workers(request, WORKER_STATUS, NULL, note_error, on_switched);
 }
 
 static void handle_resume(struct control_request *request)
@@ -157,82 +170,99 @@ static void handle_resume(struct control_request *request)
     request->report =
         kill_switch_resume(request->supervisor, request->sandbox, control_actor(request, "resume"));
     if (request->report)
-        ask_worker(request, WORKER_SYNC, NULL, on_resumed);
+        ask_workers(request, WORKER_SYNC, NULL, note_error, on_resumed);
     else
         control_refuse(request, NULL, "postern is stopping, since it could not change its rules");
 }
 
-/* Approvals and budgets. The worker's reports hold the workload's text, and are passed on unread.
+/* Approvals and budgets. The workers' reports hold the workload's text, and are passed on unread.
  */
 
-static void on_report(void *request, int error, struct message *reply)
+/* Joins arrays: "[a]" and "[b]" make "[a,b]". */
+static void take_list(void *context, int error, struct message *reply)
 {
-    if (error == -ESRCH)
+    struct control_request *request = context;
+    size_t size = buf_size(&reply->payload);
+    note_error(request, error, reply);
+    if (size <= 2)
+        return;
+    buf_append_text(&request->payload, buf_size(&request->payload) ? "," : "[");
+    buf_append(&request->payload, buf_data(&reply->payload) + 1, size - 2);
+}
+
+static void send_report(struct control_request *request)
+{
+    if (request->error == -ESRCH)
         control_refuse(request, NULL, "the worker is restarting; try again");
-    else if (error)
-        control_refuse(request, NULL, "the worker could not do it: %s", strerror(-error));
+    else if (request->error == -ENOBUFS)
+        control_refuse(request, NULL, "nothing was done, because that cannot be logged now");
+    else if (request->error)
+        control_refuse(request, NULL, "the worker could not do it: %s", strerror(-request->error));
     else
-        control_reply_with(request, json_object(), &reply->payload);
+        control_reply_with(request, json_object(), &request->payload);
+}
+
+static void on_listed(void *context)
+{
+    struct control_request *request = context;
+    buf_append_text(&request->payload, buf_size(&request->payload) ? "]" : "[]");
+    send_report(request);
 }
 
 /* What a worker held has ended with it. */
-static void on_approvals(void *request, int error, struct message *reply)
+static void take_approvals(void *request, int error, struct message *reply)
 {
-    struct message none = {0};
-    buf_append_text(&none.payload, "[]");
-    on_report(request, error == -ESRCH ? 0 : error, error == -ESRCH ? &none : reply);
-    message_free(&none);
+    take_list(request, error == -ESRCH ? 0 : error, reply);
 }
 
 static void handle_approvals(struct control_request *request)
 {
     const char *name = request->sandbox ? request->sandbox->name : "";
-    ask_worker(request, WORKER_APPROVALS, json_pack("{ss}", "sandbox", name), on_approvals);
+    ask_workers(request, WORKER_APPROVALS, json_pack("{ss}", "sandbox", name), take_approvals,
+                on_listed);
 }
 
-static void on_decided(void *context, int error, struct message *reply)
+/* One worker at most holds the request. */
+static void take_decision(void *context, int error, struct message *reply)
 {
     struct control_request *request = context;
-    if (error == -ENOENT || error == -ESRCH)
+    note_error(request, error == -ENOENT || error == -ESRCH ? 0 : error, reply);
+    buf_append(&request->payload, buf_data(&reply->payload), buf_size(&reply->payload));
+}
+
+static void on_decided(void *context)
+{
+    struct control_request *request = context;
+    if (!request->error && buf_size(&request->payload) == 0)
         control_refuse(request, "unknown",
                        "no request %s waits: it has lapsed, or was already decided",
                        message_text(&request->message, "id"));
-    else if (error == -ENOTSUP)
+    else if (request->error == -ENOTSUP)
         control_refuse(request, NULL, "--for is for a host; each request is decided by itself");
     else
-        on_report(request, error, reply);
+        send_report(request);
 }
 
 static void handle_decide(struct control_request *request)
 {
     bool approve = message_flag(&request->message, "approve");
     json_int_t duration_ms = message_number(&request->message, "duration_ms");
-    ask_worker(request, WORKER_DECIDE,
-               json_pack("{ss sb sI so}", "approval", message_text(&request->message, "id"),
-                         "approve", approve, "duration_ms", duration_ms > 0 ? duration_ms : 0,
-                         "actor", control_actor(request, approve ? "approve" : "reject")),
-               on_decided);
-}
-
-static void on_budgets(void *request, int error, struct message *reply)
-{
-    if (error == -ENOBUFS)
-        control_refuse(request, NULL, "nothing was reset, because that cannot be logged now");
-    else
-        on_report(request, error, reply);
+    ask_workers(request, WORKER_DECIDE,
+                json_pack("{ss sb sI so}", "approval", message_text(&request->message, "id"),
+                          "approve", approve, "duration_ms", duration_ms > 0 ? duration_ms : 0,
+                          "actor", control_actor(request, approve ? "approve" : "reject")),
+                take_decision, on_decided);
 }
 
 static void handle_budgets(struct control_request *request)
 {
     const struct sandbox_entry *sandbox = request->sandbox;
-    json_int_t id = sandbox ? sandbox->id : 0;
-    json_t *body =
-        message_flag(&request->message, "reset")
-            ? json_pack("{sI so}", "id", id, "reset",
-                        supervisor_make_record(request->supervisor, AUDIT_CONTROL, sandbox,
-                                               control_actor(request, "budgets-reset")))
-            : json_pack("{sI}", "id", id);
-    ask_worker(request, WORKER_BUDGETS, body, on_budgets);
+    json_t *body = json_pack("{sI}", "id", (json_int_t)(sandbox ? sandbox->id : 0));
+    if (message_flag(&request->message, "reset"))
+        json_object_set_new(body, "reset",
+                            supervisor_make_record(request->supervisor, AUDIT_CONTROL, sandbox,
+                                                   control_actor(request, "budgets-reset")));
+    ask_workers(request, WORKER_BUDGETS, body, take_list, on_listed);
 }
 
 // clang-format off
@@ -243,6 +273,7 @@ static const struct control_op ops[] = {
     {{"pod-select", POD_MEMBERS}, .handle = handle_pod},
     {{"pod-add", POD_MEMBERS}, .handle = handle_pod},
     {{"pod-del", POD_MEMBERS}, .handle = handle_pod, .outlives_client = true},
+    {{"restart", {{"drain_ms", JSON_INTEGER}}}, .handle = handle_restart},
     {{.op = "reload"}, .handle = handle_reload},
     {{"allow", {{"rule", JSON_STRING}, {"duration_ms", JSON_INTEGER}}}, handle_allow,
      .selects_sandbox = true},

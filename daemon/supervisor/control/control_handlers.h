@@ -10,7 +10,11 @@ struct control_request {
     struct ucred peer;
     struct message message;
     struct sandbox_entry *sandbox; /* or NULL for all; valid only until the handler returns */
-    json_t *report;                /* for a handler to keep while it waits for the worker */
+
+    /* For a handler to keep while it waits for the workers. */
+    json_t *report;
+    struct buf payload;
+    int error;
 };
 
 typedef void control_handler(struct control_request *request);
@@ -28,9 +32,6 @@ const struct control_op *control_find_op(const struct message *message);
 
 /* For a record: a new object with "action", "uid", "pid", and any "user" and "loginuid". */
 json_t *control_actor(const struct control_request *request, const char *action);
-
-/* The worker's "audit_error", as text; NULL if the log can be written. */
-const char *control_log_error(const struct message *worker_status);
 
 control_handler control_status, control_credential;
 

@@ -16,6 +16,7 @@
 #include "ipc/channel.h"
 #include "ipc/control_socket.h"
 #include "supervisor/control/control_handlers.h"
+#include "supervisor/handover.h"
 #include "sys/log.h"
 
 enum {
@@ -43,13 +44,14 @@ static struct {
     struct stat file;       /* the socket, as it was bound */
     struct state_dir spare; /* holds the socket once the state directory has lost it */
     struct list unjudged;   /* oldest first */
-    size_t public_count;
+    size_t client_count, public_count;
     uint64_t next_refusal_record_ms;
 } server = {.unjudged = {&server.unjudged, &server.unjudged}};
 
 static void client_free(struct client *client)
 {
     server.public_count -= client->is_public;
+    server.client_count--;
     list_remove(&client->link);
     channel_close(&client->channel);
     timeout_stop(&client->timeout);
@@ -57,6 +59,7 @@ static void client_free(struct client *client)
         close(client->cap_check);
     message_free(&client->request.message);
     json_decref(client->request.report);
+    buf_free(&client->request.payload);
     free(client);
 }
 
@@ -223,6 +226,7 @@ static int accept_client(void)
                         .cap_check = -1,
                         .request = {server.supervisor, server.hooks, .peer = peer}};
     list_append(&server.unjudged, &client->link);
+    server.client_count++;
     if (channel_open(&client->channel, fd))
         client_free(client);
     else
@@ -321,10 +325,13 @@ int control_server_open(struct supervisor *supervisor, const struct control_hook
 {
     server.supervisor = supervisor;
     server.hooks = hooks;
-    int fd = control_listen(supervisor->state_dir.fd);
+    int fd = handover_take("control");
+    fd = fd < 0 ? control_listen(supervisor->state_dir.fd) : fd;
     int error = fd < 0 ? fd : watch_start(&server.control, fd, on_listener);
+    if (!error && (fd = handover_take("beacon")) < 0)
+        fd = beacon_listen();
     if (!error)
-        error = (fd = beacon_listen()) < 0 ? fd : watch_start(&server.beacon, fd, on_listener);
+        error = fd < 0 ? fd : watch_start(&server.beacon, fd, on_listener);
     (void)stat_socket(&server.file);
     errno = -error;
     return error ? cannot("open the control socket in %s", supervisor->state_dir.path) : 0;
@@ -334,6 +341,22 @@ void control_server_start(void)
 {
     server.started = true;
     task_post(&server.accept, on_accept);
+}
+
+size_t control_server_pause(void)
+{
+    server.started = false;
+    task_cancel(&server.accept);
+    return server.client_count;
+}
+
+int control_server_hand_over(json_t *state, const struct control_request *request)
+{
+    const struct client *client = CONTAINER_OF(request, struct client, request);
+    handover_put(state, "control", server.control.fd);
+    handover_put(state, "beacon", server.beacon.fd);
+    handover_put(state, "client", client->channel.watch.fd);
+    return server.spare.path ? -ENOENT : 0;
 }
 
 void control_server_close(void)

@@ -12,6 +12,12 @@ struct entry {
     struct addr addresses[]; /* then the records, and then the key */
 };
 
+void cache_init(struct cache *cache, size_t max_bytes)
+{
+    *cache = (struct cache){.max_bytes = max_bytes};
+    list_init(&cache->by_use);
+}
+
 void cache_key_make(struct cache_key *key, const char *host, enum dns_type type)
 {
     size_t length = strnlen(host, NAME_SIZE);
@@ -82,6 +88,6 @@ void cache_put(struct cache *cache, const struct cache_key *key, uint64_t now_ms
     }
     list_append(&cache->by_use, &entry->link);
     cache->size_bytes += size_bytes;
-    while (cache->size_bytes > CACHE_MAX_BYTES)
+    while (cache->size_bytes > cache->max_bytes)
         drop(cache, CONTAINER_OF(list_pop(&cache->by_use), struct entry, link));
 }

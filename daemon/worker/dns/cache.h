@@ -5,8 +5,6 @@
 #include "wire/name.h"
 #include "worker/dns/resolver.h"
 
-#define CACHE_MAX_BYTES (4 * MIB)
-
 /* A name and type as one string of bytes. */
 struct cache_key {
     size_t size;
@@ -16,14 +14,10 @@ struct cache_key {
 struct cache {
     struct map entries;
     struct list by_use;
-    size_t size_bytes;
+    size_t size_bytes, max_bytes;
 };
 
-#define CACHE_INIT(cache)                              \
-    {                                                  \
-        .by_use = { &(cache).by_use, &(cache).by_use } \
-    }
-
+void cache_init(struct cache *cache, size_t max_bytes);
 void cache_key_make(struct cache_key *key, const char *host, enum dns_type type);
 
 void cache_clear(struct cache *cache);

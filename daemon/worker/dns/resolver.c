@@ -1,9 +1,10 @@
 /*
- * A flight is the resolution of one name and type, shared by every lookup that wants it. It logs
- * a question, waits until the log is written, asks, and repeats that for each dangling CNAME. It
- * runs to its end even if its lookups are cancelled or its sandbox goes, so that the answer is
- * cached and cancelling is no way around the bound on a sandbox's flights. Only a change of policy
- * ends it early.
+ * A flight is the resolution of one name and type, shared by every lookup of one sandbox that wants
+ * it. It logs a question, waits until the log is written, asks, and repeats that for each dangling
+ * CNAME. It runs to its end even if its lookups are cancelled, so that the answer is cached and
+ * cancelling is no way around the bound on flights. Only a change of policy ends it early.
+ *
+ * Sandboxes share no flight and no cache, or a TTL would tell one what another had looked up.
  */
 #include "worker/dns/resolver.h"
 
@@ -17,6 +18,7 @@
 #include "worker/dns/nat64.h"
 #include "worker/dns/reserved.h"
 #include "worker/dns/upstream.h"
+#include "worker/sandbox/descriptors.h"
 
 #define FROM_CACHE "answered from the cache"
 
@@ -31,8 +33,7 @@ struct flight {
     struct map_node node;
     struct cache_key key;
     struct list lookups;
-    struct sandbox *sandbox; /* that started it; NULL once that is gone */
-    char sandbox_name[SANDBOX_NAME_SIZE];
+    struct sandbox *sandbox;
     struct policy *policy;      /* a reference, for the strings in `record` */
     struct owner *owner;        /* likewise */
     struct audit_record record; /* of the first question */
@@ -45,7 +46,6 @@ struct flight {
     bool searching;      /* the question is `host` with a search domain appended */
     size_t search_index; /* of the next such domain */
     bool logged;
-    bool revoked; /* its sandbox may no longer look the name up */
     struct audit_wait wait;
     struct upstream_query query;
     struct timeout deadline;
@@ -53,8 +53,13 @@ struct flight {
     struct buf held; /* the addresses that wait for that, as struct addr */
 };
 
-static struct map flights;
-static struct cache cache = CACHE_INIT(cache);
+struct resolver {
+    struct list link;
+    struct map flights;
+    struct cache cache;
+};
+
+static struct list resolvers = {&resolvers, &resolvers};
 static bool (*reserves)(const char *host);
 
 /* RFC 6761, section 6.3: these names are loopback, and no server is asked about them. */
@@ -85,17 +90,17 @@ static bool answer_reserved(const char *host, int family, struct answer *answer)
 
 static void finish(struct flight *flight, const struct answer *answer)
 {
-    map_remove(&flights, &flight->node);
+    struct resolver *resolver = flight->sandbox->resolver;
+    map_remove(&resolver->flights, &flight->node);
     audit_cancel(&flight->wait);
     upstream_stop(&flight->query);
     timeout_stop(&flight->deadline);
     list_remove(&flight->nat64.link);
-    if (flight->sandbox)
-        flight->sandbox->dns_flight_count--;
+    descriptors_give_back(flight->sandbox);
     policy_unref(flight->policy);
     owner_unref(flight->owner);
 
-    cache_put(&cache, &flight->key, loop_now_ms(), answer);
+    cache_put(&resolver->cache, &flight->key, loop_now_ms(), answer);
     for (struct list *link; (link = list_pop(&flight->lookups));) {
         struct lookup *lookup = CONTAINER_OF(link, struct lookup, link);
         lookup->on_answer(lookup, answer);
@@ -239,14 +244,12 @@ static struct flight *start_flight(const struct cache_key *key, struct sandbox *
     if (!flight)
         return NULL;
     flight->key = *key;
-    if (map_insert(&flights, &flight->node, flight->key.bytes, key->size) < 0) {
+    if (map_insert(&sandbox->resolver->flights, &flight->node, flight->key.bytes, key->size) < 0) {
         free(flight);
         return NULL;
     }
     list_init(&flight->lookups);
     flight->sandbox = sandbox;
-    sandbox->dns_flight_count++;
-    memcpy(flight->sandbox_name, sandbox->name, sizeof flight->sandbox_name);
     flight->policy = policy_ref(sandbox->policy);
     flight->owner = owner_ref(lookup->owner);
     snprintf(flight->host, sizeof flight->host, "%s", record->host);
@@ -257,7 +260,6 @@ static struct flight *start_flight(const struct cache_key *key, struct sandbox *
     flight->ttl_s = DNS_TTL_MAX_S;
     flight->record = *record;
     flight->record.host = flight->host;
-    flight->record.sandbox = flight->sandbox_name;
     timeout_start(&flight->deadline, DEADLINE_MS, on_deadline);
     log_and_ask(flight);
     return flight;
@@ -273,6 +275,16 @@ static struct verdict judge(const struct sandbox *sandbox, const char *host, enu
     return names_judge_question(sandbox, host, type);
 }
 
+static struct resolver *resolver_new(const struct sandbox *sandbox)
+{
+    struct resolver *resolver = calloc(1, sizeof *resolver);
+    if (!resolver)
+        return NULL;
+    cache_init(&resolver->cache, sandbox->has_neighbours ? 512 * KIB : 4 * MIB);
+    list_append(&resolvers, &resolver->link);
+    return resolver;
+}
+
 int resolver_ask(struct lookup *lookup, struct sandbox *sandbox, const char *host,
                  enum dns_type type,
                  void (*on_answer)(struct lookup *lookup, const struct answer *answer))
@@ -286,9 +298,11 @@ int resolver_ask(struct lookup *lookup, struct sandbox *sandbox, const char *hos
     record.detail = lookup->purpose;
     owner_describe(lookup->owner, &record);
 
+    if (!sandbox->resolver && !(sandbox->resolver = resolver_new(sandbox)))
+        return -ENOMEM;
     struct cache_key key;
     cache_key_make(&key, host, type);
-    struct map_node *node = map_find(&flights, key.bytes, key.size);
+    struct map_node *node = map_find(&sandbox->resolver->flights, key.bytes, key.size);
     struct flight *flight = NULL;
     if (node) {
         flight = CONTAINER_OF(node, struct flight, node);
@@ -296,17 +310,17 @@ int resolver_ask(struct lookup *lookup, struct sandbox *sandbox, const char *hos
         audit_fold(&record);
         upstream_suspect_loop(&flight->query, sandbox->own->addresses, &flight->record);
     } else {
-        if (sandbox->dns_flight_count >= FLIGHTS_PER_SANDBOX)
+        if (sandbox->resolver->flights.count >= FLIGHTS_PER_SANDBOX || !descriptors_take(sandbox))
             return -EBUSY;
-        if (!lookup->for_proxy && !spend_on_question(sandbox, verdict.rule, host, type,
-                                                     lookup->purpose != NULL, &lookup->denial))
-            return -EDQUOT;
-        flight = start_flight(&key, sandbox, &record, type, lookup);
-        if (!flight)
-            return -ENOMEM;
+        bool paid =
+            lookup->for_proxy || spend_on_question(sandbox, verdict.rule, host, type,
+                                                   lookup->purpose != NULL, &lookup->denial);
+        if (!paid || !(flight = start_flight(&key, sandbox, &record, type, lookup))) {
+            descriptors_give_back(sandbox);
+            return paid ? -ENOMEM : -EDQUOT;
+        }
     }
     lookup->on_answer = on_answer;
-    lookup->sandbox = sandbox;
     list_append(&flight->lookups, &lookup->link);
     return 0;
 }
@@ -317,27 +331,25 @@ int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *
     return resolver_ask(lookup, sandbox, host, dns_family_type(family), on_answer);
 }
 
-static bool is_wanted(const struct flight *flight)
+static bool is_allowed(const struct flight *flight)
 {
+    const struct sandbox *sandbox = flight->sandbox;
+    enum dns_type type = flight->question.type;
+    bool allowed = judge(sandbox, flight->host, type, flight->for_proxy, flight->approved).allow;
     list_each (node, &flight->lookups) {
         const struct lookup *lookup = CONTAINER_OF(node, struct lookup, link);
-        if (judge(lookup->sandbox, flight->host, flight->question.type, lookup->for_proxy,
-                  lookup->approved)
-                .allow)
-            return true;
+        allowed |= judge(sandbox, flight->host, type, lookup->for_proxy, lookup->approved).allow;
     }
-    return false;
+    return allowed;
 }
 
 void resolver_recheck(const struct sandbox *sandbox)
 {
-    map_each (node, &flights) {
+    if (!sandbox->resolver)
+        return;
+    map_each (node, &sandbox->resolver->flights) {
         struct flight *flight = CONTAINER_OF(node, struct flight, node);
-        if (flight->sandbox == sandbox)
-            flight->revoked = !judge(sandbox, flight->host, flight->question.type,
-                                     flight->for_proxy, flight->approved)
-                                   .allow;
-        if (!flight->revoked || is_wanted(flight))
+        if (is_allowed(flight))
             continue;
         audit_cancel(&flight->wait);
         upstream_stop(&flight->query);
@@ -345,13 +357,18 @@ void resolver_recheck(const struct sandbox *sandbox)
     }
 }
 
-void resolver_forget(const struct sandbox *sandbox)
+void resolver_forget(struct sandbox *sandbox)
 {
-    map_each (node, &flights) {
-        struct flight *flight = CONTAINER_OF(node, struct flight, node);
-        if (flight->sandbox == sandbox)
-            flight->sandbox = NULL;
-    }
+    struct resolver *resolver = sandbox->resolver;
+    if (!resolver)
+        return;
+    map_each (node, &resolver->flights)
+        finish(CONTAINER_OF(node, struct flight, node), &(struct answer){.status = ANSWER_FAILED});
+    map_free(&resolver->flights);
+    cache_clear(&resolver->cache);
+    list_remove(&resolver->link);
+    free(resolver);
+    sandbox->resolver = NULL;
 }
 
 void resolver_cancel(struct lookup *lookup)
@@ -359,7 +376,8 @@ void resolver_cancel(struct lookup *lookup)
     list_remove(&lookup->link);
 }
 
-const char *resolver_recall(const char *host, enum dns_type type, struct answer *answer)
+const char *resolver_recall(const struct sandbox *sandbox, const char *host, enum dns_type type,
+                            struct answer *answer)
 {
     int family = dns_type_family(type);
     struct addr_list listed;
@@ -374,12 +392,15 @@ const char *resolver_recall(const char *host, enum dns_type type, struct answer 
         return "answered from the reserved range";
     struct cache_key key;
     cache_key_make(&key, host, type);
-    return cache_get(&cache, &key, loop_now_ms(), answer) ? FROM_CACHE : NULL;
+    return sandbox->resolver && cache_get(&sandbox->resolver->cache, &key, loop_now_ms(), answer)
+               ? FROM_CACHE
+               : NULL;
 }
 
-bool resolver_cached(const char *host, int family, struct answer *answer)
+bool resolver_cached(const struct sandbox *sandbox, const char *host, int family,
+                     struct answer *answer)
 {
-    return resolver_recall(host, dns_family_type(family), answer) != NULL;
+    return resolver_recall(sandbox, host, dns_family_type(family), answer) != NULL;
 }
 
 void resolver_set_reserved(bool (*is_reserved)(const char *host))
@@ -393,16 +414,13 @@ void resolver_configure(const struct resolv_conf *conf)
     /* Another network, such as a VPN's, may give the same names other addresses. */
     if (!upstream_set_servers(conf))
         return;
-    cache_clear(&cache);
+    list_each (node, &resolvers)
+        cache_clear(&CONTAINER_OF(node, struct resolver, link)->cache);
     nat64_doubt();
 }
 
 void resolver_close(void)
 {
-    map_each (node, &flights)
-        finish(CONTAINER_OF(node, struct flight, node), &(struct answer){.status = ANSWER_FAILED});
-    map_free(&flights);
     nat64_close();
     names_close();
-    cache_clear(&cache);
 }

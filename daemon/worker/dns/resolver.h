@@ -1,4 +1,4 @@
-/* postern's own resolver: a caching stub that never blocks. A process has one. */
+/* postern's own resolver: a caching stub that never blocks. Each sandbox has its own cache. */
 #pragma once
 
 #include "wire/dns_query.h"
@@ -16,7 +16,7 @@ void resolver_configure(const struct resolv_conf *conf);
  */
 void resolver_set_reserved(bool (*is_reserved)(const char *host));
 
-/* Every lookup must be over or cancelled. */
+/* Every sandbox must be forgotten. */
 void resolver_close(void);
 
 enum answer_status {
@@ -43,7 +43,6 @@ struct lookup {
     const char *purpose; /* likewise, a constant, if the question is postern's own */
     bool for_proxy;      /* likewise: the name is the proxy's, to which no rule or budget applies */
     bool approved;       /* likewise: a person approved the host, which has no rule */
-    const struct sandbox *sandbox;
     struct quota_denial denial; /* after -EDQUOT */
     void (*on_answer)(struct lookup *lookup, const struct answer *answer);
 };
@@ -52,8 +51,10 @@ struct lookup {
  * Fills `answer` if no server need be asked, and returns where it came from, as a clause for the
  * log; or else NULL. resolver_cached() does the same for a family's addresses.
  */
-const char *resolver_recall(const char *host, enum dns_type type, struct answer *answer);
-bool resolver_cached(const char *host, int family, struct answer *answer);
+const char *resolver_recall(const struct sandbox *sandbox, const char *host, enum dns_type type,
+                            struct answer *answer);
+bool resolver_cached(const struct sandbox *sandbox, const char *host, int family,
+                     struct answer *answer);
 
 /*
  * Asks upstream for a host that the sandbox's policy allows, after logging the question in the
@@ -69,12 +70,12 @@ int resolver_lookup(struct lookup *lookup, struct sandbox *sandbox, const char *
 
 /*
  * After a change of policy. From now on nothing is sent for a name that the sandbox may no longer
- * look up, unless another waits for it too. Lookups of it fail, after this returns.
+ * look up. Lookups of it fail, after this returns.
  */
 void resolver_recheck(const struct sandbox *sandbox);
 
 /* Before a sandbox is freed. Its lookups must be over or cancelled. */
-void resolver_forget(const struct sandbox *sandbox);
+void resolver_forget(struct sandbox *sandbox);
 
 /* Does nothing to a lookup that is zeroed or over. */
 void resolver_cancel(struct lookup *lookup);

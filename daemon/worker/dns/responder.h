@@ -43,10 +43,11 @@ struct dns_client {
     struct list waiting; /* its requests that wait for the resolver */
     size_t waiting_count;
     void (*on_response)(struct dns_request *request, const struct dns_response *response);
+    void (*stop_reading)(struct dns_client *client);
     void (*close)(struct dns_client *client); /* calls responder_remove() */
 };
 
-/* `client` has its two functions set. Removing it cancels its waiting requests. */
+/* `client` has its functions set. Removing it cancels its waiting requests. */
 void responder_add(struct dns_service *service, struct dns_client *client);
 void responder_remove(struct dns_client *client);
 

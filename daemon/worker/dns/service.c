@@ -248,7 +248,7 @@ static bool serve_allowed(const struct dns_request *request, struct verdict verd
     struct answer answer = {.status = ANSWER_FOUND};
     const char *source = "this type is not forwarded";
     if (dns_type_name(query->type) &&
-        !(source = resolver_recall(query->host, query->type, &answer)))
+        !(source = resolver_recall(sandbox_of(request), query->host, query->type, &answer)))
         return ask_resolver(request, response) < 0;
 
     *response = respond(request, &answer);
@@ -350,9 +350,22 @@ int dns_service_open(struct sandbox *sandbox, const int *sockets, size_t count)
     return error;
 }
 
+void dns_service_stop_listening(struct sandbox *sandbox)
+{
+    list_each (link, &sandbox->dns->clients) {
+        struct dns_client *client = CONTAINER_OF(link, struct dns_client, link);
+        client->stop_reading(client);
+    }
+    answer_history_detach(&sandbox->dns->history);
+}
+
+void dns_service_keep_answers(struct sandbox *sandbox, int fd)
+{
+    answer_history_attach(&sandbox->dns->history, fd);
+}
+
 void dns_service_close(struct sandbox *sandbox)
 {
-    resolver_forget(sandbox);
     struct dns_service *service = sandbox->dns;
     if (!service)
         return;
@@ -360,6 +373,7 @@ void dns_service_close(struct sandbox *sandbox)
         struct dns_client *client = CONTAINER_OF(link, struct dns_client, link);
         client->close(client);
     }
+    resolver_forget(sandbox);
     search_close(&service->search, sandbox);
     answer_history_free(&service->history);
     free(service);

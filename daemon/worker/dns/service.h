@@ -7,7 +7,13 @@
 /* Sets sandbox->dns. Takes the UDP descriptors: bound, non-blocking, at most one a family. */
 int dns_service_open(struct sandbox *sandbox, const int *sockets, size_t count);
 
-/* Call it before any sandbox is freed, even one that has no service. */
+/* Takes the file that keeps the history for later workers. */
+void dns_service_keep_answers(struct sandbox *sandbox, int fd);
+
+/* Leaves new queries to another worker, and answers those that it has. */
+void dns_service_stop_listening(struct sandbox *sandbox);
+
+/* Does nothing to a sandbox that has no service. Its connections must be closed. */
 void dns_service_close(struct sandbox *sandbox);
 
 /* Takes an accepted, non-blocking TCP connection that was aimed at port 53 of `server`. */

@@ -6,6 +6,7 @@
 
 #include "worker/dns/responder.h"
 #include "worker/dns/transport.h"
+#include "worker/sandbox/descriptors.h"
 
 enum {
     CLIENTS_MAX = 256,
@@ -31,6 +32,7 @@ static void close_client(struct dns_client *client)
     struct tcp_client *tcp = CONTAINER_OF(client, struct tcp_client, client);
     responder_remove(client);
     client->service->tcp_count--;
+    descriptors_give_back(client->service->sandbox);
     dns_stream_close(&tcp->stream);
     task_cancel(&tcp->turn);
     timeout_stop(&tcp->idle);
@@ -116,19 +118,30 @@ static void on_response(struct dns_request *request, const struct dns_response *
     task_post(&tcp->turn, on_turn);
 }
 
+static void stop_reading(struct dns_client *client)
+{
+    struct tcp_client *tcp = CONTAINER_OF(client, struct tcp_client, client);
+    read_queries(tcp);
+    tcp->draining = true;
+    task_post(&tcp->turn, on_turn);
+}
+
 void dns_service_accept(struct sandbox *sandbox, int fd, const struct endpoint *server,
                         struct owner *owner)
 {
     struct dns_service *service = sandbox->dns;
     struct tcp_client *tcp =
         service && service->tcp_count < CLIENTS_MAX ? calloc(1, sizeof *tcp) : NULL;
-    if (!tcp) {
+    if (!tcp || !descriptors_take(sandbox)) {
+        free(tcp);
         if (service)
             responder_log_refusal(service, owner, REASON_LIMIT, "too many DNS connections");
         close(fd);
         return;
     }
-    tcp->client = (struct dns_client){.on_response = on_response, .close = close_client};
+    tcp->client = (struct dns_client){
+        .on_response = on_response, .stop_reading = stop_reading, .close = close_client};
+    tcp->turn.share = &sandbox->share;
     tcp->server = *server;
     tcp->owner = owner_ref(owner);
     responder_add(service, &tcp->client);

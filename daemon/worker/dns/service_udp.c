@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "sys/fdpass.h"
 #include "sys/loop.h"
 #include "worker/dns/responder.h"
 #include "worker/owner/attribution.h"
@@ -13,7 +14,8 @@ enum {
 
 struct udp_client {
     struct dns_client client;
-    struct watch watch;
+    int fd;
+    struct watch watch; /* stopped once another worker reads the socket */
     struct task next_batch;
 };
 
@@ -56,7 +58,7 @@ static void reverse_path(struct datagram_path *path, const struct msghdr *receiv
 /* A response that cannot be sent is lost like any datagram, and the client asks again. */
 static void send_all(const struct dns_client *client, struct mmsghdr *headers, unsigned count)
 {
-    int fd = CONTAINER_OF(client, struct udp_client, client)->watch.fd;
+    int fd = CONTAINER_OF(client, struct udp_client, client)->fd;
     for (unsigned done = 0; done < count;) {
         int sent = sendmmsg(fd, headers + done, count - done, 0);
         done += sent > 0 ? (unsigned)sent : 1;
@@ -151,12 +153,20 @@ static int report_destinations(int fd)
     return result < 0 ? -errno : 0;
 }
 
+static void stop_reading(struct dns_client *client)
+{
+    struct udp_client *udp = CONTAINER_OF(client, struct udp_client, client);
+    if (udp->watch.on_ready)
+        watch_release(&udp->watch);
+    task_cancel(&udp->next_batch);
+}
+
 static void close_client(struct dns_client *client)
 {
     struct udp_client *udp = CONTAINER_OF(client, struct udp_client, client);
     responder_remove(client);
-    watch_close(&udp->watch);
-    task_cancel(&udp->next_batch);
+    stop_reading(client);
+    fdpass_close(&udp->fd, 1);
     free(udp);
 }
 
@@ -167,8 +177,11 @@ int dns_service_add_udp(struct dns_service *service, int fd)
         close(fd);
         return -ENOMEM;
     }
-    udp->client = (struct dns_client){.on_response = on_response, .close = close_client};
+    udp->client = (struct dns_client){
+        .on_response = on_response, .stop_reading = stop_reading, .close = close_client};
+    udp->next_batch.share = &service->sandbox->share;
     responder_add(service, &udp->client);
     int error = watch_start(&udp->watch, fd, on_ready);
+    udp->fd = error < 0 ? -1 : fd;
     return error < 0 ? error : report_destinations(fd);
 }

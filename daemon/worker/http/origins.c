@@ -5,7 +5,7 @@
 
 #include "sys/sockets.h"
 #include "worker/http/forward.h"
-#include "worker/tcp/listen.h"
+#include "worker/sandbox/descriptors.h"
 
 enum {
     ORIGINS_MAX = 128,
@@ -55,7 +55,7 @@ void origins_close(struct peer *origin)
     else
         socket_finish(&origin->stream.watch);
     if (origin->borrowed)
-        tcp_give_back(session->conn->sandbox);
+        descriptors_give_back(session->conn->sandbox);
     session->moved = true;
     peer_free(origin);
 }
@@ -127,7 +127,7 @@ static void start_origin(struct exchange *exchange, bool borrowed)
         free(origin);
         free(dial);
         if (borrowed)
-            tcp_give_back(session->conn->sandbox);
+            descriptors_give_back(session->conn->sandbox);
         exchange_fail(exchange, strerror(ENOMEM));
         return;
     }
@@ -167,7 +167,7 @@ static void open_another(struct exchange *exchange, struct pool pool)
     bool parallel = pool.serial && exchange->dial_count == 0 && pool.connecting < CONNECTING_MAX;
     if ((pool.connecting > 0 && !parallel) || pool.count == ORIGINS_MAX)
         return;
-    if (pool.count == 0 || tcp_borrow(exchange->session->conn->sandbox))
+    if (pool.count == 0 || descriptors_take(exchange->session->conn->sandbox))
         start_origin(exchange, pool.count > 0);
 }
 

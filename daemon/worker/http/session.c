@@ -169,6 +169,7 @@ static int start(struct conn *conn, const char *resolved, const char *sni,
     conn->session = client->session = session;
     session->conn = conn;
     session->client = client;
+    session->task.share = &conn->sandbox->share;
     memcpy(session->resolved, resolved, strlen(resolved) + 1);
     list_init(&session->origins);
     list_init(&session->exchanges);

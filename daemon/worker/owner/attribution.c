@@ -1,6 +1,9 @@
 #include "worker/owner/attribution.h"
 
 #include <errno.h>
+#include <netinet/ip.h>
+#include <netinet/ip6.h>
+#include <netinet/tcp.h>
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +11,7 @@
 #include <unistd.h>
 
 #include "sys/loop.h"
+#include "sys/sockets.h"
 #include "worker/owner/proc.h"
 
 enum {
@@ -40,7 +44,8 @@ static struct {
     size_t waiter_count;
     uint64_t last_asked_ns;
     bool started;
-    bool overdue; /* nothing more waits for it until it has caught up */
+    uint64_t answered_ms; /* or was first asked since */
+    bool overdue;         /* nothing more waits for it until it has caught up */
 } finder = {.waiters = {&finder.waiters, &finder.waiters}};
 
 int attribution_use_diag(int fd)
@@ -92,6 +97,7 @@ static void release(struct waiter *waiter, struct owner *owner)
 
 static void on_timeout(struct timeout *timeout)
 {
+    finder.answered_ms = finder.overdue ? finder.answered_ms : loop_now_ms();
     finder.overdue = true;
     release(CONTAINER_OF(timeout, struct waiter, timeout), NULL);
 }
@@ -108,6 +114,7 @@ static void take_answer(const struct finder_answer *answer)
 {
     struct waiter *waiter = oldest_waiter();
     finder.started = true;
+    finder.answered_ms = loop_now_ms();
     if (answer->asked_ns == finder.last_asked_ns)
         finder.overdue = false;
     if (!waiter || waiter->asked_ns != answer->asked_ns)
@@ -137,7 +144,14 @@ static void on_answers(struct watch *watch)
 
 int attribution_use_finder(int fd)
 {
+    stop_asking();
+    finder.started = finder.overdue = false;
     return watch_start(&finder.watch, fd, on_answers);
+}
+
+bool attribution_has_stalled(void)
+{
+    return finder.overdue && loop_now_ms() - finder.answered_ms > HELPER_STALL_MS;
 }
 
 bool attribution_ask(const struct flow *flow, attribution_callback *on_found, const void *context,
@@ -162,12 +176,36 @@ bool attribution_ask(const struct flow *flow, attribution_callback *on_found, co
     return true;
 }
 
-void attribution_find(const struct sandbox *sandbox, const struct flow *flow,
+void attribution_prepare(int listener)
+{
+    if (local.is_open)
+        socket_set(listener, IPPROTO_TCP, TCP_SAVE_SYN, 1);
+}
+
+/* Unlike the client's socket, its SYN is still there however late the connection is accepted. */
+static struct owner *read_syn(int fd)
+{
+    uint8_t headers[512];
+    socklen_t size = sizeof headers;
+    uint32_t stamp;
+    if (getsockopt(fd, IPPROTO_TCP, TCP_SAVED_SYN, headers, &size) < 0 || size < sizeof(struct ip))
+        return NULL;
+    bool is_v4 = headers[0] >> 4 == 4;
+    size_t at = is_v4 ? 4 * (size_t)(headers[0] & 15) : sizeof(struct ip6_hdr);
+    if (at + sizeof(struct tcphdr) > size ||
+        (!is_v4 && headers[offsetof(struct ip6_hdr, ip6_nxt)] != IPPROTO_TCP))
+        return NULL;
+    memcpy(&stamp, headers + at + offsetof(struct tcphdr, th_ack), sizeof stamp);
+    return stamp ? owner_new(~stamp, 0, "") : NULL;
+}
+
+void attribution_find(const struct sandbox *sandbox, int fd, const struct flow *flow,
                       attribution_callback *on_found, void *context, size_t size)
 {
     if (attribution_ask(flow, on_found, context, size))
         return;
-    struct owner *owner = attribution_look_up(sandbox, flow);
+    struct owner *owner = sandbox->is_guest || !local.is_open ? NULL : read_syn(fd);
+    owner = owner ? owner : attribution_look_up(sandbox, flow);
     on_found(owner, context);
     owner_unref(owner);
 }

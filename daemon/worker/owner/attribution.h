@@ -49,5 +49,11 @@ bool attribution_ask(const struct flow *flow, attribution_callback *on_found, co
                      size_t size);
 
 /* Whichever of the two applies. `on_found` may be called before this returns. */
-void attribution_find(const struct sandbox *sandbox, const struct flow *flow,
+void attribution_find(const struct sandbox *sandbox, int fd, const struct flow *flow,
                       attribution_callback *on_found, void *context, size_t size);
+
+/* Has a listener keep each SYN, in which a daemon's rules have written the sender's uid. */
+void attribution_prepare(int listener);
+
+/* Whether the finder has long left a question unanswered. */
+bool attribution_has_stalled(void);

@@ -33,18 +33,21 @@ struct account *budget_account(struct sandbox *sandbox, const struct rule *rule,
                                const struct limits *limits)
 {
     struct ledger_key key = key_for(sandbox, rule);
-    struct account *account = ledger_find(&key);
-    if (!account && !(account = ledger_add(&key)))
+    struct account *account = ledger_account(&key);
+    if (!account)
         return NULL;
     account->limits = *limits;
-    if (limits->duration_ms && !account->entry.started_ms) {
+    if (!limits->duration_ms || account->entry.started_ms)
+        return account;
+    ledger_lock();
+    int error = ledger_read(account);
+    if (!error && !account->entry.started_ms) {
         account->entry.started_ms = ledger_now_ms();
-        if (ledger_write(account) < 0) {
+        if ((error = ledger_write(account)))
             account->entry.started_ms = 0;
-            return NULL;
-        }
     }
-    return account;
+    ledger_unlock();
+    return error ? NULL : account;
 }
 
 static uint64_t end_ms(const struct account *account)
@@ -129,6 +132,7 @@ void budget_close(struct sandbox *sandbox)
     if (!sandbox->budget)
         return;
     timeout_stop(&sandbox->budget->expiry);
+    ledger_release(sandbox->budget->id);
     free(sandbox->budget);
     sandbox->budget = NULL;
 }
@@ -137,20 +141,12 @@ int budget_forget(const char *name, uint32_t instance)
 {
     char hash[SHA256_HEX_SIZE];
     int error = identify(hash, name, instance);
-    for (struct account *account; !error && (account = ledger_next(hash, NULL));)
-        ledger_remove(account);
-    return error;
+    return error ? error : ledger_erase(hash);
 }
 
 int budget_reset(struct sandbox *sandbox)
 {
-    int error = 0;
-    for (struct account *account = NULL; (account = ledger_next(sandbox->budget->id, account));) {
-        account->entry = (struct ledger_entry){.key = account->entry.key};
-        account->uploaded = 0;
-        int result = ledger_write(account);
-        error = error ? error : result;
-    }
+    int error = ledger_erase(sandbox->budget->id);
     budget_follow(sandbox);
     return error;
 }
@@ -176,8 +172,8 @@ void budget_describe(struct sandbox *sandbox, json_t *list)
     static const struct account untouched;
     for (struct position at = {0}; next_limits(sandbox->policy, &at);) {
         struct ledger_key key = key_for(sandbox, at.rule);
-        const struct account *account = ledger_find(&key);
-        account = account ? account : &untouched;
+        struct account *stored = ledger_account(&key);
+        const struct account *account = stored && ledger_read(stored) == 0 ? stored : &untouched;
         const struct ledger_entry *entry = &account->entry;
         uint64_t now_ms = ledger_now_ms();
         bool running = entry->started_ms && entry->started_ms < now_ms;

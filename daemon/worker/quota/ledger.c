@@ -4,16 +4,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "base/buf.h"
+#include "base/macros.h"
 #include "sys/loop.h"
 
 #define MAGIC "postern budgets 1\n"
 
 enum {
+    ENTRIES_PER_READ = 128,
     STEP_MS = 1000 /* the wall clock is followed in steps of this size or more */
 };
 
@@ -36,9 +38,46 @@ static struct {
     int fd;
     struct header header;
     struct map accounts;
-    uint32_t slot_count;   /* the header's too */
-    struct buf free_slots; /* of uint32_t */
+    unsigned lock_depth;
+    bool has_header;
 } ledger = {.fd = -1};
+
+void ledger_lock(void)
+{
+    if (ledger.lock_depth++ == 0)
+        flock(ledger.fd, LOCK_EX);
+}
+
+void ledger_unlock(void)
+{
+    if (--ledger.lock_depth == 0)
+        flock(ledger.fd, LOCK_UN);
+}
+
+/* A part of an entry is a write that failed, after which nothing was spent. */
+static ssize_t read_slots(uint32_t first, void *data, size_t count)
+{
+    const size_t whole = sizeof(struct ledger_entry);
+    ssize_t size = pread(ledger.fd, data, count * whole, (off_t)(first * whole));
+    return size < 0 ? -errno : size / (ssize_t)whole;
+}
+
+/* Visits the entries until `visit` returns true. Returns that slot, or the first past the end. */
+static int64_t scan(bool (*visit)(uint32_t slot, const struct ledger_entry *entry, void *context),
+                    void *context)
+{
+    struct ledger_entry entries[ENTRIES_PER_READ];
+    uint32_t slot = 1;
+    ssize_t count;
+    while (slot <= LEDGER_ENTRIES_MAX && (count = read_slots(slot, entries, ENTRIES_PER_READ))) {
+        if (count < 0)
+            return count;
+        for (const struct ledger_entry *entry = entries; entry < entries + count; entry++, slot++)
+            if (visit(slot, entry, context))
+                return slot;
+    }
+    return slot;
+}
 
 static int write_slot(uint32_t slot, const void *data)
 {
@@ -51,13 +90,20 @@ static int write_slot(uint32_t slot, const void *data)
 
 static int write_header(void)
 {
+    struct header stored;
+    ledger_lock();
+    if (read_slots(0, &stored, 1) == 1)
+        ledger.header.lead_ms = MAX(ledger.header.lead_ms, stored.lead_ms);
     ledger.header.steady_ms = ledger_steady_ms();
-    return write_slot(0, &ledger.header);
+    int error = write_slot(0, &ledger.header);
+    ledger_unlock();
+    ledger.has_header |= !error;
+    return error;
 }
 
 void ledger_write_time(void)
 {
-    if (ledger.slot_count > 0)
+    if (ledger.has_header)
         write_header();
 }
 
@@ -83,14 +129,19 @@ uint64_t ledger_now_ms(void)
     return wall;
 }
 
+static bool note_time(uint32_t slot, const struct ledger_entry *entry, void *context)
+{
+    (void)slot;
+    uint64_t *latest = context;
+    *latest = MAX(*latest, MAX(entry->started_ms, entry->requests.start_ms));
+    return false;
+}
+
 /* The latest time that a ledger without clocks is known to have seen. */
 static uint64_t latest_ms(void)
 {
     uint64_t latest = wall_ms();
-    map_each (node, &ledger.accounts) {
-        const struct ledger_entry *entry = &CONTAINER_OF(node, struct account, node)->entry;
-        latest = MAX(latest, MAX(entry->started_ms, entry->requests.start_ms));
-    }
+    scan(note_time, &latest);
     return latest;
 }
 
@@ -107,9 +158,66 @@ static void resume_clocks(const char *boot_id)
     ledger_write_time();
 }
 
-int ledger_write(const struct account *account)
+static bool has_key(uint32_t slot, const struct ledger_entry *entry, void *key)
 {
-    return write_slot(account->slot, &account->entry);
+    (void)slot;
+    return memcmp(&entry->key, key, sizeof entry->key) == 0;
+}
+
+static bool is_free(uint32_t slot, const struct ledger_entry *entry, void *context)
+{
+    (void)slot, (void)context;
+    return !entry->key.sandbox[0];
+}
+
+int ledger_write(struct account *account)
+{
+    ledger_lock();
+    int error = ledger.has_header ? 0 : write_header();
+    int64_t slot = account->slot ? account->slot : scan(is_free, NULL);
+    if (!error)
+        error = slot < 0 ? (int)slot : slot > LEDGER_ENTRIES_MAX ? -ENOSPC : 0;
+    if (!error && !(error = write_slot((uint32_t)slot, &account->entry)))
+        account->slot = (uint32_t)slot;
+    ledger_unlock();
+    return error;
+}
+
+/* A short period is never written, so the one in memory may be the later. */
+static void merge(struct window *own, struct window stored)
+{
+    if (stored.start_ms > own->start_ms ||
+        (stored.start_ms == own->start_ms && stored.count > own->count))
+        *own = stored;
+}
+
+static void clear(struct account *account)
+{
+    account->entry = (struct ledger_entry){.key = account->entry.key};
+    account->uploaded = account->slot = 0;
+}
+
+int ledger_read(struct account *account)
+{
+    struct ledger_entry stored, *own = &account->entry;
+    ssize_t count = account->slot ? read_slots(account->slot, &stored, 1) : 0;
+    if (count == 0 || (count > 0 && !has_key(0, &stored, &own->key))) {
+        if (account->slot)
+            clear(account);
+        int64_t slot = scan(has_key, &own->key);
+        count = slot < 0 ? (ssize_t)slot
+                         : read_slots((uint32_t)slot, &stored, slot <= LEDGER_ENTRIES_MAX);
+        account->slot = count > 0 ? (uint32_t)slot : 0;
+    }
+    if (count <= 0)
+        return (int)count;
+    uint64_t ahead = own->uploaded - MIN(account->uploaded, own->uploaded);
+    account->uploaded = stored.uploaded - MIN(ahead, stored.uploaded);
+    own->uploaded = stored.uploaded;
+    own->started_ms = stored.started_ms;
+    merge(&own->connections, stored.connections);
+    merge(&own->requests, stored.requests);
+    return 0;
 }
 
 static struct account *account_of(struct map_node *node)
@@ -117,107 +225,90 @@ static struct account *account_of(struct map_node *node)
     return node ? CONTAINER_OF(node, struct account, node) : NULL;
 }
 
-struct account *ledger_find(const struct ledger_key *key)
+// NOLINTBEGIN(clang-analyzer-unix.Malloc): the analyser does not see that the map keeps accounts.
+struct account *ledger_account(const struct ledger_key *key)
 {
-    return account_of(map_find(&ledger.accounts, key, sizeof *key));
-}
-
-static struct account *insert(const struct ledger_entry *entry, uint32_t slot)
-{
-    struct account *account = calloc(1, sizeof *account);
-    if (!account)
-        return NULL;
-    *account = (struct account){.slot = slot, .entry = *entry, .uploaded = entry->uploaded};
-    if (map_insert(&ledger.accounts, &account->node, &account->entry.key, sizeof entry->key) == 0)
+    struct account *account = account_of(map_find(&ledger.accounts, key, sizeof *key));
+    if (account || !(account = calloc(1, sizeof *account)))
+        return account;
+    account->entry.key = *key;
+    if (ledger_read(account) == 0 &&
+        map_insert(&ledger.accounts, &account->node, &account->entry.key, sizeof *key) == 0)
         return account;
     free(account);
     return NULL;
 }
 
-static void release_slot(uint32_t slot)
+// NOLINTEND(clang-analyzer-unix.Malloc)
+
+static bool is_of(const struct ledger_entry *entry, const char *sandbox)
 {
-    buf_append(&ledger.free_slots, &slot, sizeof slot);
+    return memcmp(entry->key.sandbox, sandbox, LEDGER_ID_SIZE) == 0;
 }
 
-struct account *ledger_add(const struct ledger_key *key)
+void ledger_release(const char *sandbox)
 {
-    if (ledger.slot_count == 0 && write_header() == 0)
-        ledger.slot_count = 1;
-    uint32_t slot = ledger.slot_count;
-    if (buf_size(&ledger.free_slots) > 0) {
-        memcpy(&slot, buf_data(&ledger.free_slots), sizeof slot);
-        buf_consume(&ledger.free_slots, sizeof slot);
-    } else if (slot == 0 || slot > LEDGER_ENTRIES_MAX) {
-        return NULL;
-    } else {
-        ledger.slot_count++;
+    map_each (node, &ledger.accounts) {
+        struct account *account = account_of(node);
+        if (!is_of(&account->entry, sandbox))
+            continue;
+        ledger_lock();
+        if (ledger_read(account) == 0 && account->entry.uploaded != account->uploaded) {
+            account->entry.uploaded = account->uploaded;
+            ledger_write(account);
+        }
+        ledger_unlock();
+        map_remove(&ledger.accounts, node);
+        free(account);
     }
-    struct account *account = insert(&(struct ledger_entry){.key = *key}, slot);
-    if (!account)
-        release_slot(slot);
-    return account;
 }
 
-struct account *ledger_next(const char *sandbox, const struct account *account)
+struct erasure {
+    const char *sandbox;
+    int error;
+};
+
+static bool erase(uint32_t slot, const struct ledger_entry *entry, void *context)
 {
-    struct account *next = account_of(map_next(&ledger.accounts, account ? &account->node : NULL));
-    while (next && memcmp(next->entry.key.sandbox, sandbox, LEDGER_ID_SIZE) != 0)
-        next = account_of(map_next(&ledger.accounts, &next->node));
-    return next;
+    struct erasure *erasure = context;
+    return is_of(entry, erasure->sandbox) && (erasure->error = write_slot(slot, &free_entry));
 }
 
-void ledger_remove(struct account *account)
+int ledger_erase(const char *sandbox)
 {
-    write_slot(account->slot, &free_entry);
-    release_slot(account->slot);
-    map_remove(&ledger.accounts, &account->node);
-    free(account);
+    struct erasure erasure = {.sandbox = sandbox};
+    ledger_lock();
+    int64_t end = scan(erase, &erasure);
+    ledger_unlock();
+    map_each (node, &ledger.accounts)
+        if (is_of(&account_of(node)->entry, sandbox))
+            clear(account_of(node));
+    return end < 0 ? (int)end : erasure.error;
 }
 
-// NOLINTBEGIN(clang-analyzer-unix.Malloc): the analyser does not see that the map keeps accounts.
 int ledger_open(int fd, const char *boot_id)
 {
     ledger.fd = fd;
-    ledger.header = new_header;
-    for (uint32_t slot = 0; slot <= LEDGER_ENTRIES_MAX; slot++) {
-        struct ledger_entry entry;
-        ssize_t size = pread(fd, &entry, sizeof entry, (off_t)slot * (off_t)sizeof entry);
-        if (size < 0)
-            return -errno;
-        if (slot == 0 && memcmp(&entry, &new_header, MIN((size_t)size, sizeof MAGIC)) != 0)
-            return -EPROTO;
-        /* A part of an entry is a write that failed, after which nothing was spent. */
-        if (size != sizeof entry)
-            break;
-        ledger.slot_count = slot + 1;
-        if (slot == 0)
-            memcpy(&ledger.header, &entry, sizeof entry);
-        else if (!entry.key.sandbox[0] || ledger_find(&entry.key))
-            release_slot(slot);
-        else if (!insert(&entry, slot))
-            return -ENOMEM;
-    }
-    resume_clocks(boot_id);
-    return 0;
+    ledger_lock();
+    struct header stored;
+    ssize_t size = pread(fd, &stored, sizeof stored, 0);
+    int error = size < 0 ? -errno : 0;
+    if (!error && memcmp(&stored, &new_header, MIN((size_t)size, sizeof MAGIC)) != 0)
+        error = -EPROTO;
+    ledger.has_header = !error && size == sizeof stored;
+    ledger.header = ledger.has_header ? stored : new_header;
+    if (!error)
+        resume_clocks(boot_id);
+    ledger_unlock();
+    return error;
 }
-
-// NOLINTEND(clang-analyzer-unix.Malloc)
 
 void ledger_close(void)
 {
     ledger_write_time();
-    map_each (node, &ledger.accounts) {
-        struct account *account = account_of(node);
-        if (account->entry.uploaded != account->uploaded) {
-            account->entry.uploaded = account->uploaded;
-            ledger_write(account);
-        }
-        free(account);
-    }
     map_free(&ledger.accounts);
-    buf_free(&ledger.free_slots);
     if (ledger.fd >= 0)
         close(ledger.fd);
     ledger.fd = -1;
-    ledger.slot_count = 0;
+    ledger.has_header = false;
 }

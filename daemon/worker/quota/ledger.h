@@ -1,5 +1,6 @@
 /*
  * What has been spent, kept in a file so that it outlives the worker. A process has one ledger.
+ * All workers share the file, and while one drains, two spend from the same accounts.
  *
  * The file is a header and then entries of one size, each rewritten in place. Whoever spends writes
  * first, so that a crash can lose allowance but never gain it.
@@ -45,9 +46,10 @@ struct ledger_entry {
 /* One sandbox's spending under one set of limits. The ledger owns it. */
 struct account {
     struct map_node node;
-    uint32_t slot;
-    struct ledger_entry entry;
-    uint64_t uploaded, concurrent;
+    uint32_t slot;             /* zero until it is first written */
+    struct ledger_entry entry; /* as it was last read or written */
+    uint64_t uploaded;         /* with all that other workers have written ahead */
+    uint64_t concurrent;
     uint64_t reserved;    /* upload that is kept for requests under way */
     struct limits limits; /* as of the last time that it was asked for */
 };
@@ -55,17 +57,24 @@ struct account {
 /* Takes `fd`. `boot_id` is the kernel's, or empty. -EPROTO means that the file is not a ledger. */
 int ledger_open(int fd, const char *boot_id);
 
-/* Writes the exact figures. */
 void ledger_close(void);
 
-/* NULL if there is none. ledger_add() also fails when the ledger or the memory is full. */
-struct account *ledger_find(const struct ledger_key *key);
-struct account *ledger_add(const struct ledger_key *key);
-int ledger_write(const struct account *account);
+/* Keeps other workers out between a read and the write that depends on it. These nest. */
+void ledger_lock(void);
+void ledger_unlock(void);
 
-/* The sandbox's next account in no particular order; the first if `account` is NULL. */
-struct account *ledger_next(const char *sandbox, const struct account *account);
-void ledger_remove(struct account *account);
+/* The account, as it was last read. NULL without memory. */
+struct account *ledger_account(const struct ledger_key *key);
+
+/* Takes in what other workers have written. Writing fails if the ledger is full, too. */
+int ledger_read(struct account *account);
+int ledger_write(struct account *account);
+
+/* Writes the exact figures of a sandbox's accounts, and frees them. */
+void ledger_release(const char *sandbox);
+
+/* Forgets all that a sandbox has spent. */
+int ledger_erase(const char *sandbox);
 
 uint64_t ledger_steady_ms(void);
 uint64_t ledger_now_ms(void);

@@ -1,6 +1,7 @@
 #include "worker/quota/quota.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "worker/quota/budget.h"
 #include "worker/sandbox/sandbox.h"
@@ -203,12 +204,9 @@ static struct account *upload_account(const struct quota_usage *usage, enum scop
     return slot && slot->account->limits.upload_bytes ? slot->account : NULL;
 }
 
-bool quota_admit(struct quota_usage *usage, const struct quota_subject *subject, uint64_t url_bytes,
-                 uint64_t upload_bytes, struct quota_denial *denial)
+static bool admit(struct quota_usage *usage, const struct quota_subject *subject,
+                  uint64_t url_bytes, uint64_t upload_bytes, struct quota_denial *denial)
 {
-    quota_release(usage);
-    if (!quota_applies(subject))
-        return true;
     uint64_t now_ms = ledger_steady_ms();
     struct account *accounts[SCOPE_COUNT];
     if (!find_accounts(accounts, subject, denial))
@@ -216,6 +214,8 @@ bool quota_admit(struct quota_usage *usage, const struct quota_subject *subject,
     /* What one limit refuses is not counted against the other. */
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
         struct account *account = accounts[scope];
+        if (account && ledger_read(account) < 0)
+            return exceed(denial, scope, UNRECORDED, 0);
         if (account && !has_room(account, find_slot(subject, account), url_bytes, upload_bytes,
                                  now_ms, scope, denial))
             return false;
@@ -236,6 +236,18 @@ bool quota_admit(struct quota_usage *usage, const struct quota_subject *subject,
     return true;
 }
 
+bool quota_admit(struct quota_usage *usage, const struct quota_subject *subject, uint64_t url_bytes,
+                 uint64_t upload_bytes, struct quota_denial *denial)
+{
+    quota_release(usage);
+    if (!quota_applies(subject))
+        return true;
+    ledger_lock();
+    bool admitted = admit(usage, subject, url_bytes, upload_bytes, denial);
+    ledger_unlock();
+    return admitted;
+}
+
 bool quota_renew(struct quota_usage *usage, const struct quota_subject *subject,
                  struct quota_denial *denial)
 {
@@ -249,17 +261,22 @@ bool quota_limits_upload(const struct quota_usage *usage)
     return upload_account(usage, SCOPE_RULE) || upload_account(usage, SCOPE_SANDBOX);
 }
 
+/* Makes sure that the ledger has as much of `size` as the budget covers, which it may find less. */
 static bool write_ahead(struct account *account, uint64_t size)
 {
-    uint64_t stored = account->entry.uploaded;
-    if (account->uploaded + size <= stored)
+    if (account->uploaded + size <= account->entry.uploaded)
         return true;
-    uint64_t ahead = account->limits.upload_bytes / AHEAD_DIVISOR;
-    account->entry.uploaded = account->uploaded + size + (ahead < AHEAD_MAX ? ahead : AHEAD_MAX);
-    if (ledger_write(account) == 0)
-        return true;
-    account->entry.uploaded = stored;
-    return false;
+    ledger_lock();
+    int error = ledger_read(account);
+    uint64_t stored = account->entry.uploaded, covered = MIN(size, upload_left(account));
+    if (!error && covered && account->uploaded + covered > stored) {
+        uint64_t ahead = MIN(account->limits.upload_bytes / AHEAD_DIVISOR, AHEAD_MAX);
+        account->entry.uploaded = account->uploaded + covered + ahead;
+        if ((error = ledger_write(account)))
+            account->entry.uploaded = stored;
+    }
+    ledger_unlock();
+    return !error;
 }
 
 uint64_t quota_spend(struct quota_usage *usage, uint64_t size, struct quota_denial *denial)
@@ -267,13 +284,13 @@ uint64_t quota_spend(struct quota_usage *usage, uint64_t size, struct quota_deni
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
         struct account *account = upload_account(usage, scope);
         unreserve(usage, scope, size);
-        if (account && size > upload_left(account)) {
-            size = upload_left(account);
-            exceed(denial, scope, UPLOAD, 0);
-        }
         if (account && !write_ahead(account, size)) {
             size = 0;
             exceed(denial, scope, UNRECORDED, 0);
+        }
+        if (account && size > upload_left(account)) {
+            size = upload_left(account);
+            exceed(denial, scope, UPLOAD, 0);
         }
     }
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
@@ -312,9 +329,12 @@ bool quota_spend_packet(const struct quota_subject *subject, uint64_t size,
     struct account *accounts[SCOPE_COUNT];
     if (!find_upload(accounts, subject, size, denial))
         return false;
-    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++)
+    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
         if (accounts[scope] && !write_ahead(accounts[scope], size))
             return exceed(denial, scope, UNRECORDED, 0);
+        if (accounts[scope] && size > upload_left(accounts[scope]))
+            return exceed(denial, scope, UPLOAD, 0);
+    }
     for (enum scope scope = 0; scope < SCOPE_COUNT; scope++)
         if (accounts[scope])
             accounts[scope]->uploaded += size;

@@ -10,6 +10,7 @@
 #include "base/list.h"
 #include "ipc/worker_protocol.h"
 #include "policy/policy.h"
+#include "sys/loop.h"
 
 struct sandbox;
 
@@ -30,6 +31,10 @@ struct sandbox {
     struct policy *policy;         /* that, or its closed twin; take a reference to keep a rule */
     const struct own_network *own; /* kept current by the worker */
     struct budget *budget;
+    struct share share; /* of the loop's time */
+    struct audit_share log_share;
+    size_t socket_count;     /* worker/sandbox/descriptors.h */
+    bool has_neighbours;     /* the instance has, or may get, other sandboxes */
     uint64_t approval_ms;    /* how long a request is held for approval */
     struct list questions;   /* about hosts (worker/tcp/ask.h) */
     size_t held_count;       /* of such requests */
@@ -41,7 +46,7 @@ struct sandbox {
     json_t *search;          /* a pod's search domains; NULL where they are the machine's */
     struct dns_service *dns;
     const struct sandbox_names *names;
-    size_t dns_flight_count; /* the resolver's: questions upstream that this sandbox started */
+    struct resolver *resolver; /* NULL until a question goes upstream */
     struct tcp *tcp;
     const struct conn_handler *http;
     struct sibling_addresses *siblings; /* NULL until a restricted name must be resolved */
@@ -61,6 +66,7 @@ static inline struct audit_record sandbox_record(const struct sandbox *sandbox,
         .event = event,
         .policy = policy_hash(sandbox->policy),
         .sandbox = sandbox->name,
+        .share = (struct audit_share *)&sandbox->log_share,
         .verdict = verdict.allow ? AUDIT_ALLOW : AUDIT_DENY,
         .reason = verdict.reason,
         .rule = rule_source(verdict.rule),

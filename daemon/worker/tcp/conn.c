@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/random.h"
 #include "sys/sockets.h"
 #include "worker/dns/service.h"
 #include "worker/sandbox/denials.h"
+#include "worker/sandbox/descriptors.h"
 #include "worker/tcp/ask.h"
 #include "worker/tcp/listen.h"
 #include "worker/tcp/memory_account.h"
@@ -24,24 +24,32 @@ enum {
     ALERT_INTERNAL_ERROR = 80,
 };
 
-_Static_assert(sizeof(struct conn) <= 768, "an idle connection stays well under 1 KiB");
+_Static_assert(sizeof(struct conn) <= 800, "an idle connection stays well under 1 KiB");
+
+static uint64_t last_id;
+
+/* The time keeps the numbers apart from an earlier worker's, and the slot from the others'. */
+void conn_start_numbers(unsigned slot)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t now_us = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+    last_id = 4 * now_us / WORKERS_MAX * WORKERS_MAX + slot;
+}
 
 void conn_open(struct sandbox *sandbox, struct list *conns, int fd,
                const struct endpoint *destination, struct owner *owner)
 {
-    /* Starting from the time keeps numbers apart in a log that several workers have written. */
-    static uint64_t last_id;
-    if (last_id == 0)
-        last_id = (uint64_t)time(NULL) * 1000000 + random_below(1000000);
-
     struct conn *conn = calloc(1, sizeof *conn);
     if (!conn) {
+        descriptors_give_back(sandbox);
         close(fd);
         return;
     }
     conn->sandbox = sandbox;
     conn->owner = owner_ref(owner);
-    conn->id = ++last_id;
+    conn->id = last_id += WORKERS_MAX;
+    conn->task.share = &sandbox->share;
     conn->protocol = PROTOCOL_TCP;
     conn->destination = *destination;
     list_append(conns, &conn->link);
@@ -255,6 +263,7 @@ void conn_close(struct conn *conn, enum reason reason, const char *detail)
     decision_clear(&conn->decision);
     list_remove(&conn->link);
     tcp_count(conn->sandbox, -1);
+    descriptors_give_back(conn->sandbox);
     free(conn->sni);
     free(conn->short_sni);
     owner_unref(conn->owner);

@@ -105,7 +105,9 @@ struct conn_handler {
     void (*free)(struct session *session, bool cut);
 };
 
-/* Takes `fd`, adds the connection to `conns` and starts it. */
+void conn_start_numbers(unsigned slot);
+
+/* Takes `fd` and a descriptors_take(), adds the connection to `conns` and starts it. */
 void conn_open(struct sandbox *sandbox, struct list *conns, int fd,
                const struct endpoint *destination, struct owner *owner);
 

@@ -63,7 +63,7 @@ static void find_tcp_host(struct sniff *sniff)
             continue;
         struct answer answer;
         sniff->tcp_host = host;
-        if (!resolver_cached(host, destination->addr.family, &answer)) {
+        if (!resolver_cached(sandbox, host, destination->addr.family, &answer)) {
             if (resolver_lookup(&sniff->lookup, sandbox, host, destination->addr.family,
                                 on_tcp_host_resolved) == 0)
                 return;
@@ -117,6 +117,7 @@ static void on_destination_known(struct conn *conn, const char *resolved)
 void sniff_start(struct conn *conn, int fd)
 {
     int error = watch_start(&conn->client, fd, conn_on_client_waiting);
+    conn->client.share = &conn->sandbox->share;
     if (error == 0 && !(conn->sniff = calloc(1, sizeof *conn->sniff)))
         error = -ENOMEM;
     if (error < 0) {

@@ -212,8 +212,8 @@ static int start_transport(struct dial *dial, size_t index)
     dial->running_count++;
     if (!order.server) {
         bool sends_first = conn->state == CONN_HTTP || buf_size(&conn->up.pending) > 0;
-        return transport_start(&attempt->transport, conn->sandbox->egress, &dial->upstream,
-                               sends_first, on_connected);
+        return transport_start(&attempt->transport, conn->sandbox, &dial->upstream, sends_first,
+                               on_connected);
     }
     /* The proxy is asked for the address that was checked, and not for the name. */
     if (order.target.address.family)
@@ -395,7 +395,7 @@ static bool resolve(struct dial *dial, int family, struct answer *answer)
 {
     struct sandbox *sandbox = dial->conn->sandbox;
     const char *host = dial->decision.host;
-    if (resolver_cached(host, family, answer))
+    if (resolver_cached(sandbox, host, family, answer))
         return true;
     /* A name that a new policy denies never goes upstream. */
     int error = -EPERM;

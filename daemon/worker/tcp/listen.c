@@ -2,14 +2,13 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/param.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "sys/fdpass.h"
 #include "sys/sockets.h"
 #include "worker/dns/service.h"
 #include "worker/owner/attribution.h"
+#include "worker/sandbox/descriptors.h"
 #include "worker/tcp/sibling.h"
 
 enum {
@@ -19,8 +18,6 @@ enum {
     HTTPS_PORT = 443,
     ACCEPTS_PER_TURN = 16,
     EXHAUSTED_PAUSE_MS = 100,
-    RESERVED_DESCRIPTORS = 1024,
-    CONNECTIONS_MAX = 65536,
 };
 
 struct listener {
@@ -41,47 +38,9 @@ struct arrival {
 struct tcp {
     struct listener listeners[2];
     struct list conns;
-    size_t conn_count, borrowed;
+    size_t conn_count;
     size_t arrival_count;
 };
-
-static struct tcp_totals totals;
-
-/* Two descriptors each, after those for listeners, DNS and pipes. */
-static size_t connection_capacity(void)
-{
-    static rlim_t descriptors;
-    struct rlimit limit;
-    if (descriptors == 0)
-        descriptors = getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : 1024;
-    size_t reserved = RESERVED_DESCRIPTORS + 4 * totals.sandboxes;
-    return MIN((descriptors - MIN(reserved, descriptors / 2)) / 2, CONNECTIONS_MAX);
-}
-
-/*
- * Among several sandboxes, each may hold no more than are still free. One alone gets half, two get
- * a third each, and there is always room for a newcomer (Choudhury and Hahne's dynamic threshold).
- */
-static bool has_room(const struct tcp *tcp)
-{
-    size_t own = totals.sandboxes > 1 ? tcp->conn_count + tcp->borrowed : 0;
-    return totals.connections + totals.borrowed + own < connection_capacity();
-}
-
-bool tcp_borrow(struct sandbox *sandbox)
-{
-    if (!has_room(sandbox->tcp))
-        return false;
-    sandbox->tcp->borrowed++;
-    totals.borrowed++;
-    return true;
-}
-
-void tcp_give_back(struct sandbox *sandbox)
-{
-    sandbox->tcp->borrowed--;
-    totals.borrowed--;
-}
 
 static void turn_away(struct sandbox *sandbox, int fd, const struct owner *owner,
                       enum reason reason, const char *detail)
@@ -126,9 +85,8 @@ static void on_owner(struct owner *owner, void *context)
     if (arrival->destination.port == DNS_PORT) {
         socket_reset_on_close(arrival->fd, false); /* each DNS message says how long it is */
         dns_service_accept(sandbox, arrival->fd, &arrival->destination, owner);
-    } else if (!has_room(sandbox->tcp)) {
-        turn_away(sandbox, arrival->fd, owner, REASON_LIMIT,
-                  "the sandbox holds its share of all connections");
+    } else if (!descriptors_take(sandbox)) {
+        turn_away(sandbox, arrival->fd, owner, REASON_LIMIT, DESCRIPTORS_SPENT);
     } else {
         conn_open(sandbox, &sandbox->tcp->conns, arrival->fd, &arrival->destination, owner);
     }
@@ -148,7 +106,7 @@ static void take_connection(struct listener *listener, int fd, const union socke
     endpoint_from_socket(&flow.source, peer);
     struct arrival arrival = {listener->sandbox, fd, flow.destination};
     listener->sandbox->tcp->arrival_count++;
-    attribution_find(listener->sandbox, &flow, on_owner, &arrival, sizeof arrival);
+    attribution_find(listener->sandbox, fd, &flow, on_owner, &arrival, sizeof arrival);
 }
 
 static void on_listener(struct watch *watch);
@@ -193,6 +151,9 @@ static int open_listener(struct listener *listener, struct sandbox *sandbox, int
         error = local_endpoint(fd, &listener->address);
     if (error < 0)
         return error;
+    listener->watch.share = listener->task.share = &sandbox->share;
+    if (!sandbox->is_guest)
+        attribution_prepare(fd);
     socket_delay_ack(fd, true);
     socket_stop_pacing(fd);
     return 0;
@@ -219,7 +180,6 @@ int tcp_open(struct sandbox *sandbox, const int *listeners, size_t count,
     sandbox->http = http;
     sandbox->on_restricted_address = on_restricted_address;
     list_init(&sandbox->tcp->conns);
-    totals.sandboxes++;
     for (size_t i = 0; i < count; i++) {
         int error = open_listener(&sandbox->tcp->listeners[i], sandbox, listeners[i]);
         if (error < 0) {
@@ -237,20 +197,25 @@ void tcp_cut(struct sandbox *sandbox)
         conn_abandon(CONTAINER_OF(node, struct conn, link));
 }
 
+void tcp_stop_listening(struct sandbox *sandbox)
+{
+    for (size_t i = 0; i < COUNT_OF(sandbox->tcp->listeners); i++) {
+        struct listener *listener = &sandbox->tcp->listeners[i];
+        watch_close_shared(&listener->watch);
+        task_cancel(&listener->task);
+        timeout_stop(&listener->pause);
+    }
+}
+
 void tcp_close(struct sandbox *sandbox)
 {
     struct tcp *tcp = sandbox->tcp;
     if (!tcp)
         return;
     tcp_cut(sandbox);
-    for (size_t i = 0; i < COUNT_OF(tcp->listeners); i++) {
-        watch_close(&tcp->listeners[i].watch);
-        task_cancel(&tcp->listeners[i].task);
-        timeout_stop(&tcp->listeners[i].pause);
-    }
+    tcp_stop_listening(sandbox);
     sibling_close(sandbox);
     relay_free_spare_pipe();
-    totals.sandboxes--;
     free(tcp);
     sandbox->tcp = NULL;
 }
@@ -291,11 +256,4 @@ size_t tcp_connection_count(const struct sandbox *sandbox)
 void tcp_count(struct sandbox *sandbox, int change)
 {
     sandbox->tcp->conn_count += (size_t)change;
-    totals.connections += (size_t)change;
-}
-
-struct tcp_totals tcp_totals(void)
-{
-    totals.capacity = connection_capacity();
-    return totals;
 }

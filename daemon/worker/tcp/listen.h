@@ -7,6 +7,9 @@
 int tcp_open(struct sandbox *sandbox, const int *listeners, size_t count,
              const struct conn_handler *http);
 
+/* Leaves new connections to another worker. */
+void tcp_stop_listening(struct sandbox *sandbox);
+
 /* Cuts and logs every connection. */
 void tcp_cut(struct sandbox *sandbox);
 
@@ -26,16 +29,6 @@ void tcp_expire(struct sandbox *sandbox);
 void tcp_count_uploads(struct sandbox *sandbox, struct uploads *uploads);
 
 size_t tcp_connection_count(const struct sandbox *sandbox);
-
-struct tcp_totals {
-    size_t sandboxes, connections, borrowed, capacity;
-};
-
-struct tcp_totals tcp_totals(void);
-
-/* Counts one more outbound socket against the sandbox's share of connections, if it has room. */
-bool tcp_borrow(struct sandbox *sandbox);
-void tcp_give_back(struct sandbox *sandbox);
 
 /* For conn.c: a connection came or went. */
 void tcp_count(struct sandbox *sandbox, int change);

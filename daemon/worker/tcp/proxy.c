@@ -104,7 +104,7 @@ bool proxy_locate(const struct proxy_server *server, int family, struct sandbox 
     struct answer answer;
     if (!server->at.name[0])
         return true;
-    if (resolver_cached(server->at.name, family, &answer)) {
+    if (resolver_cached(sandbox, server->at.name, family, &answer)) {
         proxy_take_answer(server, family, &answer);
         return true;
     }

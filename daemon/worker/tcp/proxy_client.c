@@ -104,7 +104,7 @@ static void resolve_target(struct proxy_client *client)
     while (client->family_count < COUNT_OF(families)) {
         int family = families[client->family_count++];
         struct answer answer;
-        if (resolver_cached(name, family, &answer)) {
+        if (resolver_cached(client->conn->sandbox, name, family, &answer)) {
             if (take_answer(client, &answer))
                 return;
         } else if (resolver_lookup(&client->lookup, client->conn->sandbox, name, family,

@@ -162,8 +162,7 @@ static int connect_next(struct proxy_tunnel *tunnel)
     while (tunnel->tried_count < addresses.count) {
         struct endpoint proxy = {addresses.items[tunnel->tried_count++], server->at.port};
         tunnel->found = true;
-        if (transport_start(&tunnel->hop, tunnel->order.sandbox->egress, &proxy, true,
-                            on_connected) < 0)
+        if (transport_start(&tunnel->hop, tunnel->order.sandbox, &proxy, true, on_connected) < 0)
             continue;
         if (tunnel->tried_count < addresses.count)
             timeout_start(&tunnel->timeout, NEXT_ADDRESS_MS, on_silence);

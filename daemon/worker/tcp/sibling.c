@@ -95,7 +95,7 @@ static void on_answer(struct lookup *lookup, const struct answer *answer)
 static void ask(struct sibling_addresses *known, struct question *question)
 {
     struct answer answer = {.status = ANSWER_FAILED};
-    if (resolver_cached(question->host, question->family, &answer) ||
+    if (resolver_cached(known->sandbox, question->host, question->family, &answer) ||
         resolver_lookup(&question->lookup, known->sandbox, question->host, question->family,
                         on_answer) < 0)
         take_answer(known, question, &answer);
@@ -184,7 +184,7 @@ static const struct rule *find_at(const struct sandbox *sandbox, const struct ad
 static const struct rule *find_at_host(const struct sandbox *sandbox, const char *host, int family)
 {
     struct answer answer;
-    if (!host[0] || !resolver_cached(host, family, &answer))
+    if (!host[0] || !resolver_cached(sandbox, host, family, &answer))
         return NULL;
     const struct rule *rule = NULL;
     for (size_t i = 0; !rule && i < answer.addresses.count; i++)

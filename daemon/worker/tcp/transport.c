@@ -3,7 +3,17 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/random.h"
+#include "sys/egress.h"
 #include "sys/sockets.h"
+
+enum {
+    BUSY_DIALS = 512, /* to one origin, within the time that TIME_WAIT lasts */
+    TIME_WAIT_MS = 60000,
+    OWN_PORTS_FIRST = 61000, /* past the kernel's default range */
+    OWN_PORTS_COUNT = UINT16_MAX - OWN_PORTS_FIRST + 1,
+    OWN_PORT_ATTEMPTS = 3,
+};
 
 static void on_ready(struct watch *watch)
 {
@@ -21,25 +31,76 @@ static void on_ready(struct watch *watch)
         transport->on_done(transport, 0);
 }
 
-int transport_start(struct transport *transport, struct egress *from,
-                    const struct endpoint *upstream, bool sends_first,
-                    void (*on_done)(struct transport *transport, int error))
+/* Origins that share a counter only count as busy sooner. */
+static bool is_busy(const struct endpoint *upstream)
+{
+    static struct {
+        uint64_t until_ms;
+        unsigned count;
+    } origins[UINT8_MAX + 1];
+    uint8_t hash = (uint8_t)upstream->port;
+    for (size_t i = 0; i < sizeof upstream->addr.bytes; i++)
+        hash = (uint8_t)(31 * hash + upstream->addr.bytes[i]);
+    uint64_t now_ms = loop_now_ms();
+    if (now_ms >= origins[hash].until_ms) {
+        origins[hash].until_ms = now_ms + TIME_WAIT_MS;
+        origins[hash].count = 0;
+    }
+    return ++origins[hash].count > BUSY_DIALS;
+}
+
+/*
+ * The kernel never chooses a port whose last connection to that origin is in TIME_WAIT, and its
+ * search gets slow once half of them are. A socket that is bound may take such a port, if TCP
+ * timestamps make that safe (RFC 6191). So dials to a busy origin go round a range of their own.
+ */
+static int bind_own_port(int fd, int family)
+{
+    static uint32_t turn;
+    turn = turn ? turn + 1 : 1 + random_below(OWN_PORTS_COUNT);
+    struct endpoint local = {{.family = (uint16_t)family},
+                             (uint16_t)(OWN_PORTS_FIRST + turn % OWN_PORTS_COUNT)};
+    union socket_address address;
+    socklen_t size = endpoint_to_socket(&local, &address);
+    return socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) || bind(fd, &address.any, size)
+               ? -EADDRNOTAVAIL
+               : 0;
+}
+
+/* Returns the socket. */
+static int start_connect(struct sandbox *sandbox, const struct endpoint *upstream, bool sends_first,
+                         bool own_port)
 {
     union socket_address address;
     socklen_t size = endpoint_to_socket(upstream, &address);
-    int fd = egress_socket(from, upstream->addr.family, SOCK_STREAM);
+    int fd = egress_socket(sandbox->egress, upstream->addr.family, SOCK_STREAM);
     if (fd < 0)
         return fd;
     /* Otherwise the server may speak first, and would wait for the acknowledgement. */
     if (sends_first)
         socket_delay_ack(fd, true);
     int error = socket_tune(fd);
+    if (error == 0 && own_port)
+        error = bind_own_port(fd, upstream->addr.family);
     if (error == 0 && connect(fd, &address.any, size) < 0 && errno != EINPROGRESS)
         error = -errno;
-    if (error < 0) {
+    if (error < 0)
         close(fd);
-        return error;
-    }
+    return error < 0 ? error : fd;
+}
+
+int transport_start(struct transport *transport, struct sandbox *sandbox,
+                    const struct endpoint *upstream, bool sends_first,
+                    void (*on_done)(struct transport *transport, int error))
+{
+    int fd = -EADDRNOTAVAIL;
+    for (int left = is_busy(upstream) ? OWN_PORT_ATTEMPTS : 0; fd == -EADDRNOTAVAIL && left >= 0;
+         left--)
+        fd = start_connect(sandbox, upstream, sends_first, left > 0);
+    if (fd < 0)
+        return fd;
     transport->on_done = on_done;
-    return watch_start(&transport->watch, fd, on_ready);
+    int error = watch_start(&transport->watch, fd, on_ready);
+    transport->watch.share = &sandbox->share;
+    return error;
 }

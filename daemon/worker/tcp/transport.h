@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include "sys/egress.h"
 #include "sys/loop.h"
 #include "wire/addr.h"
+#include "worker/sandbox/sandbox.h"
 
 struct transport {
     struct watch watch; /* watch_close() stops the attempt */
@@ -20,6 +20,6 @@ struct transport {
  * Unless it fails at once, `on_done` is called later, and must move the watch or close it.
  * `sends_first` says that bytes already wait for the origin.
  */
-int transport_start(struct transport *transport, struct egress *from,
+int transport_start(struct transport *transport, struct sandbox *sandbox,
                     const struct endpoint *upstream, bool sends_first,
                     void (*on_done)(struct transport *transport, int error));

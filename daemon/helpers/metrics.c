@@ -1,25 +1,25 @@
 /*
- * Serves /healthz and /metrics. Anyone may reach this port, a pod's workload too, so it is served
- * by the worker, takes a few short requests at a time, and tells nothing about the policy.
+ * Serves /healthz and /metrics. Anyone may reach this port, a pod's workload too, so this process
+ * holds nothing but the page that the supervisor keeps sending it, and takes a few short requests
+ * at a time. A page is a line that says what is wrong, which may be empty, and then the metrics.
  */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <time.h>
 
+#include "helpers/helpers.h"
+#include "sys/log.h"
 #include "sys/loop.h"
+#include "sys/privilege.h"
 #include "sys/sockets.h"
 #include "wire/http1.h"
-#include "worker/sandboxes.h"
-#include "worker/tcp/listen.h"
-#include "worker/tcp/memory_account.h"
-#include "worker/worker.h"
 
 enum {
     CLIENTS_MAX = 16,
     CLIENT_TIMEOUT_MS = 5000,
-    PAUSE_MS = 10
+    PAUSE_MS = 10,
+    STALE_MS = 5000,
 };
 
 struct client {
@@ -30,11 +30,13 @@ struct client {
     struct buf out;
 };
 
-static struct watch listener;
+static struct watch listener, supervisor;
+static int listener_fd;
 static struct timeout pause_timeout;
 static struct client clients[CLIENTS_MAX];
 static size_t next_client;
-static time_t started;
+static char page[128 * KIB];
+static uint64_t page_ms; /* when it came */
 
 static void drop(struct client *client)
 {
@@ -44,39 +46,19 @@ static void drop(struct client *client)
     buf_free(&client->out);
 }
 
-static void write_gauge(struct buf *out, const char *name, const char *help, size_t value)
-{
-    buf_printf(out, "# HELP postern_%s %s\n# TYPE postern_%s gauge\npostern_%s %zu\n", name, help,
-               name, name, value);
-}
-
-static size_t count_closed(void)
-{
-    size_t count = 0;
-    for (const struct sandbox *sandbox = NULL; (sandbox = sandboxes_next(sandbox));)
-        count += policy_mode(sandbox->policy) == POLICY_CLOSED;
-    return count;
-}
-
 static unsigned write_page(struct buf *body, const char *path)
 {
-    if (strcmp(path, "/healthz") == 0) {
-        buf_append_text(body, audit_health() ? "the audit log cannot be written\n" : "ok\n");
-        return audit_health() ? 503 : 200;
-    }
-    if (strcmp(path, "/metrics") != 0)
+    size_t trouble = strcspn(page, "\n");
+    bool is_stale = loop_now_ms() - page_ms > STALE_MS;
+    if (strcmp(path, "/healthz") != 0 && strcmp(path, "/metrics") != 0)
         return 404;
-    struct tcp_totals totals = tcp_totals();
-    write_gauge(body, "sandboxes", "Sandboxes that are served.", totals.sandboxes);
-    write_gauge(body, "sandboxes_killed", "Sandboxes that are killed or closed.", count_closed());
-    write_gauge(body, "worker_start_time_seconds", "When the worker started.", (size_t)started);
-    write_gauge(body, "connections", "Live connections.", totals.connections);
-    write_gauge(body, "connections_max", "Connections that the descriptor limit allows.",
-                totals.capacity);
-    write_gauge(body, "held_bytes", "Memory that connections hold.", memory_account_total());
-    write_gauge(body, "audit_writable", "Whether the audit log can be written.", !audit_health());
-    audit_write_metrics(body);
-    return 200;
+    if (is_stale)
+        buf_append_text(body, "the supervisor does not answer\n");
+    else if (strcmp(path, "/healthz") == 0)
+        buf_printf(body, "%.*s\n", trouble ? (int)trouble : 2, trouble ? page : "ok");
+    else
+        buf_append_text(body, page + trouble + 1);
+    return is_stale || (trouble && strcmp(path, "/healthz") == 0) ? 503 : 200;
 }
 
 static void answer(struct client *client)
@@ -153,16 +135,30 @@ static void on_listener(struct watch *watch)
     timeout_start(&pause_timeout, PAUSE_MS, on_pause_over);
 }
 
-int metrics_open(int fd)
+/* Each page is answered, to show that this process lives. Clients wait for the first. */
+static void on_page(struct watch *watch)
 {
-    started = time(NULL);
-    return watch_start(&listener, fd, on_listener);
+    ssize_t size;
+    while ((size = recv(watch->fd, page, sizeof page - 1, MSG_DONTWAIT)) > 0) {
+        page[size] = '\0';
+        page_ms = loop_now_ms();
+        send(watch->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    }
+    if (size == 0 ||
+        (page_ms && !listener.on_ready && watch_start(&listener, listener_fd, on_listener)))
+        loop_stop();
 }
 
-void metrics_close(void)
+int metrics_main(const struct spawn *spawn)
 {
-    for (size_t i = 0; i < CLIENTS_MAX; i++)
-        drop(&clients[i]);
-    watch_close(&listener);
-    timeout_stop(&pause_timeout);
+    static uv_loop_t uv;
+    if (privilege_confine(spawn))
+        return -EPERM;
+    if ((errno = -syscalls_init_loop(&uv)) || (errno = -loop_open(&uv)))
+        return cannot("make the loop for --metrics");
+    if (privilege_filter(spawn->role))
+        return -EPERM;
+    listener_fd = spawn->fds[1];
+    int error = watch_start(&supervisor, spawn->fds[0], on_page);
+    return error ? error : loop_run(&uv);
 }
