@@ -6,7 +6,7 @@ BENCH_PYTHON = $(LAB_ENV) PYTHONPATH=tests $(PYTHON)
 
 # A second make, because this one asked pkg-config before the packages were there.
 bench bench-inspect soak:
-	@scripts/install-packages build lab bench
+	@scripts/install-packages build lab test bench $(if $(filter soak,$@),deploy)
 	@$(MAKE) --no-print-directory --silent run-$@
 
 run-bench: $(BUILD)/postern $(BUILD)/traffic
@@ -16,7 +16,7 @@ run-bench-inspect: $(BUILD)/postern
 	$(BENCH_PYTHON) -m bench.inspection $(BENCH_FLAGS)
 
 run-soak: $(BUILD)/postern $(BUILD)/traffic
-	$(BENCH_PYTHON) -m bench.soak $(SOAK_FLAGS)
+	SOAK_FLAGS='$(SOAK_FLAGS)' $(MAKE) run-deploy DEPLOY_FLAGS='-s tests/deploy/soak.py'
 
 $(BUILD)/traffic: $(TRAFFIC_OBJECTS)
 	$(LINK) -o $@ $^

@@ -25,7 +25,7 @@ $(FUZZ_PROGRAMS): $(BUILD)/%: $(BUILD)/tests/fuzz/%.o $(BUILD)/tests/fuzz/fuzz.o
 
 $(addprefix $(BUILD)/fuzz_,git graphql json mcp): $(BUILD)/tests/fuzz/body.o
 $(BUILD)/fuzz_session: $(filter $(BUILD)/tests/fuzz/session_%,$(FUZZ_OBJECTS))
-$(BUILD)/fuzz_session: FUZZ_WRAPPED := close connect getsockopt recv send setsockopt shutdown \
+$(BUILD)/fuzz_session: FUZZ_WRAPPED := bind close connect getsockopt recv send setsockopt shutdown \
 	calloc realloc strdup strndup ledger_now_ms
 
 -include $(FUZZ_OBJECTS:.o=.d)

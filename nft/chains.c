@@ -115,7 +115,7 @@ void apply_udp_rules(struct batch *b, const struct nft_sandbox *sandbox)
         RULE(b, l4proto(b, IPPROTO_UDP), dport(b, DNS_PORT), then_return(b));
     for (size_t i = 0; i < sandbox->udp.count; i++) {
         const struct address_range *range = &sandbox->udp.items[i];
-        RULE(b, in_range(b, IPPROTO_UDP, range),
+        RULE(b, range->is_local ? daddr_local(b) : in_range(b, IPPROTO_UDP, range),
              range->allow ? then_goto(b, allow.text) : then_return(b));
     }
 }
@@ -151,6 +151,11 @@ void chains_write_log(struct batch *b, const struct nft_sandbox *sandbox, uint32
 {
     batch_chain(b, chain_of(sandbox, "log_denied").text);
     RULE(b, limit_rate(b, per_s), log_packet(b, sandbox, PACKET_DENIED));
+}
+
+void log_opening(struct batch *b, const struct nft_sandbox *sandbox)
+{
+    RULE(b, tcp_syn(b), log_packet(b, sandbox, PACKET_OPENING));
 }
 
 /* A reset that answers a SYN has the sequence number zero (RFC 9293, section 3.10.7.1). */

@@ -68,7 +68,7 @@ const struct rule *policy_find_loopback_rule(const struct policy *policy)
 static void add_ports(struct buf *ranges, const struct rule *rule, struct cidr cidr)
 {
     for (size_t i = 0; i < rule->port_count; i++) {
-        struct address_range range = {cidr, rule->ports[i].first, rule->ports[i].last, true};
+        struct address_range range = {cidr, rule->ports[i].first, rule->ports[i].last, true, false};
         buf_append(ranges, &range, sizeof range);
     }
 }

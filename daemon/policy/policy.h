@@ -267,6 +267,7 @@ struct address_range {
     struct cidr cidr;
     uint16_t first_port, last_port;
     bool allow;
+    bool is_local; /* in place of `cidr`: whatever the kernel routes to this machine */
 };
 
 /*
@@ -276,6 +277,10 @@ struct address_range {
  */
 int policy_address_ranges(const struct policy *policy, enum protocol protocol,
                           struct own_network own, struct address_range **ranges, size_t *count);
+
+/* The same for UDP, with one `is_local` entry, so that it seldom changes with `own.addresses`. */
+int policy_guest_ranges(const struct policy *policy, struct own_network own,
+                        struct address_range **ranges, size_t *count);
 
 /* Whether the worker must judge the UDP that this list allows, since the kernel cannot. */
 bool policy_relays_udp(const struct policy *policy, struct own_network own);

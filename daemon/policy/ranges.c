@@ -15,6 +15,8 @@ struct listing {
     enum protocol protocol;
     struct own_network own;
     bool families[2]; /* IPv4, IPv6: entries of a family that is off here are left out */
+    bool by_route;
+    bool has_wide_ipv6; /* a rule that could hold this machine's IPv4 addresses, embedded */
 };
 
 enum selection {
@@ -26,19 +28,24 @@ enum selection {
 static void add(struct listing *listing, const struct cidr *cidr, struct port_range ports,
                 bool allow)
 {
-    struct address_range range = {*cidr, ports.first, ports.last, allow};
+    struct address_range range = {*cidr, ports.first, ports.last, allow, false};
     if (listing->families[cidr->addr.family == AF_INET6])
         buf_append(&listing->ranges, &range, sizeof range);
 }
 
-static void add_denial(struct listing *listing, const struct cidr *cidr, struct port_range ports)
+static void add_embedded(struct listing *listing, const struct cidr *cidr, struct port_range ports)
 {
-    add(listing, cidr, ports, false);
     if (cidr->addr.family != AF_INET)
         return;
     struct cidr embedded;
     for (size_t form = 0; guard_embed(cidr, listing->own, form, &embedded); form++)
         add(listing, &embedded, ports, false);
+}
+
+static void add_denial(struct listing *listing, const struct cidr *cidr, struct port_range ports)
+{
+    add(listing, cidr, ports, false);
+    add_embedded(listing, cidr, ports);
 }
 
 static enum selection selection_of(const struct cidr *allowed)
@@ -119,6 +126,8 @@ static void choose_families(struct listing *listing, bool narrow_too)
         if (is_selected(listing, rule, SELECT_WIDE) ||
             (narrow_too && is_selected(listing, rule, SELECT_NARROW)))
             listing->families[rule->cidr.addr.family == AF_INET6] = true;
+        listing->has_wide_ipv6 |=
+            is_selected(listing, rule, SELECT_WIDE) && rule->cidr.addr.family == AF_INET6;
     }
 }
 
@@ -133,8 +142,16 @@ static void add_guard(struct listing *listing)
     }
     for (size_t i = 0; i < own.count; i++) {
         struct cidr single = {own.items[i], (uint16_t)(addr_size(&own.items[i]) * 8)};
-        add_denial(listing, &single, every_port);
+        if (!listing->by_route)
+            add_denial(listing, &single, every_port);
+        else if (listing->has_wide_ipv6 ||
+                 (listing->policy->mode == POLICY_OBSERVE &&
+                  guard_classify(&single.addr, (struct own_network){0}) == ADDRESS_PUBLIC))
+            add_embedded(listing, &single, every_port);
     }
+    if (listing->by_route && (listing->families[0] || listing->families[1]))
+        buf_append(&listing->ranges, &(struct address_range){.is_local = true},
+                   sizeof(struct address_range));
 }
 
 static void add_public(struct listing *listing)
@@ -151,10 +168,9 @@ static void add_public(struct listing *listing)
     }
 }
 
-int policy_address_ranges(const struct policy *policy, enum protocol protocol,
-                          struct own_network own, struct address_range **ranges, size_t *count)
+static int list(struct listing listing, struct address_range **ranges, size_t *count)
 {
-    struct listing listing = {.policy = policy, .protocol = protocol, .own = own};
+    const struct policy *policy = listing.policy;
     if (policy->mode != POLICY_CLOSED) {
         choose_families(&listing, true);
         add_rules(&listing, SELECT_DENY);
@@ -172,6 +188,21 @@ int policy_address_ranges(const struct policy *policy, enum protocol protocol,
     *ranges = (struct address_range *)(void *)listing.ranges.memory;
     *count = buf_size(&listing.ranges) / sizeof **ranges;
     return result;
+}
+
+int policy_address_ranges(const struct policy *policy, enum protocol protocol,
+                          struct own_network own, struct address_range **ranges, size_t *count)
+{
+    return list((struct listing){.policy = policy, .protocol = protocol, .own = own}, ranges,
+                count);
+}
+
+int policy_guest_ranges(const struct policy *policy, struct own_network own,
+                        struct address_range **ranges, size_t *count)
+{
+    return list(
+        (struct listing){.policy = policy, .protocol = PROTOCOL_UDP, .own = own, .by_route = true},
+        ranges, count);
 }
 
 bool policy_relays_udp(const struct policy *policy, struct own_network own)

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ifaddrs.h>
 #include <linux/rtnetlink.h>
 
 #include "policy/guard.h"
@@ -12,39 +11,45 @@ enum {
     TICK_MS = 1000
 };
 
-static unsigned count_bits(const struct addr *mask)
+/* On a point-to-point link, IFA_ADDRESS is the other end's. */
+static int on_address(const struct nlmsghdr *message, void *all)
 {
-    unsigned bits = 0;
-    for (size_t i = 0; i < sizeof mask->bytes; i++)
-        bits += (unsigned)__builtin_popcount(mask->bytes[i]);
-    return bits;
+    const struct ifaddrmsg *header = mnl_nlmsg_get_payload(message);
+    const struct nlattr *own = netlink_find(message, sizeof *header, IFA_LOCAL);
+    own = own ? own : netlink_find(message, sizeof *header, IFA_ADDRESS);
+    if (own && (header->ifa_family == AF_INET || header->ifa_family == AF_INET6)) {
+        struct cidr found = {addr_make(header->ifa_family, mnl_attr_get_payload(own)),
+                             header->ifa_prefixlen};
+        buf_append(all, &found, sizeof found);
+    }
+    return MNL_CB_OK;
 }
 
-static bool read_addr(struct endpoint *out, const struct sockaddr *address)
-{
-    return address && endpoint_from_socket(out, (const void *)address) == 0;
-}
-
-/* Returns as buf_replace() does. */
+/* Returns as buf_replace() does. getifaddrs() would list every link too, which is slow. */
 static int read_addresses(struct machine *machine)
 {
-    struct ifaddrs *all;
-    if (getifaddrs(&all) < 0)
-        return -errno;
-    struct buf addresses = {0}, links = {0};
-    for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
-        struct endpoint own, mask;
-        if (!read_addr(&own, each->ifa_addr))
-            continue;
-        buf_append(&addresses, &own.addr, sizeof own.addr);
-        if (!read_addr(&mask, each->ifa_netmask))
-            continue;
+    struct buf all = {0}, addresses = {0}, links = {0};
+    struct mnl_socket *socket;
+    struct netlink_buffer buffer;
+    int error = netlink_open(&socket, NETLINK_ROUTE, 0);
+    if (error)
+        return error;
+    error = netlink_dump(socket,
+                         netlink_begin(&buffer, RTM_GETADDR, NLM_F_DUMP, &(struct ifaddrmsg){0},
+                                       sizeof(struct ifaddrmsg)),
+                         on_address, &all);
+    netlink_close(socket);
+    for (size_t i = 0; !error && i < buf_size(&all) / sizeof(struct cidr); i++) {
+        const struct cidr *own = (const struct cidr *)(const void *)all.memory + i;
+        buf_append(&addresses, &own->addr, sizeof own->addr);
         /* The guard searches these for every address, and a host of guests has many links. */
-        struct cidr link = cidr_make(&own.addr, count_bits(&mask.addr));
-        if (guard_classify(&own.addr, (struct own_network){0}) == ADDRESS_PUBLIC)
+        struct cidr link = cidr_make(&own->addr, own->bits);
+        if (guard_classify(&own->addr, (struct own_network){0}) == ADDRESS_PUBLIC)
             buf_append(&links, &link, sizeof link);
     }
-    freeifaddrs(all);
+    buf_free(&all);
+    if (error)
+        return error;
     int result = buf_replace(&machine->links, &links);
     addresses.failed |= result < 0;
     int other = buf_replace(&machine->addresses, &addresses);

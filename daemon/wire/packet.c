@@ -123,7 +123,8 @@ int packet_parse(struct packet *packet, const void *data, size_t size)
 void packet_prefix(char prefix[PACKET_PREFIX_SIZE], uint32_t sandbox_id,
                    enum packet_verdict verdict)
 {
-    static const char *const words[PACKET_VERDICT_COUNT] = {"deny", "allow", "relay", "refused"};
+    static const char *const words[PACKET_VERDICT_COUNT] = {"open", "deny", "allow", "relay",
+                                                            "refused"};
     (void)snprintf(prefix, PACKET_PREFIX_SIZE, "postern %s %u", words[verdict], sandbox_id);
 }
 

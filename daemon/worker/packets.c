@@ -66,6 +66,12 @@ static void note_refused(const struct packet_report *report)
         denials_note_refused(sandbox, &report->packet.source);
 }
 
+static void note_opener(const struct packet_report *report, const struct flow *flow)
+{
+    if (report->has_uid)
+        attribution_note_opener(flow, report->uid);
+}
+
 /* The report has the uid. Only the finder can add to that, and only if there was a socket. */
 static void on_report(struct packet_report *report)
 {
@@ -73,6 +79,8 @@ static void on_report(struct packet_report *report)
     struct flow flow = {packet->protocol, packet->source, packet->destination};
     if (report->verdict == PACKET_RELAYED)
         udp_expect(find(report->sandbox_id), &flow, report->mark);
+    else if (report->verdict == PACKET_OPENING)
+        note_opener(report, &flow);
     else if (report->verdict == PACKET_REFUSED)
         note_refused(report);
     else if (!report->has_uid || !attribution_ask(&flow, log_report, report, sizeof *report))
@@ -81,6 +89,7 @@ static void on_report(struct packet_report *report)
 
 static void log_overflow(void)
 {
+    attribution_forget_openers();
     audit_fold(&(struct audit_record){
         .event = AUDIT_PACKET,
         .reason = REASON_LIMIT,
@@ -104,6 +113,11 @@ static bool read_reports(const struct packets *packets, unsigned reads)
     return false;
 }
 
+static bool read_one_more(void)
+{
+    return shared.watch.on_ready && !read_reports(&shared, 1);
+}
+
 static void on_resume(struct task *task)
 {
     struct packets *packets = CONTAINER_OF(task, struct packets, resume);
@@ -121,6 +135,7 @@ static void on_ready(struct watch *watch)
 int packets_open(struct sandbox *only, int nflog_fd, struct sandbox *(*finder)(uint32_t id))
 {
     find = finder;
+    attribution_use_reports(read_one_more);
     if (only && !(only->packets = calloc(1, sizeof *only->packets))) {
         close(nflog_fd);
         return -ENOMEM;

@@ -12,6 +12,7 @@
 #include "worker/dns/reserved.h"
 #include "worker/dns/resolver.h"
 #include "worker/dns/service.h"
+#include "worker/http/reuse.h"
 #include "worker/http/session.h"
 #include "worker/packets.h"
 #include "worker/quota/budget.h"
@@ -42,6 +43,7 @@ static void close_sandbox(struct sandbox *sandbox, struct message *summary)
     descriptors_count_sandbox(-1);
     udp_close(sandbox);
     tcp_close(sandbox);
+    reuse_forget(sandbox);
     dns_service_close(sandbox);
     budget_close(sandbox);
     if (sandbox->denials && summary) {
@@ -174,6 +176,7 @@ static void recheck(struct sandbox *sandbox)
 {
     budget_follow(sandbox);
     tcp_recheck(sandbox);
+    reuse_forget(sandbox);
     ask_recheck(sandbox);
     udp_recheck(sandbox);
     resolver_recheck(sandbox);
@@ -256,8 +259,10 @@ void sandboxes_drain(void)
 
 void sandboxes_cut(void)
 {
-    list_each (node, &sandboxes)
+    list_each (node, &sandboxes) {
         tcp_cut(CONTAINER_OF(node, struct sandbox, link));
+        reuse_forget(CONTAINER_OF(node, struct sandbox, link));
+    }
 }
 
 int sandboxes_budgets(uint32_t id, bool reset, json_t *list)

@@ -374,7 +374,7 @@ static void take(struct sandbox *sandbox, const struct flow *ends, const struct 
         flow->number = number;
     struct arrival arrival = {sandbox, *ends};
     if (!known)
-        attribution_find(sandbox, -1, ends, on_owner, &arrival, sizeof arrival);
+        attribution_find(sandbox, ends, on_owner, &arrival, sizeof arrival);
 }
 
 void udp_expect(struct sandbox *sandbox, const struct flow *ends, uint32_t number)

@@ -35,6 +35,13 @@ spec:
               port: 9400
             periodSeconds: 1
             failureThreshold: 60
+          # Unlike /healthz, this fails only if the daemon itself has stalled.
+          livenessProbe:
+            httpGet:
+              path: /metrics
+              port: 9400
+            timeoutSeconds: 5
+            failureThreshold: 12
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             requests:

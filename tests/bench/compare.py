@@ -1,4 +1,4 @@
-"""`make bench`: postern beside HAProxy, nginx, Squid and dnsmasq. See docs/performance.md."""
+"""`make bench`: postern beside HAProxy, nginx, Squid and dnsmasq. See README.md here."""
 
 import argparse
 import contextlib
@@ -17,6 +17,7 @@ from .traffic import Traffic, raise_descriptor_limit
 
 PEERS = ["direct", *RELAYS, "dnsmasq"]
 VERSION_FLAGS = {"haproxy": "-v", "nginx": "-v", "squid": "-v", "dnsmasq": "--version"}
+PROFILED = ["upload", "download", "connections", "trips", "dns", "rules", "proxy", "idle"]
 SPARE_CONNECTIONS = 200  # For the work beside the idle ones.
 SPARE_DESCRIPTORS = 1100  # postern keeps 1,024 for itself.
 
@@ -40,7 +41,7 @@ def parse() -> argparse.Namespace:
         default=PEERS,
         help=f"{','.join(PEERS)}; postern always runs",
     )
-    add("--rounds", type=int, default=21, help="turns of each contender")
+    add("--rounds", type=int, default=11, help="turns of each contender")
     add("--seconds", type=float, default=0.6, help="length of a turn")
     add("--idle", type=int, default=9000, help="idle connections, if descriptors allow")
     add("--perf", metavar="FILE", help="record postern's worker with perf, during one figure")
@@ -50,8 +51,8 @@ def parse() -> argparse.Namespace:
         parser.error("postern is not a figure")
     if settings.rounds < 1 or settings.seconds <= 0 or settings.idle < 10:
         parser.error("the least is 1 round, more than 0 seconds and 10 idle connections")
-    if settings.perf and (len(settings.only) != 1 or settings.only[0] in ("start", "guests")):
-        parser.error("--perf needs --only with one figure, other than start and guests")
+    if settings.perf and (len(settings.only) != 1 or settings.only[0] not in PROFILED):
+        parser.error(f"--perf needs --only with one of {','.join(PROFILED)}")
     return settings
 
 
@@ -86,7 +87,15 @@ def main() -> int:
 
         traffic = Traffic(lab, ADDRESS, range(443, 444))
         bench = Bench(
-            lab, traffic, report, start, settings.peers, settings.rounds, settings.seconds, idle
+            lab,
+            traffic,
+            report,
+            start,
+            settings.peers,
+            peers.cores,
+            settings.rounds,
+            settings.seconds,
+            idle,
         )
         for figure in settings.only:
             FIGURES[figure](bench)

@@ -15,9 +15,12 @@ from lab.topology import home
 
 from .guests import report_guests
 from .measure import KIB, MIB, Spread, in_turns, ratio
+from .neighbours import report_floods, report_workers
 from .peers import ADDRESS, FEW_RULES, HOST, MANY_RULES, PROXIED, PROXY_CLIENT, Contender
+from .pods import report_pods
 from .report import Report
-from .traffic import PARALLEL, Job, Traffic, client_hello, dns_query
+from .tools import report_tools
+from .traffic import PARALLEL, Job, Traffic, client_hello, dns_query, forget_closed_connections
 
 T = TypeVar("T")
 RELAYS = ["haproxy", "nginx", "squid"]
@@ -49,6 +52,7 @@ class Bench:
     report: Report
     start: Callable[[str], AbstractContextManager[Contender]]
     peers: Sequence[str]
+    cores: Sequence[int]
     rounds: int
     seconds: float
     idle: int
@@ -72,6 +76,7 @@ class Bench:
         with contextlib.ExitStack() as stack:
             running = {name: stack.enter_context(self.start(name)) for name in self.chosen(*names)}
             for one in running.values():
+                forget_closed_connections(one.box)
                 self.traffic.run(one.box, mode, [one.aim(job)], WARM_UP_S, parallel)
             turns = {name: functools.partial(turn, one) for name, one in running.items()}
             results = in_turns(turns, self.rounds)
@@ -135,12 +140,39 @@ def bulk(bench: Bench, direction: str, job: Job) -> None:
         )
 
 
-def against_relays(bench: Bench, caption: str, unit: str, mode: str) -> None:
-    results = bench.rates(["direct", *RELAYS, "postern"], mode, tls())
+def against_relays(bench: Bench, caption: str, unit: str, results: dict[str, list[Rate]]) -> None:
     rates = show_rates(bench, caption, unit, results)
     for best in ranked(rates)[-1:]:
         share = ratio(rates["postern"], rates[best])
         bench.report.at_least(f"{unit} a second, of {best}'s", share, 1)
+
+
+def connections(bench: Bench) -> None:
+    def burst(one: Contender) -> Rate:
+        bench.traffic.run(one.box, "connect", [tls()], WARM_UP_S)
+        return bench.rate(one, "connect", tls())
+
+    turns = {n: bench.afresh(n, burst) for n in bench.chosen("direct", *RELAYS, "postern")}
+    against_relays(bench, "New connections", "connections", in_turns(turns, bench.rounds))
+
+
+def trips(bench: Bench) -> None:
+    results = bench.rates(["direct", *RELAYS, "postern"], "exchange", tls())
+    against_relays(bench, "1-byte round trips", "round trips", results)
+
+
+def sustained(bench: Bench) -> None:
+    """A hundred turns each, which is a minute with the default settings."""
+    with bench.start("postern") as kept, bench.start("postern") as forgetful:
+        forget_closed_connections(forgetful.box)
+        both = {"postern, with TIME_WAIT": kept, "postern, without": forgetful}
+        turns = {n: functools.partial(bench.rate, one, "connect", tls()) for n, one in both.items()}
+        results = in_turns(turns, 100)
+    seconds = f"{100 * bench.seconds:g} s"
+    rates = show_rates(bench, f"Connections for {seconds}", "connections", results)
+    with_it, without = map(sum, rates.values())
+    figure = f"connections in {seconds} with TIME_WAIT, of those without"
+    bench.report.at_least(figure, Spread.of([with_it / without]), 0.9)
 
 
 def dns(bench: Bench) -> None:
@@ -235,6 +267,7 @@ def rest(bench: Bench) -> None:
 
 def hold(bench: Bench, count: int, one: Contender) -> Idle:
     assert one.processes
+    forget_closed_connections(one.box)
     with bench.traffic.holding(one.box, tls(), PARALLEL):  # What only the first ones cost.
         memory, pipes = one.processes.anonymous_bytes(), one.processes.pipes()
         with bench.traffic.holding(one.box, tls(), count) as opened:
@@ -286,8 +319,9 @@ def idle(bench: Bench) -> None:
 FIGURES: dict[str, Callable[[Bench], None]] = {
     "upload": lambda bench: bulk(bench, "upload", tls(up_bytes=BULK_BYTES)),
     "download": lambda bench: bulk(bench, "download", tls(down_bytes=BULK_BYTES)),
-    "connections": lambda bench: against_relays(bench, "New connections", "connections", "connect"),
-    "trips": lambda bench: against_relays(bench, "1-byte round trips", "round trips", "exchange"),
+    "connections": connections,
+    "sustained": sustained,
+    "trips": trips,
     "dns": dns,
     "rules": rules,
     "proxy": proxy,
@@ -295,4 +329,8 @@ FIGURES: dict[str, Callable[[Bench], None]] = {
     "rest": rest,
     "idle": idle,
     "guests": lambda bench: report_guests(bench.lab, bench.report, min(bench.rounds, FRESH_ROUNDS)),
+    "floods": lambda bench: report_floods(bench.lab, bench.traffic, bench.report, bench.cores),
+    "workers": lambda b: report_workers(b.lab, b.traffic, b.report, b.cores, b.rounds, b.seconds),
+    "pods": lambda b: report_pods(b.lab, b.traffic, b.report, b.cores, b.rounds, b.seconds),
+    "tools": lambda bench: report_tools(bench.lab, bench.report, bench.cores, min(bench.rounds, 5)),
 }

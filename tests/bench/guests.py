@@ -24,6 +24,7 @@ class Host:
     ready_s: float
     mib: float
     cut_s: float
+    newcomer_ms: float
 
 
 def add_guests(box: Box) -> Namespace:
@@ -34,7 +35,9 @@ def add_guests(box: Box) -> Namespace:
     guest = box.cleanup.enter_context(contextlib.closing(Namespace()))
     commands = []
     for n in range(GUESTS):
-        own = f"include: [../list.yaml]\nallow: [guest{n}.example.com]\n"
+        own = (
+            f"include: [../list.yaml]\nallow: [guest{n}.example.com, 'udp://198.51.100.0/24:123']\n"
+        )
         (policies / f"tap{n}.yaml").write_text(own)
         commands += [
             f"link add tap{n} type veth peer name eth{n} netns {guest.path}",
@@ -74,6 +77,15 @@ def open_stream(box: Box, guest: Namespace) -> tuple[socket.socket, socket.socke
     return client, arrival
 
 
+def cpu_ms_for_newcomer(box: Box, daemon: Daemon) -> float:
+    processes = Processes(daemon.process.pid)
+    before = processes.cpu_s()
+    box.ip("link add tapnew type veth peer name new", "address add 172.18.0.1/30 dev tapnew")
+    time.sleep(0.3)
+    daemon.audit.wait(action="add", sandbox="tapnew")
+    return (processes.cpu_s() - before) * 1e3
+
+
 def measure(lab: Lab) -> Host:
     with contextlib.closing(lab.box(ipv6=False)) as box:
         guest = add_guests(box)
@@ -85,6 +97,7 @@ def measure(lab: Lab) -> Host:
         _, arrival = open_stream(box, guest)
         daemon.audit.wait_many(GUESTS, action="add")
         mib = Processes(daemon.process.pid).proportional_bytes() / MIB
+        newcomer_ms = cpu_ms_for_newcomer(box, daemon)
 
         started = time.monotonic()
         kill = box.popen([POSTERN, "kill", "--state-dir", daemon.state_dir])
@@ -92,17 +105,17 @@ def measure(lab: Lab) -> Host:
         cut_s = time.monotonic() - started
         if not is_cut or kill.wait(PATIENCE_S) != 0:
             raise AssertionError(f"the kill did not cut the stream:\n{daemon.stderr()}")
-        return Host(ready_s, mib, cut_s)
+        return Host(ready_s, mib, cut_s, newcomer_ms)
 
 
 def report_guests(lab: Lab, report: Report, rounds: int) -> None:
     hosts = [measure(lab) for _ in range(rounds)]
     ready, cut = Spread.of(h.ready_s for h in hosts), Spread.of(h.cut_s for h in hosts)
-    mib = Spread.of(h.mib for h in hosts)
+    mib, newcomer = Spread.of(h.mib for h in hosts), Spread.of(h.newcomer_ms for h in hosts)
     report.table(
         f"{GUESTS} guests that include one list of {RULES:,} rules:",
-        ["s until ready", "PSS MiB", "s from `kill` to the cut"],
-        [[f"{ready:.2f}", f"{mib:.1f}", f"{cut:.3f}"]],
+        ["s until ready", "PSS MiB", "s from `kill` to the cut", "CPU ms for one more"],
+        [[f"{ready:.2f}", f"{mib:.1f}", f"{cut:.3f}", f"{newcomer:.0f}"]],
     )
     report.at_most(f"seconds until {GUESTS} guests are served", ready, 2)
     report.under(f"MiB with {GUESTS} guests", mib, 100)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from lab import SPARE4, Daemon, Lab, Namespace, seal, wait_for
+from lab.topology import UIDS
 
 from .bodies import measure_bodies
 from .measure import MIB, Processes, Spread, find, in_turns, ratio
@@ -19,13 +20,23 @@ from .nginx import Nginx
 from .profile import keep_symbols, recording
 from .report import Report
 
-RATE_TARGET = 0.9  # Of nginx's, at least.
+RATE_TARGET = 1  # Of nginx's, at least.
 MEMORY_TARGET_MIB = 8
 WARM_UP_REQUESTS = 1000
 
 HOST, ADDRESS = "bench.example.com", SPARE4[0]
 ORIGINS = {"HTTP/1.1": "h1.example.com", "HTTP/2": "h2.example.com"}
-LOADS = {"HTTP/1.1": ["--h1", "-c", "32"], "HTTP/2": ["-c", "4", "-m", "8"]}
+VERSIONS = {"HTTP/1.1": ["--h1", "-c", "32"], "HTTP/2": ["-c", "4", "-m", "8"]}
+NEW_CONNECTIONS = "new connections"
+LOADS = {f"{version} requests": options for version, options in VERSIONS.items()}
+LOADS[NEW_CONNECTIONS] = [*VERSIONS["HTTP/1.1"], "-H", "Connection: close"]
+REDIRECT = f"""table ip peer {{
+    chain output {{
+        type nat hook output priority -100
+        meta skuid != {UIDS["git"]} tcp dport 443 redirect
+    }}
+}}
+"""
 POLICY = f"""
 version: 1
 allow:
@@ -69,7 +80,6 @@ server {{
 @dataclass
 class Proxy:
     clients: Namespace
-    address: str  # What its clients connect to.
     processes: Processes
     log: Path
 
@@ -80,9 +90,10 @@ class Sample:
     cpu_us: float  # The proxy's, for each request.
 
 
-def load(proxy: Proxy, version: str, requests: int) -> Sample:
+def load(proxy: Proxy, kind: str, requests: int) -> Sample:
     """Fails unless every request was answered and logged."""
-    command = ["h2load", "-n", requests, *LOADS[version], f"--connect-to={proxy.address}:443"]
+    requests //= 25 if kind == NEW_CONNECTIONS else 1
+    command = ["h2load", "-n", requests, *LOADS[kind], f"--connect-to={ADDRESS}:443"]
     os.truncate(proxy.log, 0)  # Or a virtual machine would spend the turn mapping new memory.
     cpu_s = proxy.processes.cpu_s()
     done = proxy.clients.run([*command, f"https://{HOST}/api/item"], check=True, timeout=600)
@@ -106,28 +117,29 @@ def compare_rates(
         lab.dns.set(HOST, ADDRESS)
         Nginx(lab, ours.internet, ADDRESS, ORIGIN)
         nginx, postern = Nginx(lab, theirs, "127.0.0.1", PROXY), ours.daemon(policy=POLICY)
+        theirs.run(["nft", "-f", "-"], input=REDIRECT, check=True)
         proxies = {
-            "postern": Proxy(postern, ADDRESS, Processes(postern.process.pid), postern.audit.path),
-            "nginx": Proxy(theirs, "127.0.0.1", nginx.processes, nginx.dir / "access.log"),
+            "postern": Proxy(postern, Processes(postern.process.pid), postern.audit.path),
+            "nginx": Proxy(theirs, nginx.processes, nginx.dir / "access.log"),
         }
         if profile:
             stack.enter_context(recording(ours, postern, profile))
         rows = []
-        for version in LOADS:
-            runs = {n: functools.partial(load, p, version, requests) for n, p in proxies.items()}
+        for kind in LOADS:
+            runs = {n: functools.partial(load, p, kind, requests) for n, p in proxies.items()}
             for proxy in proxies.values():
-                load(proxy, version, WARM_UP_REQUESTS)
+                load(proxy, kind, WARM_UP_REQUESTS)
             results = in_turns(runs, rounds)
             rates = {name: [s.per_second for s in samples] for name, samples in results.items()}
             bars = {name: Spread.of(values) for name, values in rates.items()}
             for name, samples in results.items():
                 cpu = Spread.of(sample.cpu_us for sample in samples)
-                rows.append([version, name, f"{bars[name]:,.0f}", f"{cpu:.1f}"])
-            report.panel(f"Inspected {version} requests, per second", bars, ",.0f")
+                rows.append([kind, name, f"{bars[name]:,.0f}", f"{cpu:.1f}"])
+            report.panel(f"Inspected {kind}, per second", bars, ",.0f")
             share = ratio(rates["postern"], rates["nginx"])
-            report.at_least(f"{version} requests a second, of nginx's", share, RATE_TARGET)
-    caption = "Keep-alive requests for 1 KiB, 32 at a time:"
-    report.table(caption, ["client", "proxy", "requests/s", "CPU µs each"], rows)
+            report.at_least(f"{kind} a second, of nginx's", share, RATE_TARGET)
+    caption = "Requests for 1 KiB, 32 at a time:"
+    report.table(caption, ["load", "proxy", "requests/s", "CPU µs each"], rows)
 
 
 def transfer(inside: Daemon, version: str, host: str, file: Path, sha256: str) -> None:
@@ -151,7 +163,7 @@ def measure_memory(lab: Lab, report: Report, size: int) -> None:
     lab.app.reset()
     small, large = zeros(lab, "small.bin", 1), zeros(lab, "large.bin", size)
     rows, worst = [], 0
-    for version in LOADS:
+    for version in VERSIONS:
         for origin_version, host in ORIGINS.items():
             # A new postern each time: one that has grown already would hide the growth.
             with contextlib.closing(lab.box()) as box:
@@ -170,7 +182,7 @@ def measure_memory(lab: Lab, report: Report, size: int) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=25_000, help="in each run")
-    parser.add_argument("--rounds", type=int, default=21, help="runs of each proxy")
+    parser.add_argument("--rounds", type=int, default=11, help="runs of each proxy")
     parser.add_argument("--mib", type=int, default=2048, help="size of the upload and download")
     parser.add_argument("--perf", metavar="FILE", help="record postern's worker during the rates")
     parser.add_argument("--publish", action="store_true", help="write into docs/performance.md")

@@ -15,7 +15,7 @@ from lab.topology import UIDS
 
 from .measure import Processes
 from .nginx import STREAM_MODULE
-from .traffic import Job, client_hello, dns_query, forget_closed_connections
+from .traffic import Job, client_hello, dns_query, use_reno
 
 HOST, ADDRESS = "bench.example.com", SPARE4[0]
 # These two share an address, so that only the name can tell them apart.
@@ -144,8 +144,8 @@ class Peers:
 
     def __init__(self, lab: Lab, connections: int) -> None:
         self._lab = lab
-        self._cores = sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, self._cores[:-1] or self._cores)
+        self.cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, self.cores[:-1] or self.cores)
         for name in allowlist():
             lab.dns.set(name, ADDRESS)
         for name in CONTROL, DENIED:
@@ -170,17 +170,17 @@ class Peers:
     def _company_proxy(self) -> Squid:
         """It stands for another machine, so it has the last core, and postern shares the load's."""
         squid = Squid(self._lab.box(ipv6=False), logged=False)
-        Processes(squid.process.pid).pin(self._cores[-1])
+        Processes(squid.process.pid).pin(self.cores[-1])
         return squid
 
     @contextlib.contextmanager
     def start(self, name: str) -> Iterator[Contender]:
         """A new one, which has shown that it enforces the allowlist."""
         with contextlib.closing(self._lab.box(ipv6=False)) as box:
+            use_reno(box)
             contender = self._starters[name](box)
-            forget_closed_connections(box)
             if contender.processes and name != PROXIED:
-                contender.processes.pin(self._cores[-1])
+                contender.processes.pin(self.cores[-1])
             if name == "dnsmasq" or contender.daemon:
                 self._check_questions(name, box)
             if name not in ("dnsmasq", "direct", PROXY_CLIENT):

@@ -1,4 +1,4 @@
-"""Results as Markdown: printed as they come, and put into docs/performance.md on request."""
+"""Results as Markdown: all are printed, and the targets go into docs/performance.md on request."""
 
 import os
 import re
@@ -24,14 +24,12 @@ class Report:
     def __init__(self, section: str, chart: str, settings: str) -> None:
         self._section, self._chart = section, PAGE.with_name(chart)
         self._heading = f"{machine()}. {settings} Each figure is a median, with its range."
-        self._tables: list[str] = []
         self._panels: list[Panel] = []
         self._targets: list[list[str]] = []
         print(self._heading, flush=True)
 
     def table(self, caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        self._tables.append(f"{caption}\n\n{markdown(header, rows)}")
-        print(f"\n{self._tables[-1]}", flush=True)
+        print(f"\n{caption}\n\n{markdown(header, rows)}", flush=True)
 
     def panel(self, title: str, bars: Mapping[str, Spread], spec: str) -> None:
         self._panels.append(Panel(title, bars, spec))
@@ -53,8 +51,8 @@ class Report:
         summary = markdown(["figure", "postern", "target", "met"], self._targets)
         print(f"\n{summary}")
         if publish:
-            image = f"![Bar charts of the tables below]({self._chart.name})"
-            self._publish("\n\n".join([self._heading, summary, image, *self._tables]))
+            image = f"![Bar charts of the figures behind these]({self._chart.name})"
+            self._publish("\n\n".join([self._heading, summary, image]))
         return 0 if all(row[-1] == "yes" for row in self._targets) else 1
 
     def _publish(self, text: str) -> None:

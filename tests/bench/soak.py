@@ -1,8 +1,9 @@
-"""`make soak`: mixed connections, with reloads and worker kills. See docs/performance.md."""
+"""`make soak`: mixed connections, with reloads, restarts and worker kills. See README.md here."""
 
 import argparse
 import contextlib
 import ctypes
+import json
 import math
 import os
 import random
@@ -12,22 +13,26 @@ import sys
 import time
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from lab import Box, Lab, seal, wait_for
+from lab import USER, Box, Lab, seal, wait_for
+from lab.topology import OTHER_USER
 
 from .measure import KIB, MIB, Processes, machine
 from .soak_ledger import Ledger
 from .soak_load import Batch, Load, ask_questions, resolves
 from .traffic import forget_closed_connections, raise_descriptor_limit
 
-MIN_BATCHES, MIN_BATCH, MAX_BATCH = 20, 200, 4000
+MIN_BATCHES = 20
 KILLS = 40  # At most.
-CALM_SHARE = 0.3  # The end of the run, without kills. Its first third warms the last worker up.
+CALM_SHARE = 0.3  # The end of the run, without kills or restarts. Its first third warms up.
 # The caches fill, and the heap fragments. In a full run this is 10 bytes a connection, which is
 # less than the smallest allocation.
 GROWTH_BYTES = 2 * MIB
 STOCK_SOCKETS = 256  # The most that daemon/sys/egress.c keeps ready.
 PIDFD_GETFD = 438
+GUEST_AGENT = Path("/dev/virtio-ports/org.qemu.guest_agent.0")
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,8 @@ def unused_sockets(pid: int) -> int:
 class Soak:
     def __init__(self, lab: Lab, box: Box, size: int) -> None:
         self.box, self.load = box, Load(lab, size)
-        self.inside = box.daemon(policy=self.load.policy(0))
+        selectors = "--match-user", USER, "--all", "--workers=2"
+        self.inside = box.daemon(*selectors, policy=self.load.policy(0))
         forget_closed_connections(box)
         self.ledger = Ledger(lab, box, self.load, self.inside.audit.path)
         self.counts: Counter[str] = Counter()
@@ -66,24 +72,30 @@ class Soak:
         command = *arguments, "--state-dir", self.inside.state_dir
         return str(self.box.postern(*command, check=True).stdout)
 
-    def run(self, batch: Batch, kill: bool) -> None:
-        """Only a kill excuses an allowed connection that is cut: a reload does not."""
+    def status(self) -> Any:
+        return json.loads(
+            self.box.postern("status", "--json", "--state-dir", self.inside.state_dir).stdout
+        )
+
+    def run(self, batch: Batch, kill: bool, restart: bool) -> None:
+        """Only a kill excuses an allowed connection that is cut: a reload or a restart does not."""
         load, inside, log = self.load, self.inside, self.load.traffic.log
         resolves(inside, batch.host("tcp"))  # A `tcp://` wildcard covers only what was looked up.
         jobs, start = load.jobs(batch), log.stat().st_size
-        replay = self.box.spawn(load.traffic.run, self.box, "replay", jobs, len(jobs))
+        replay = self.box.spawn(load.traffic.run, self.box, "replay", jobs, len(jobs), OTHER_USER)
         inspected = self.box.spawn(load.inspected, inside, batch)
         questions = self.box.spawn(ask_questions, inside, batch)
 
         midway = start + self._random.uniform(0, 0.5) * len(jobs) * len(f"{batch.address}:10000\n")
         wait_for(lambda: log.stat().st_size > midway or replay.done(), "the batch to be under way")
         if kill:
-            inside.kill_worker()
+            inside.kill_worker(self._random.choice(self.status()["sandboxes"])["worker_pid"])
             resolves(inside, batch.host("tcp"))
             self.counts["kills"] += 1
         inside.policy.write_text(load.policy(batch.number + 1))
-        self.control("reload")
-        self.counts["reloads"] += 1
+        change = "restart" if restart else "reload"
+        self.control(change)
+        self.counts[f"{change}s"] += 1
 
         questions.result()
         self.judge(batch, replay.result().cut_ports | inspected.result(), kill)
@@ -105,15 +117,15 @@ class Soak:
 
     def usage(self) -> Usage:
         """Of all of postern's processes, once the last connections have been closed."""
+        wait_for(lambda: not self.status()["draining"], "the earlier workers to end")
         processes = Processes(self.inside.process.pid)
         sockets = ["ss", "-Htp", "state", "connected"]
         wait_for(lambda: "postern" not in self.box.run(sockets, check=True).stdout, "an end to all")
-        stock = min(unused_sockets(self.inside.worker_pid()), STOCK_SOCKETS)
+        stock = sum(min(unused_sockets(pid), STOCK_SOCKETS) for pid in self.inside.workers())
         return Usage(len(processes.descriptors()) - stock, processes.anonymous_bytes())
 
 
-def soak(lab: Lab, box: Box, connections: int) -> None:
-    size = min(max(connections // MIN_BATCHES // 100 * 100, MIN_BATCH), MAX_BATCH)
+def soak(lab: Lab, box: Box, connections: int, size: int) -> None:
     batches, began = math.ceil(connections / size), time.monotonic()
     calm = round(batches * CALM_SHARE)
     kills = range(1, batches - calm, max(2, math.ceil((batches - calm) / KILLS)))
@@ -121,7 +133,7 @@ def soak(lab: Lab, box: Box, connections: int) -> None:
 
     def run_batches(first: int, end: int) -> None:
         for number in range(first, end):
-            run.run(Batch(number), number in kills)
+            run.run(Batch(number), number in kills, number < batches - calm and number % 3 == 0)
             if (number + 1) % (batches // 10) == 0:
                 print(f"{(number + 1) * size:,} in {time.monotonic() - began:.0f} s", flush=True)
 
@@ -148,17 +160,22 @@ def soak(lab: Lab, box: Box, connections: int) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--connections", type=int, default=1_000_000)
-    connections = parser.parse_args().connections
-    if connections < MIN_BATCHES * MIN_BATCH:
-        parser.error(f"the least is {MIN_BATCHES * MIN_BATCH} connections")
+    parser.add_argument("--connections", type=int, default=100_000)
+    parser.add_argument(
+        "--batch", type=int, default=400, choices=range(200, 4001, 100), metavar="N"
+    )
+    settings = parser.parse_args()
+    if settings.connections < MIN_BATCHES * settings.batch:
+        parser.error(f"the least is {MIN_BATCHES} batches")
+    if not GUEST_AGENT.exists():
+        parser.error("this runs only in a QEMU guest, which `make soak` starts")
     seal()
     raise_descriptor_limit()
     print(machine(), flush=True)
     lab = Lab()
     lab.tap.mute()
     with contextlib.closing(lab.box(ipv6=False)) as box:
-        soak(lab, box, connections)
+        soak(lab, box, settings.connections, settings.batch)
     print("The soak passed.")
     return 0
 

@@ -8,6 +8,7 @@ import socket
 import ssl
 import struct
 import subprocess
+import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,10 +23,11 @@ ORDER_BYTES = 17  # With its record header.
 PARALLEL = 32
 
 
-def client_hello(host: str) -> bytes:
+def client_hello(host: str, curve: str = "prime256v1") -> bytes:
     """OpenSSL's own."""
-    sent = ssl.MemoryBIO()
-    client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(ssl.MemoryBIO(), sent, False, host)
+    sent, context = ssl.MemoryBIO(), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_ecdh_curve(curve)
+    client = context.wrap_bio(ssl.MemoryBIO(), sent, False, host)
     with contextlib.suppress(ssl.SSLWantReadError):
         client.do_handshake()
     return sent.read()
@@ -51,6 +53,11 @@ def raise_descriptor_limit() -> int:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     return hard
+
+
+def use_reno(where: Namespace) -> None:
+    """postern does towards the workload, and every kernel has it."""
+    where.sysctl("net.ipv4.tcp_congestion_control", "reno")
 
 
 def forget_closed_connections(where: Namespace) -> None:
@@ -96,6 +103,7 @@ class Traffic:
     def __init__(self, lab: Lab, address: str, ports: range, logged: bool = False) -> None:
         shutil.copy(Path(os.environ["POSTERN"]).with_name(PROGRAM.name), PROGRAM)
         lab.internet.sysctl("net.ipv4.tcp_max_tw_buckets", 0)
+        use_reno(lab.internet)
         self._dir, self._flight = lab.internet.dir, _server_flight(lab)
         flight, self.log = self._dir / "flight", self._dir / "arrivals"
         flight.write_bytes(self._flight)
@@ -109,7 +117,7 @@ class Traffic:
     def _command(
         self, mode: str, jobs: Iterable[Job], parallel: int, amount: float
     ) -> list[object]:
-        plan = self._dir / "plan"
+        plan = self._dir / f"plan{threading.get_native_id()}"
         with plan.open("wb") as file:
             for job in jobs:
                 flight_bytes = len(self._flight) if job.opening.startswith(b"\x16") else 0
@@ -121,10 +129,16 @@ class Traffic:
         return [PROGRAM, mode, plan, parallel, amount]
 
     def run(
-        self, where: Namespace, mode: str, jobs: list[Job], amount: float, parallel: int = PARALLEL
+        self,
+        where: Namespace,
+        mode: str,
+        jobs: list[Job],
+        amount: float,
+        parallel: int = PARALLEL,
+        user: str = USER,
     ) -> Outcome:
         command = self._command(mode, jobs, parallel, amount)
-        return Outcome.of(where.run(command, user=USER, check=True, timeout=3600).stdout)
+        return Outcome.of(where.run(command, user=user, check=True, timeout=3600).stdout)
 
     @contextlib.contextmanager
     def holding(self, where: Namespace, job: Job, count: int) -> Iterator[Outcome]:

@@ -1,6 +1,7 @@
 /* The load generator. It prints how many operations it finished, and in how many seconds.
  *
  *   connect   opens a connection, makes one exchange and closes it, again and again
+ *   greet     the same, but resets it at the first byte of the answer to its opening
  *   exchange  repeats the exchange on connections that stay open
  *   ask       repeats a DNS query
  *   hold      opens connections, makes one exchange on each, and keeps them until its input ends
@@ -21,6 +22,8 @@
 
 #define STALL_MS 30000
 #define DNS_HEADER_BYTES 12
+#define FIRST_PORT 4000 /* of its own, up to the kernel's range */
+#define PORTS 12000
 
 /* A plan is a series of these, each followed by its opening. traffic.py writes it. */
 struct job {
@@ -40,13 +43,15 @@ struct client {
 
 enum mode {
     CONNECT,
+    GREET,
     EXCHANGE,
     ASK,
     HOLD,
     REPLAY,
     MODES
 };
-static const char *const MODE_NAMES[MODES] = {"connect", "exchange", "ask", "hold", "replay"};
+static const char *const MODE_NAMES[MODES] = {"connect", "greet", "exchange",
+                                              "ask",     "hold",  "replay"};
 static const uint8_t ORDER_HEADER[] = {RECORD_DATA, 3, 3, 0, sizeof(struct order)};
 #define ORDER_BYTES (sizeof(ORDER_HEADER) + sizeof(struct order))
 
@@ -126,6 +131,13 @@ static void on_flight(struct stream *stream)
     expect_download(stream);
 }
 
+/* An alert does not count. */
+static void on_greeted(struct stream *stream)
+{
+    finished += ((struct client *)stream)->status[0] == RECORD_HANDSHAKE;
+    on_end(stream, ENDING_COMPLETE);
+}
+
 static void send_hello(struct stream *stream)
 {
     const struct client *client = (struct client *)stream;
@@ -176,6 +188,17 @@ static struct client *take_job(void)
     return client;
 }
 
+/* A bound socket can take a port that is in TIME_WAIT, so the load itself never runs out. */
+static void bind_next_port(int fd)
+{
+    static long turn;
+    turn = turn ? turn + 1 : (long)(began_s * 1e6);
+    struct sockaddr_in local = {.sin_family = AF_INET,
+                                .sin_port = htons((uint16_t)(FIRST_PORT + turn % PORTS))};
+    must(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), "SO_REUSEADDR");
+    must(bind(fd, (struct sockaddr *)&local, sizeof(local)), "bind");
+}
+
 static int dial(const struct job *job)
 {
     const int on = 1;
@@ -184,6 +207,11 @@ static int dial(const struct job *job)
     int fd = must(socket(AF_INET, kind | SOCK_NONBLOCK, 0), "socket");
     if (kind == SOCK_STREAM)
         must(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)), "TCP_NODELAY");
+    if (mode == GREET)
+        must(setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger)),
+             "SO_LINGER");
+    if (mode == CONNECT)
+        bind_next_port(fd);
     if (connect(fd, (struct sockaddr *)&remote, sizeof(remote)) < 0 && errno != EINPROGRESS)
         err(EXIT_FAILURE, "connect");
     return fd;
@@ -201,6 +229,9 @@ static void start(void)
     if (mode == ASK) {
         stream->on_readable = on_answer;
         ask(client);
+    } else if (mode == GREET) {
+        stream_send(stream, client->text, job->opening_bytes, 0, 0);
+        stream_expect(stream, client->status, 1, on_greeted);
     } else if (job->tunnel_bytes) {
         stream_send(stream, client->text, job->tunnel_bytes, 0, 0);
         stream_expect_head(stream, send_hello);

@@ -9,7 +9,8 @@ import pytest
 
 from claims import POLICY, assert_verified
 from e2e.installing import MACHINE, checkout, lend_package_database, make, output
-from lab import EVIL4, EVIL6, REPOSITORY
+from guest import SLOW_S
+from lab import EVIL4, EVIL6, REPOSITORY, SPARE4
 from lab.netns import scratch
 
 LOG = "/var/log/postern/audit.jsonl"
@@ -164,6 +165,21 @@ def test_a_service_stays_closed_while_postern_restarts_crashes_or_is_stopped(lab
     assert_nothing_leaked(guest)
 
 
+def test_a_reload_and_an_upgrade_cut_no_stream(guest):
+    enable(guest, f"--match-user dev --allow {SPARE4[1]}:7")
+    listener = guest.box.internet.listen(SPARE4[1], 7)
+    listener.settimeout(SLOW_S)
+    guest.run(f"systemd-run --unit=dev-echo --uid=dev busybox nc {SPARE4[1]} 7 -e cat", check=True)
+    with listener.accept()[0] as origin:
+        origin.settimeout(SLOW_S)
+        for command in "systemctl reload postern", "dpkg --install postern.deb":
+            guest.run(command, check=True)
+            origin.sendall(b"x")
+            assert origin.recv(1) == b"x"
+    assert [each.get("action") for each in records(guest)].count("restart") == 2
+    guest.run("cmp /proc/$(systemctl show -P MainPID postern)/exe /usr/bin/postern", check=True)
+
+
 def test_a_user_is_filtered_until_down(lab, guest):
     enable(guest, "--match-user dev")
     assert guest.run("ps -o user= -C postern-worker", check=True).stdout.split() == ["postern"]
@@ -246,10 +262,9 @@ def test_logrotate_keeps_the_chain(lab, guest):
 def test_upgrading_removing_and_purging_never_open_egress(lab, guest):
     enable(guest, "--all")
     guest.run("systemctl start agent", check=True)
-    before = unit_property(guest, "postern", "MainPID")
     guest.put(build_package("VERSION=99"), "/root/newer.deb")
     guest.run("dpkg --install newer.deb && postern status", check=True)
-    assert unit_property(guest, "postern", "MainPID") != before
+    assert json.loads(guest.run("postern status --json").stdout)["version"] == "99"
     assert arrives(lab, guest, AS_ROOT)
 
     assert "stays closed" in guest.run("dpkg --remove postern", check=True).stderr

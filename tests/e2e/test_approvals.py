@@ -229,7 +229,7 @@ def test_a_sandbox_has_room_for_32_requests(box):
 
 def test_a_crowd_hides_no_sandbox(box):
     guests = [Guest(box, number) for number in range(1, 6)]
-    inside = box.daemon("--interface", "tap*", policy=asking())
+    inside = box.daemon("--interface", "tap*", "--workers=1", policy=asking())
     for guest in guests[:4] * 32:
         post(guest)
     held(box, inside, 128)

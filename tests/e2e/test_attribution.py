@@ -109,7 +109,7 @@ def test_an_ipv6_only_socket_is_not_taken_for_ipv4(box):
 
 
 @pytest.mark.parametrize("linger", [False, True], ids=["orphan", "listener in its place"])
-def test_a_socket_that_is_gone_blames_nobody(box, linger):
+def test_a_socket_that_is_gone_still_has_its_own_user(box, linger):
     daemon = box.daemon(*ALLOW)
     worker = daemon.worker_pid()
     os.kill(worker, signal.SIGSTOP)
@@ -125,7 +125,7 @@ def test_a_socket_that_is_gone_blames_nobody(box, linger):
             box.listen(*source)
     finally:
         os.kill(worker, signal.SIGCONT)
-    assert who(daemon.audit.wait(event="connect", verdict="deny")) == {}
+    assert who(daemon.audit.wait(event="connect", verdict="deny")) == {"uid": 2001}
 
 
 def test_a_guest_is_not_taken_for_the_hosts_socket_on_its_port(box):

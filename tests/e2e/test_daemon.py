@@ -77,8 +77,8 @@ def test_the_worker_has_no_privilege_and_the_marker_only_net_admin(box):
         assert each["Uid"] == each["Gid"] == [str(UIDS["nobody"])] * 4
         assert (each["Groups"], each["NoNewPrivs"]) == ([], ["1"])
     files = {target for target in daemon.descriptors() if target.startswith(str(daemon.state_dir))}
-    [spool] = files - {f"{daemon.state_dir}/budgets"}
-    assert len(files) == 2 and spool.endswith(" (deleted)")
+    [spool] = files - {f"{daemon.state_dir}/{name}" for name in ("budgets", "answers-all@0")}
+    assert len(files) == 3 and spool.endswith(" (deleted)")
 
 
 def test_a_workload_with_the_workers_uid_is_still_filtered(box):
@@ -122,9 +122,11 @@ def test_a_new_worker_enforces_the_policy_that_was_loaded(box, guard):
 def test_a_dead_marker_is_replaced(box):
     daemon = box.daemon(*ALLOW)
     daemon.expect_exit()
-    os.kill(children(daemon.process.pid)[0], signal.SIGKILL)
-    daemon.audit.wait(event="control", action="worker-restart")
-    assert fetches(daemon)
+    marker, worker = children(daemon.process.pid)
+    os.kill(marker, signal.SIGKILL)
+    wait_for(lambda: set(children(daemon.process.pid)) - {marker, worker}, "another")
+    assert all(fetches(daemon) for _ in range(70))  # More than its last delivery.
+    assert daemon.worker_pid() == worker
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["TERM", "KILL"])

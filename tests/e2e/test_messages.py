@@ -24,7 +24,9 @@ def limit_descriptors(pid, count):
 
 def test_a_sandbox_that_the_worker_cannot_serve_is_closed_alone_and_tried_again(lab, box):
     served, server = Guest(box, 1), udp(box.internet, FAR, 5000)
-    daemon = box.daemon("--interface", "tap*", policy=policy(CUT, f"udp://{FAR}:5000"))
+    daemon = box.daemon(
+        "--interface", "tap*", "--workers=1", policy=policy(CUT, f"udp://{FAR}:5000")
+    )
     download, worker = Download(lab, served, CUT), daemon.worker_pid()
     limit_descriptors(worker, 3)
     late = Guest(box, 2)
@@ -109,7 +111,7 @@ def test_a_damaged_ledger_stops_the_start_before_anything_passes(box):
 
 
 def test_more_requests_than_the_channel_holds_arrive_with_their_descriptors(box):
-    daemon = box.daemon("--interface", "tap*", "--allow", CUT)
+    daemon = box.daemon("--interface", "tap*", "--workers=1", "--allow", CUT)
     worker = daemon.worker_pid()
     os.kill(worker, signal.SIGSTOP)
     box.ip(*(f"link add tapx{n} type veth peer name tapy{n}" for n in range(150)))

@@ -311,7 +311,8 @@ def test_approvals_and_metrics_cover_pods(lab, node, box):
     ask(box, daemon, "approve", request["id"])
     assert client.result(PATIENCE_S)
     assert lab.web.log.wait(host="example.com")["authorization"] == f"Bearer {TOKEN}"
-    assert "\npostern_sandboxes 1\n" in box.run("curl -fsS 127.0.0.1:9400/metrics").stdout
+    page = "curl -fsS 127.0.0.1:9400/metrics"
+    wait_for(lambda: "\npostern_sandboxes 1\n" in box.run(page).stdout, "the pod to be counted")
 
 
 @pytest.mark.parametrize(

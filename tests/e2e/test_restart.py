@@ -161,7 +161,7 @@ def test_kills_grants_budgets_and_held_requests_carry_over(box):
     assert not reaches(killed, "example.com", *trust)
     assert reaches(guest, "example.com", *trust)
     assert not reaches(guest, "example.com", *trust)
-    daemon.audit.wait(sandbox="tap1", reason="budget")
+    daemon.audit.wait(sandbox="tap1", reason="limit")
 
 
 def test_relayed_udp_goes_on(lab, box):

@@ -28,7 +28,7 @@ from streams import hello, response, vector
 
 from lab import DNS4, WEB4, wait_for
 
-DESCRIPTORS = 256
+DESCRIPTORS = 448  # The stock of marked sockets takes 256.
 
 
 def test_without_descriptors_clients_wait_and_live_streams_go_on(lab, box):

@@ -25,6 +25,7 @@
 #include "worker/dns/reserved.h"
 #include "worker/http/session.h"
 #include "worker/quota/budget.h"
+#include "worker/sandbox/descriptors.h"
 #include "worker/sandbox/held.h"
 #include "worker/sandbox/recent.h"
 #include "worker/tcp/conn.h"
@@ -201,9 +202,9 @@ static const char *no_host(const struct sandbox *owner, const struct addr *addre
     return NULL;
 }
 
-static const char *no_domain(size_t index)
+static const char *no_domain(const struct sandbox *owner, size_t index)
 {
-    (void)index;
+    (void)owner, (void)index;
     return NULL;
 }
 

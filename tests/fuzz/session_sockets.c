@@ -18,6 +18,7 @@ __typeof__(shutdown) __wrap_shutdown;
 __typeof__(recv) __wrap_recv;
 __typeof__(send) __wrap_send;
 int __wrap_connect(int fd, const union socket_address *address, socklen_t size);
+int __wrap_bind(int fd, const union socket_address *address, socklen_t size);
 
 int link_open(void)
 {
@@ -57,6 +58,12 @@ int __wrap_connect(int fd, const union socket_address *address, socklen_t size)
     link->connected = world.dial == OUTCOME_GOOD;
     link->error = world.dial == OUTCOME_FAILED ? ECONNREFUSED : 0;
     return fail(EINPROGRESS);
+}
+
+int __wrap_bind(int fd, const union socket_address *address, socklen_t size)
+{
+    assert(size == sizeof address->v4);
+    return link_of(fd) ? 0 : fail(ENOTSOCK);
 }
 
 int __wrap_close(int fd)

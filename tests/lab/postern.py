@@ -134,7 +134,7 @@ class Daemon(Guard):
     def __init__(self, box: Namespace, files: Files, ready: bool = True, **options: Any) -> None:
         super().__init__(box, files, ["daemon", *files.arguments], **options)
         Namespace.__init__(self, box.path, USER)
-        self._deaths: int | None = 0
+        self._deaths = 0 if ready else None
         box.cleanup.callback(self.close)
         self.cleanup.callback(self._finish)
         if ready:

@@ -239,13 +239,21 @@ static void check_addresses(const struct policy *policy, const struct sample *ru
     struct address_range *ranges;
     size_t count;
     assert_int_equal(policy_address_ranges(policy, PROTOCOL_UDP, own, &ranges, &count), 0);
+    struct address_range *routed;
+    size_t routed_count;
+    assert_int_equal(policy_guest_ranges(policy, own, &routed, &routed_count), 0);
+    for (size_t i = 0; i < routed_count; i++)
+        if (routed[i].is_local)
+            routed[i] = (struct address_range){{self, 32}, 1, UINT16_MAX, false, false};
     char *copy = strdup(probes), *rest = copy;
     for (const char *text; (text = strsep(&rest, " "));) {
         struct endpoint to = {address(text), 1 + pick(PORTS)};
         bool allow = naive_udp(rules, &to, own, policy_mode(policy) == POLICY_OBSERVE);
         assert_int_equal(policy_judge_address(policy, PROTOCOL_UDP, &to, own).allow, allow);
         assert_int_equal(first_match(ranges, count, &to), allow);
+        assert_int_equal(first_match(routed, routed_count, &to), allow);
     }
+    free(routed);
     free(copy);
     free(ranges);
 }

@@ -53,7 +53,8 @@ int rules_describe(struct sandbox_entry *sandbox, struct nft_sandbox *out, struc
     struct own_network own = supervisor_own_addresses(sandbox->supervisor);
     int error = 0;
     if (policy && !sandbox->dropped)
-        error = policy_address_ranges(policy, PROTOCOL_UDP, own, &udp, &count);
+        error = sandbox->ifindex ? policy_guest_ranges(policy, own, &udp, &count)
+                                 : policy_address_ranges(policy, PROTOCOL_UDP, own, &udp, &count);
     if (count && (sandbox->gate || policy_relays_udp(policy, own))) {
         error = open_relay(sandbox, cause);
         /* These ranges are wider than the policy, so without a relay the kernel gets none. */

@@ -272,6 +272,7 @@ static void detach_origin(struct peer *peer, struct exchange *exchange)
     if (!exchange->request.head_sent)
         return;
     peer->reused = true;
+    peer->is_inherited = false;
     if (!exchange->response.received || !exchange->request.sent)
         peer_finish(peer, "the exchange was cut short");
     else if (http1->tunnel || !http1->parser.keeps_alive || peer->stream.shut)
@@ -341,10 +342,10 @@ static void fail(struct peer *peer, struct exchange *exchange, const char *fault
     /*
      * An origin may close an idle connection just as it is used again. HTTP/1 clients know to retry
      * when that happens to them, so it must look the same, and not like a 502. HTTP/2 clients
-     * cannot be shown that.
+     * cannot be shown that, nor can one whose own connection is new.
      */
-    bool multiplexed = peer->session->client->codec->multiplexes;
-    bool ours = !exchange->request.head_sent || (multiplexed && exchange_is_repeatable(exchange));
+    bool unshowable = peer->session->client->codec->multiplexes || peer->is_inherited;
+    bool ours = !exchange->request.head_sent || (unshowable && exchange_is_repeatable(exchange));
     if (!ours || !exchange_retry(exchange))
         exchange_break(exchange, fault);
 }

@@ -109,6 +109,8 @@ static void advance(struct peer *peer)
         struct http2_stream *stream = CONTAINER_OF(node, struct http2_stream, link);
         if (stream->id != 0)
             http2_stream_flow(peer, stream);
+        else if (stream_lacks_certificate(&peer->stream))
+            exchange_fail(stream->exchange, STREAM_NO_CERTIFICATE);
         else if (!takes_requests(peer))
             turn_back(stream);
         else if (stream->exchange->state == EXCHANGE_FORWARDING)

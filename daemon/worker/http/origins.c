@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "sys/sockets.h"
 #include "worker/http/forward.h"
+#include "worker/http/reuse.h"
 #include "worker/sandbox/descriptors.h"
 
 enum {
@@ -85,6 +87,25 @@ static void on_handshake_timeout(struct timeout *timeout)
     session_wake(origin->session);
 }
 
+static bool claim_open_connection(struct dial *dial)
+{
+    struct peer *origin = dial->context;
+    return (origin->spare = reuse_take(origin, &dial->upstream)) != NULL;
+}
+
+static void replace_with_spare(struct peer *origin)
+{
+    struct peer *spare = origin->spare;
+    origin->spare = NULL;
+    spare->session = origin->session;
+    spare->borrowed = origin->borrowed;
+    spare->is_inherited = true;
+    spare->stream.watch.on_ready = peer_on_ready;
+    decision_store(&spare->decision, origin->decision);
+    list_append(&origin->session->origins, &spare->link);
+    peer_free(origin);
+}
+
 static void on_dialled(struct dial *dial)
 {
     struct peer *origin = dial->context;
@@ -96,6 +117,10 @@ static void on_dialled(struct dial *dial)
         origins_close(origin);
         return;
     }
+    if (origin->spare) {
+        replace_with_spare(origin);
+        return;
+    }
     origin->upstream = dial->upstream;
     origin->forwarder = dial->forwarder;
     watch_move(&origin->stream.watch, &dial->watch, peer_on_ready);
@@ -105,7 +130,8 @@ static void on_dialled(struct dial *dial)
     if (!session->name[0])
         return;
     timeout_start(&origin->handshake, HANDSHAKE_MS, on_handshake_timeout);
-    int error = tls_connect(&origin->stream.tls, session->name, origin->offer);
+    int error =
+        tls_connect(&origin->stream.tls, session->name, origin->offer, reuse_find_ticket(origin));
     if (error < 0)
         peer_finish(origin, strerror(-error));
 }
@@ -131,7 +157,10 @@ static void start_origin(struct exchange *exchange, bool borrowed)
         exchange_fail(exchange, strerror(ENOMEM));
         return;
     }
-    exchange->dial_count++;
+    /* An origin may be closing an idle connection, so only what can be repeated risks one. */
+    if (exchange->dial_count++ == 0 && exchange->retry_count == 0 && session->name[0] &&
+        exchange_is_repeatable(exchange))
+        dial->claim_open = claim_open_connection;
     dial->context = origin;
     dial->may_forward = forward_suits(exchange);
     origin->dial = dial;
@@ -143,8 +172,17 @@ static void start_origin(struct exchange *exchange, bool borrowed)
     dial_start(origin->dial, session->conn, &exchange->decision, on_dialled);
 }
 
+/* These schemes authenticate the connection, and not the request (RFC 4559, section 6). */
+static bool logs_in(const struct http_head *request)
+{
+    const char *value = http_fields_get(&request->fields, "authorization");
+    return value &&
+           (strncasecmp(value, "NTLM ", 5) == 0 || strncasecmp(value, "Negotiate ", 10) == 0);
+}
+
 static bool attach(struct exchange *exchange, struct peer *origin)
 {
+    origin->is_personal |= logs_in(&exchange->request.head);
     int error = origin->codec->attach(origin, exchange);
     if (error < 0)
         exchange_fail(exchange, strerror(-error));

@@ -1,4 +1,4 @@
-/* A session's connections to origins. They are never shared with another client connection. */
+/* A session's connections to origins. Each serves one client connection at a time (reuse.h). */
 #pragma once
 
 #include "worker/http/peer.h"

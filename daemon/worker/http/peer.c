@@ -81,6 +81,8 @@ void peer_free(struct peer *peer)
     if (peer->dial)
         dial_free(peer->dial);
     free(peer->dial);
+    if (peer->spare)
+        peer_free(peer->spare);
     timeout_stop(&peer->handshake);
     decision_clear(&peer->decision);
     stream_close(&peer->stream);

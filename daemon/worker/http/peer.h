@@ -47,6 +47,9 @@ struct peer {
     bool borrowed;                        /* from the sandbox's share of connections */
     bool used;                            /* it has taken an exchange */
     bool reused;                          /* it has given a whole response */
+    bool is_personal;                     /* it may be logged in as the client's user */
+    bool is_inherited;  /* from another session, and it has not answered this one yet */
+    struct peer *spare; /* an open connection that takes this one's place once the dial is logged */
 };
 
 /* Each gives the peer a codec. After a failure the peer can only be freed. */

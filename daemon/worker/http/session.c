@@ -8,6 +8,7 @@
 #include "worker/http/exchange.h"
 #include "worker/http/origins.h"
 #include "worker/http/peer.h"
+#include "worker/http/reuse.h"
 #include "worker/http/tool_list.h"
 #include "worker/tcp/memory_account.h"
 
@@ -100,6 +101,8 @@ static void advance_origins(struct session *session)
     list_each (node, &session->origins) {
         struct peer *origin = CONTAINER_OF(node, struct peer, link);
         peer_advance(origin);
+        if (origin->stream.tls && origin->stream.tls->ticket)
+            reuse_keep_ticket(origin);
         if (origin->finished && (origin->fault || stream_unsent(&origin->stream) == 0))
             origins_close(origin);
     }
@@ -181,7 +184,8 @@ static int start(struct conn *conn, const char *resolved, const char *sni,
         if (session->by_address)
             addr_format(&conn->destination.addr, session->name);
         int error =
-            tls_accept(&client->stream.tls, conn->short_sni ? conn->short_sni : session->name);
+            tls_accept(&client->stream.tls, conn->short_sni ? conn->short_sni : session->name,
+                       conn->sandbox->id);
         if (error < 0)
             return error;
     }
@@ -248,6 +252,7 @@ static void finish_uploads(struct session *session)
 
 static void free_session(struct session *session, bool cut)
 {
+    bool is_whole = !cut && list_empty(&session->exchanges);
     list_each (node, &session->exchanges) {
         struct exchange *exchange = CONTAINER_OF(node, struct exchange, link);
         session->client->codec->detach(session->client, exchange);
@@ -257,7 +262,8 @@ static void free_session(struct session *session, bool cut)
         struct peer *origin = CONTAINER_OF(node, struct peer, link);
         if (cut)
             socket_reset(&origin->stream.watch);
-        origins_close(origin);
+        if (!is_whole || !reuse_park(origin))
+            origins_close(origin);
     }
     watch_move(&session->conn->client, &session->client->stream.watch, peer_on_ready);
     peer_free(session->client);

@@ -2,16 +2,21 @@
 
 #include <errno.h>
 #include <openssl/err.h>
+#include <openssl/sha.h>
 #include <openssl/x509v3.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "wire/addr.h"
+#include "wire/name.h"
 #include "worker/http/certificates.h"
 
 /* ALPN's form: each name after its length. */
 #define ALPN_HTTP1 "\10http/1.1"
 #define ALPN_HTTP2 "\2h2"
+
+/* As browsers order them. Processors have instructions for SHA-256, and few for SHA-384. */
+#define SUITES "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
 
 enum {
     READ_MIN = 512
@@ -63,7 +68,18 @@ static int on_alpn(SSL *ssl, const uint8_t **chosen, uint8_t *chosen_size, const
                : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-/* No session is resumed on either side, so every origin shows its certificate every time. */
+/*
+ * Only a session in which the origin showed its certificate is kept, so resumption cannot go on for
+ * ever. OpenSSL spoils a session when it is used or cut, so each use gets a copy.
+ */
+static int on_new_session(SSL *ssl, SSL_SESSION *session)
+{
+    struct tls *tls = BIO_get_data(SSL_get_rbio(ssl));
+    if (!SSL_is_server(ssl) && !SSL_session_reused(ssl) && !tls->certificate_asked && !tls->ticket)
+        tls->ticket = SSL_SESSION_dup(session);
+    return 0;
+}
+
 static bool prepare(void)
 {
     if (context)
@@ -74,13 +90,15 @@ static bool prepare(void)
         !BIO_meth_set_write_ex(buffers, on_bio_write) ||
         !BIO_meth_set_ctrl(buffers, on_bio_control) || !(context = SSL_CTX_new(TLS_method())) ||
         !SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION) ||
-        !SSL_CTX_set_num_tickets(context, 0)) {
+        !SSL_CTX_set_ciphersuites(context, SUITES) || !SSL_CTX_set_num_tickets(context, 1)) {
         tls_close();
         return false;
     }
-    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_CIPHER_SERVER_PREFERENCE |
+                                     SSL_OP_PRIORITIZE_CHACHA);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
-    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
+    SSL_CTX_sess_set_new_cb(context, on_new_session);
     SSL_CTX_set_alpn_select_cb(context, on_alpn, NULL);
     return true;
 }
@@ -117,9 +135,13 @@ static int finish_setup(struct tls **tls, int error)
     return error;
 }
 
-int tls_accept(struct tls **tls, const char *host)
+int tls_accept(struct tls **tls, const char *host, uint32_t sandbox_id)
 {
-    if (!(*tls = tls_new()))
+    char scope[NAME_SIZE + 16];
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    int size = snprintf(scope, sizeof scope, "%u %s", sandbox_id, host);
+    if (!(*tls = tls_new()) || !SHA256((const uint8_t *)scope, (size_t)size, digest) ||
+        !SSL_set_session_id_context((*tls)->ssl, digest, sizeof digest))
         return finish_setup(tls, -ENOMEM);
     SSL_set_accept_state((*tls)->ssl);
     return finish_setup(tls, certificates_present((*tls)->ssl, host));
@@ -176,7 +198,7 @@ static enum wire_status status_after(struct tls *tls, int result)
     return WIRE_INVALID;
 }
 
-int tls_connect(struct tls **tls, const char *host, enum tls_offer offer)
+int tls_connect(struct tls **tls, const char *host, enum tls_offer offer, const SSL_SESSION *ticket)
 {
     static const char *const offers[] = {
         [TLS_HTTP1_ONLY] = ALPN_HTTP1,
@@ -188,6 +210,9 @@ int tls_connect(struct tls **tls, const char *host, enum tls_offer offer)
     SSL *ssl = (*tls)->ssl;
     SSL_set_connect_state(ssl);
     SSL_set_cert_cb(ssl, on_certificate_request, *tls);
+    SSL_SESSION *copy = ticket ? SSL_SESSION_dup(ticket) : NULL;
+    SSL_set_session(ssl, copy);
+    SSL_SESSION_free(copy);
     /* The last step seals the ClientHello. */
     bool ready = demand_name(ssl, host) &&
                  SSL_set_alpn_protos(ssl, (const uint8_t *)offers[offer],
@@ -266,6 +291,7 @@ void tls_free(struct tls *tls)
     if (!tls)
         return;
     SSL_free(tls->ssl);
+    SSL_SESSION_free(tls->ticket);
     buf_free(&tls->sealed);
     free(tls);
 }

@@ -22,14 +22,18 @@ struct tls {
     bool certificate_asked; /* by an origin; postern has none to show */
     bool heard;             /* some plaintext has arrived */
     const char *fault;      /* a constant clause, once tls_open() or tls_seal() has failed */
+    SSL_SESSION *ticket;    /* an origin's, for the owner to take */
 
     const uint8_t *arrived; /* during tls_open() */
     size_t arrived_size;
 };
 
-/* Towards a client, as `host`; and towards an origin, which must prove that it is `host`. */
-int tls_accept(struct tls **tls, const char *host);
-int tls_connect(struct tls **tls, const char *host, enum tls_offer offer);
+/* Towards a client, as `host`. Its session can be resumed for that host and sandbox alone. */
+int tls_accept(struct tls **tls, const char *host, uint32_t sandbox_id);
+
+/* Towards an origin, which must prove that it is `host`, as it did for any `ticket`. */
+int tls_connect(struct tls **tls, const char *host, enum tls_offer offer,
+                const SSL_SESSION *ticket);
 
 /* Towards a client, with the certificate and key of `identity`, and no choice of protocol. */
 int tls_accept_as(struct tls **tls, SSL_CTX *identity);

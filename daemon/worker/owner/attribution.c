@@ -1,21 +1,19 @@
 #include "worker/owner/attribution.h"
 
 #include <errno.h>
-#include <netinet/ip.h>
-#include <netinet/ip6.h>
-#include <netinet/tcp.h>
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/map.h"
 #include "sys/loop.h"
-#include "sys/sockets.h"
 #include "worker/owner/proc.h"
 
 enum {
     WAITING_MAX = 128,
+    OPENERS_MAX = 16384,
     ANSWER_TIMEOUT_MS = 250,
     START_TIMEOUT_MS = 1000, /* the first question starts the finder */
     /* Walks over the UDP sockets may take a fiftieth of the worker's time. */
@@ -30,6 +28,25 @@ struct waiter {
     attribution_callback *on_found;
     alignas(max_align_t) uint8_t context[];
 };
+
+struct flow_key {
+    uint8_t addresses[2][16];
+    uint16_t ports[2];
+};
+
+/* Who sent a SYN. By the time that it is accepted, the socket may be closed and have no user. */
+struct opener {
+    struct map_node node;
+    struct list link;
+    struct flow_key key;
+    uint32_t uid;
+};
+
+static struct {
+    struct map by_flow;
+    struct list by_age;
+    bool (*read_more)(void);
+} openers = {.by_age = {&openers.by_age, &openers.by_age}};
 
 static struct {
     struct diag diag;
@@ -176,35 +193,77 @@ bool attribution_ask(const struct flow *flow, attribution_callback *on_found, co
     return true;
 }
 
-void attribution_prepare(int listener)
+/* A struct flow has padding. */
+static struct flow_key key_of(const struct flow *flow)
 {
-    if (local.is_open)
-        socket_set(listener, IPPROTO_TCP, TCP_SAVE_SYN, 1);
+    struct flow_key key = {.ports = {flow->source.port, flow->destination.port}};
+    memcpy(key.addresses[0], flow->source.addr.bytes, addr_size(&flow->source.addr));
+    memcpy(key.addresses[1], flow->destination.addr.bytes, addr_size(&flow->destination.addr));
+    return key;
 }
 
-/* Unlike the client's socket, its SYN is still there however late the connection is accepted. */
-static struct owner *read_syn(int fd)
+static struct opener *find_opener(const struct flow *flow)
 {
-    uint8_t headers[512];
-    socklen_t size = sizeof headers;
-    uint32_t stamp;
-    if (getsockopt(fd, IPPROTO_TCP, TCP_SAVED_SYN, headers, &size) < 0 || size < sizeof(struct ip))
-        return NULL;
-    bool is_v4 = headers[0] >> 4 == 4;
-    size_t at = is_v4 ? 4 * (size_t)(headers[0] & 15) : sizeof(struct ip6_hdr);
-    if (at + sizeof(struct tcphdr) > size ||
-        (!is_v4 && headers[offsetof(struct ip6_hdr, ip6_nxt)] != IPPROTO_TCP))
-        return NULL;
-    memcpy(&stamp, headers + at + offsetof(struct tcphdr, th_ack), sizeof stamp);
-    return stamp ? owner_new(~stamp, 0, "") : NULL;
+    struct flow_key key = key_of(flow);
+    struct map_node *node = map_find(&openers.by_flow, &key, sizeof key);
+    return node ? CONTAINER_OF(node, struct opener, node) : NULL;
 }
 
-void attribution_find(const struct sandbox *sandbox, int fd, const struct flow *flow,
+static void drop_opener(struct opener *opener)
+{
+    if (!opener)
+        return;
+    map_remove(&openers.by_flow, &opener->node);
+    list_remove(&opener->link);
+    free(opener);
+}
+
+void attribution_note_opener(const struct flow *flow, uint32_t uid)
+{
+    if (!local.is_open)
+        return;
+    drop_opener(find_opener(flow));
+    if (openers.by_flow.count == OPENERS_MAX)
+        drop_opener(CONTAINER_OF(openers.by_age.next, struct opener, link));
+    struct opener *opener = malloc(sizeof *opener);
+    if (!opener)
+        return;
+    *opener = (struct opener){.key = key_of(flow), .uid = uid};
+    if (map_insert(&openers.by_flow, &opener->node, &opener->key, sizeof opener->key) == 0)
+        list_append(&openers.by_age, &opener->link);
+    else
+        free(opener);
+}
+
+void attribution_forget_openers(void)
+{
+    list_each (node, &openers.by_age)
+        drop_opener(CONTAINER_OF(node, struct opener, link));
+    map_free(&openers.by_flow);
+}
+
+void attribution_use_reports(bool (*read_more)(void))
+{
+    openers.read_more = read_more;
+}
+
+static struct owner *take_opener(const struct flow *flow)
+{
+    struct opener *opener = find_opener(flow);
+    for (int i = 0; !opener && i < OPENERS_MAX && openers.read_more && openers.read_more(); i++)
+        opener = find_opener(flow);
+    struct owner *owner = opener ? owner_new(opener->uid, 0, "") : NULL;
+    drop_opener(opener);
+    return owner;
+}
+
+void attribution_find(const struct sandbox *sandbox, const struct flow *flow,
                       attribution_callback *on_found, void *context, size_t size)
 {
     if (attribution_ask(flow, on_found, context, size))
         return;
-    struct owner *owner = sandbox->is_guest || !local.is_open ? NULL : read_syn(fd);
+    bool is_reported = !sandbox->is_guest && local.is_open && flow->protocol == IPPROTO_TCP;
+    struct owner *owner = is_reported ? take_opener(flow) : NULL;
     owner = owner ? owner : attribution_look_up(sandbox, flow);
     on_found(owner, context);
     owner_unref(owner);
@@ -214,6 +273,7 @@ bool attribution_close(void)
 {
     bool any = finder.waiter_count > 0;
     stop_asking();
+    attribution_forget_openers();
     if (local.is_open)
         netlink_close(local.diag.socket);
     local.is_open = false;

@@ -49,11 +49,16 @@ bool attribution_ask(const struct flow *flow, attribution_callback *on_found, co
                      size_t size);
 
 /* Whichever of the two applies. `on_found` may be called before this returns. */
-void attribution_find(const struct sandbox *sandbox, int fd, const struct flow *flow,
+void attribution_find(const struct sandbox *sandbox, const struct flow *flow,
                       attribution_callback *on_found, void *context, size_t size);
 
-/* Has a listener keep each SYN, in which a daemon's rules have written the sender's uid. */
-void attribution_prepare(int listener);
+/*
+ * A daemon's rules report each SYN with its uid. `read_more` reads one more report, or returns
+ * false. After a loss, an old report could be taken for that of a new connection.
+ */
+void attribution_use_reports(bool (*read_more)(void));
+void attribution_note_opener(const struct flow *flow, uint32_t uid);
+void attribution_forget_openers(void);
 
 /* Whether the finder has long left a question unanswered. */
 bool attribution_has_stalled(void);

@@ -49,6 +49,7 @@ struct sandbox {
     struct resolver *resolver; /* NULL until a question goes upstream */
     struct tcp *tcp;
     const struct conn_handler *http;
+    struct reuse *reuse;                /* NULL until an inspected connection leaves something */
     struct sibling_addresses *siblings; /* NULL until a restricted name must be resolved */
     struct udp *udp;                    /* NULL unless UDP is relayed */
     struct denials *denials;            /* NULL unless `run` will print them */

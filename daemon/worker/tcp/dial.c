@@ -24,25 +24,25 @@ static struct silence {
 
 static void try_next(struct dial *dial);
 
-/* FNV-1a. */
-static uint32_t hash_host(const char *host)
+/* FNV-1a. Each sandbox has its own, so that none learns where another has been. */
+static uint32_t hash_host(const struct dial *dial)
 {
-    uint32_t hash = 2166136261U;
-    for (; *host; host++)
+    uint32_t hash = 2166136261U ^ dial->conn->sandbox->id << 8;
+    for (const char *host = dial->decision.host; *host; host++)
         hash = (hash ^ (uint8_t)*host) * 16777619U;
     return hash;
 }
 
-static void remember_silence(const char *host, int family)
+static void remember_silence(const struct dial *dial, int family)
 {
-    uint32_t hash = hash_host(host);
+    uint32_t hash = hash_host(dial);
     silences[hash % SILENCE_SLOTS] =
         (struct silence){hash, family, loop_now_ms() + SILENCE_MEMORY_MS};
 }
 
-static int recall_silence(const char *host)
+static int recall_silence(const struct dial *dial)
 {
-    uint32_t hash = hash_host(host);
+    uint32_t hash = hash_host(dial);
     const struct silence *silence = &silences[hash % SILENCE_SLOTS];
     return silence->host_hash == hash && loop_now_ms() < silence->until_ms ? silence->family : 0;
 }
@@ -154,7 +154,7 @@ static void win(struct dial *dial, size_t index)
     /* A direct refusal costs next to nothing, but one by a proxy costs a whole connection. */
     bool costly = dial->attempts[0].dial || dial->attempts[index].tunnel;
     if (costly && dial->upstream.addr.family != first_family)
-        remember_silence(dial->decision.host, first_family);
+        remember_silence(dial, first_family);
     struct watch *winner = &dial->attempts[index].transport.watch;
     watch_move(&dial->watch, winner, winner->on_ready);
     stop(dial);
@@ -235,6 +235,11 @@ static void on_logged(struct audit_wait *wait, int error)
     }
     if (!recheck(dial, index, &current))
         return;
+    if (dial->is_open) {
+        stop(dial);
+        dial->on_done(dial);
+        return;
+    }
     dial->leading = true;
     timeout_start(&dial->timeout, HEAD_START_MS, on_head_start_over);
     error = start_transport(dial, index);
@@ -301,6 +306,8 @@ static void attempt_next(struct dial *dial)
         record.detail = !target.address.family || (dial->forwarder && target.name[0])
                             ? "through the proxy, by name"
                             : "through the proxy";
+    if ((dial->is_open = index == 0 && dial->claim_open && dial->claim_open(dial)))
+        record.detail = "on a connection that an earlier one left open";
     int error = audit_append(&record);
     if (error < 0) {
         on_logged(&dial->logged, error);
@@ -462,7 +469,7 @@ void dial_start(struct dial *dial, struct conn *conn, const struct decision *dec
         if (localhost_twin(&conn->destination, &twin))
             consider(dial, &twin.addr);
     } else {
-        dial->silent_family = recall_silence(decision->host);
+        dial->silent_family = recall_silence(dial);
     }
     try_next(dial);
 }

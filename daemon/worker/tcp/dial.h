@@ -27,6 +27,9 @@ struct dial {
     bool may_forward; /* set by the caller: it can send its request to a proxy, without a tunnel */
     void *context;    /* the caller's */
 
+    /* Set by the caller, or NULL. If it has a connection to `upstream` open, none is made. */
+    bool (*claim_open)(struct dial *dial);
+
     struct conn *conn;
     struct decision decision; /* replaced by a denial if the dial fails */
     struct watch watch;       /* connected if it does not; the caller moves it */
@@ -44,7 +47,7 @@ struct dial {
     size_t candidate_count, tried_count, running_count;
     unsigned families_asked;
     int silent_family; /* of the host, lately; zero for none */
-    bool resolving, logging;
+    bool resolving, logging, is_open;
     bool leading;           /* the last attempt still has its head start */
     struct verdict failure; /* what to report when the candidates run out */
     const char *failure_detail;

@@ -106,7 +106,7 @@ static void take_connection(struct listener *listener, int fd, const union socke
     endpoint_from_socket(&flow.source, peer);
     struct arrival arrival = {listener->sandbox, fd, flow.destination};
     listener->sandbox->tcp->arrival_count++;
-    attribution_find(listener->sandbox, fd, &flow, on_owner, &arrival, sizeof arrival);
+    attribution_find(listener->sandbox, &flow, on_owner, &arrival, sizeof arrival);
 }
 
 static void on_listener(struct watch *watch);
@@ -152,8 +152,6 @@ static int open_listener(struct listener *listener, struct sandbox *sandbox, int
     if (error < 0)
         return error;
     listener->watch.share = listener->task.share = &sandbox->share;
-    if (!sandbox->is_guest)
-        attribution_prepare(fd);
     socket_delay_ack(fd, true);
     socket_stop_pacing(fd);
     return 0;

@@ -34,6 +34,11 @@ spec:
           readinessProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 5
+          # Unlike /healthz, this fails only if the daemon itself has stalled.
+          livenessProbe:
+            httpGet: {path: /metrics, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 12
           resources: {{ toJson .Values.resources }}
           # The first two are for the gates. The others give the worker a user of its own.
           {{- include "postern.confined" (list "SYS_ADMIN" "NET_ADMIN" "SETUID" "SETGID" "KILL") | nindent 10 }}

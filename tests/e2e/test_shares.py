@@ -1,0 +1,80 @@
+"""Each sandbox has a share of what all use. The time that floods cost is in the benchmark."""
+
+import os
+import resource
+import signal
+import socket
+import subprocess
+
+from controlling import policy, reaches
+from guests import Guest
+from probes import NOERROR, question, rcode, sockets_owned_by, udp
+from rudeness import UPSTREAM, Scene
+
+from lab import DNS4, SPARE4, wait_for
+from lab.topology import OTHER_USER, UIDS, USER
+
+ONE_WORKER = "--interface", "tap*", "--workers=1"
+ORIGIN = SPARE4[1]
+
+
+def test_no_guest_learns_from_the_cache_what_another_looked_up(lab, box):
+    first, second = Guest(box, 1), Guest(box, 2)
+    box.daemon(*ONE_WORKER, policy=policy("*.example.com"))
+    for guest, asked in (first, 1), (first, 1), (second, 2):
+        assert rcode(udp(guest, DNS4), "www.example.com") == NOERROR
+        wait_for(lambda n=asked: lab.dns.queries().count(("A", "www.example.com")) == n, "it")
+
+
+def test_slow_lookups_do_not_take_every_descriptor(lab, box):
+    def few_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (800, 800))
+
+    scene = Scene(lab, box, preexec_fn=few_descriptors)
+    asker = udp(scene.rude, UPSTREAM)
+    for number in range(600):
+        asker.sendto(question(f"n{number}.lost.example.com"), (UPSTREAM, 53))
+        if number % 50 == 0:
+            rcode(udp(scene.polite, UPSTREAM), "example.com")
+    scene.assert_serves()
+
+
+def test_one_guests_records_do_not_fill_the_disk_for_all(box):
+    disk = box.dir / "disk"
+    disk.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=512k", "tmpfs", disk], check=True)
+    box.cleanup.callback(subprocess.run, ["umount", "-l", disk], check=True)
+    rude, polite = Guest(box, 1), Guest(box, 2)
+    daemon = box.daemon(*ONE_WORKER, "--audit", disk / "log", policy=policy("*.example.com"))
+    asker = udp(rude, DNS4)
+    for number in range(3000):
+        rcode(asker, f"n{number}.example.com")
+    assert not reaches(rude, "www.example.com")
+    assert reaches(polite, "www.example.com")
+    assert daemon.audit.wait(event="connect", verdict="allow", sandbox="tap2")
+
+
+def test_dials_to_a_busy_origin_go_on_when_every_port_is_in_time_wait(box):
+    box.sysctl("net.ipv4.ip_local_port_range", "40000 40699")
+    guest, listener = Guest(box, 1), box.internet.listen(ORIGIN, 7)
+    box.daemon(*ONE_WORKER, policy=policy(f"{ORIGIN}:7"))
+    for _ in range(6000):
+        with socket.socket(fileno=guest.connect(ORIGIN, 7).detach()) as client:
+            origin = listener.accept()[0]
+            client.shutdown(socket.SHUT_WR)
+            assert origin.recv(1) == b""
+            origin.close()
+
+
+def test_connections_that_are_closed_before_they_are_accepted_have_their_uid(box):
+    box.internet.serve(ORIGIN, 7, lambda client: client.recv(1))
+    daemon = box.daemon(policy=policy(f"{ORIGIN}:7"))
+    os.kill(daemon.worker_pid(), signal.SIGSTOP)
+    for user in [USER, OTHER_USER] * 50:
+        with box.entered(), sockets_owned_by(UIDS[user]):
+            client = socket.create_connection((ORIGIN, 7))
+        with client:
+            client.sendall(b"x")
+    os.kill(daemon.worker_pid(), signal.SIGCONT)
+    records = sorted(daemon.audit.wait_many(100, event="connect"), key=lambda each: each["conn"])
+    assert [each.get("uid") for each in records] == [UIDS[USER], UIDS[OTHER_USER]] * 50
