@@ -38,7 +38,7 @@ static void print_overview(FILE *out)
           "A transparent egress firewall for AI-agent sandboxes.\n\nCommands:\n",
           out);
     for (const struct command *command = commands; command->name; command++)
-        fprintf(out, "  %-12s%s\n", command->name, command->summary);
+        fprintf(out, "  %-13s%s\n", command->name, command->summary);
     fputs("\nFor example:\n  postern run --profile claude-code\n"
           "  postern run --allow example.com -- curl https://example.com/\n\n"
           "'postern COMMAND --help' lists a command's options; 'postern --version' the version.\n",

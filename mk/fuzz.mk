@@ -24,8 +24,12 @@ $(FUZZ_PROGRAMS): $(BUILD)/%: $(BUILD)/tests/fuzz/%.o $(BUILD)/tests/fuzz/fuzz.o
 		$(filter %.o,$^) $(BUILD)/libpostern.a $(LIBS)
 
 $(addprefix $(BUILD)/fuzz_,git graphql json mcp): $(BUILD)/tests/fuzz/body.o
-$(BUILD)/fuzz_session: $(filter $(BUILD)/tests/fuzz/session_%,$(FUZZ_OBJECTS))
-$(BUILD)/fuzz_session: FUZZ_WRAPPED := bind close connect getsockopt recv send setsockopt shutdown \
+FUZZ_SOCKET_CALLS := bind close connect getsockopt recv send setsockopt shutdown
+$(addprefix $(BUILD)/fuzz_,session relay): $(filter $(BUILD)/tests/fuzz/session_%,$(FUZZ_OBJECTS))
+$(addprefix $(BUILD)/fuzz_,session relay): FUZZ_WRAPPED := $(FUZZ_SOCKET_CALLS) \
 	calloc realloc strdup strndup ledger_now_ms
+$(BUILD)/fuzz_relay: FUZZ_WRAPPED += splice
+$(BUILD)/fuzz_resolver: $(addprefix $(BUILD)/tests/fuzz/session_,loop.o sockets.o)
+$(BUILD)/fuzz_resolver: FUZZ_WRAPPED := $(FUZZ_SOCKET_CALLS)
 
 -include $(FUZZ_OBJECTS:.o=.d)

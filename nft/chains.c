@@ -155,7 +155,8 @@ void chains_write_log(struct batch *b, const struct nft_sandbox *sandbox, uint32
 
 void log_opening(struct batch *b, const struct nft_sandbox *sandbox)
 {
-    RULE(b, tcp_syn(b), log_packet(b, sandbox, PACKET_OPENING));
+    RULE(b, l4proto(b, IPPROTO_TCP), dport(b, sandbox->tcp_port), ct_dnat(b), oif_lo(b),
+         log_packet(b, sandbox, PACKET_OPENING));
 }
 
 /* A reset that answers a SYN has the sequence number zero (RFC 9293, section 3.10.7.1). */

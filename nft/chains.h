@@ -67,7 +67,7 @@ void filter_udp(struct batch *b, const struct nft_sandbox *sandbox);
 /* Marks a redirected datagram with its conntrack ID, by which the worker knows the flow. */
 void mark_relayed(struct batch *b, const struct nft_sandbox *sandbox);
 
-/* In a NAT chain: tells the worker whose a new TCP connection is. */
+/* For a SYN, after NAT has chosen its source port: tells the worker whose connection it is. */
 void log_opening(struct batch *b, const struct nft_sandbox *sandbox);
 
 /* Reports the resets of loopback ports at which nothing listens, at most `per_s` a second. */

@@ -255,7 +255,6 @@ static void write_sandbox(struct batch *b, const struct nft_sandbox *sandbox, ui
     redirect_dns(b, sandbox);
     if (all)
         RULE(b, oif_lo(b), then_accept(b));
-    log_opening(b, sandbox);
     redirect_tcp(b, sandbox);
     redirect_udp(b, sandbox);
 

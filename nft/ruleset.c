@@ -75,7 +75,12 @@ void ruleset_write_daemon(struct batch *b, const struct nft_ruleset *ruleset)
     if (all)
         deny(b, all);
     write_input(b, ruleset, PRIORITY_RULES);
+    batch_chain(b, "log_opening");
+    for (size_t i = 0; i < ruleset->sandbox_count; i++)
+        log_opening(b, &ruleset->sandboxes[i]);
     write_postrouting(b, PRIORITY_RULES);
+    if (ruleset->sandbox_count)
+        RULE(b, tcp_syn(b), then_goto(b, "log_opening"));
 }
 
 /* Under `run` every route leads over lo, so only its address shows that a packet is local. */

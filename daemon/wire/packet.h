@@ -18,7 +18,7 @@ struct packet {
 };
 
 enum packet_verdict {
-    PACKET_OPENING, /* the SYN of a connection that is about to be redirected */
+    PACKET_OPENING, /* the SYN of a connection that was redirected */
     PACKET_DENIED,
     PACKET_ALLOWED,
     PACKET_RELAYED, /* it is about to be redirected to the worker, which decides */

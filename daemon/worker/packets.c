@@ -66,10 +66,10 @@ static void note_refused(const struct packet_report *report)
         denials_note_refused(sandbox, &report->packet.source);
 }
 
-static void note_opener(const struct packet_report *report, const struct flow *flow)
+static void note_opener(const struct packet_report *report)
 {
     if (report->has_uid)
-        attribution_note_opener(flow, report->uid);
+        attribution_note_opener(report->sandbox_id, &report->packet.source, report->uid);
 }
 
 /* The report has the uid. Only the finder can add to that, and only if there was a socket. */
@@ -80,7 +80,7 @@ static void on_report(struct packet_report *report)
     if (report->verdict == PACKET_RELAYED)
         udp_expect(find(report->sandbox_id), &flow, report->mark);
     else if (report->verdict == PACKET_OPENING)
-        note_opener(report, &flow);
+        note_opener(report);
     else if (report->verdict == PACKET_REFUSED)
         note_refused(report);
     else if (!report->has_uid || !attribution_ask(&flow, log_report, report, sizeof *report))

@@ -95,3 +95,8 @@ def test_links_resolve():
 def test_the_readme_links_every_page():
     index = PAGES[0].read_text()
     assert not [page.name for page in PAGES[3:] if f"(docs/{page.name})" not in index]
+
+
+def test_each_deployment_sets_the_same_variables_for_trust():
+    places = "compose", "k8s/component", "k8s/chart/files"
+    assert len({(REPOSITORY / place / "trust.env").read_text() for place in places}) == 1

@@ -1,5 +1,6 @@
 """Each sandbox has a share of what all use. The time that floods cost is in the benchmark."""
 
+import itertools
 import os
 import resource
 import signal
@@ -66,15 +67,21 @@ def test_dials_to_a_busy_origin_go_on_when_every_port_is_in_time_wait(box):
             origin.close()
 
 
-def test_connections_that_are_closed_before_they_are_accepted_have_their_uid(box):
-    box.internet.serve(ORIGIN, 7, lambda client: client.recv(1))
-    daemon = box.daemon(policy=policy(f"{ORIGIN}:7"))
+def test_a_burst_by_two_users_from_the_same_ports_has_every_uid(box):
+    """The sockets are closed before postern accepts them, and NAT gives half another port."""
+    ports = {UIDS[USER]: 7, UIDS[OTHER_USER]: 8}
+    for port in ports.values():
+        box.internet.serve(ORIGIN, port, lambda client: client.recv(1))
+    daemon = box.daemon(policy=policy(f"{ORIGIN}:7-8"))
     os.kill(daemon.worker_pid(), signal.SIGSTOP)
-    for user in [USER, OTHER_USER] * 50:
-        with box.entered(), sockets_owned_by(UIDS[user]):
-            client = socket.create_connection((ORIGIN, 7))
+    for source, (uid, port) in itertools.product(range(20000, 20050), ports.items()):
+        with box.entered(), sockets_owned_by(uid):
+            client = socket.socket()
         with client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            client.bind(("", source))
+            client.connect((ORIGIN, port))
             client.sendall(b"x")
     os.kill(daemon.worker_pid(), signal.SIGCONT)
-    records = sorted(daemon.audit.wait_many(100, event="connect"), key=lambda each: each["conn"])
-    assert [each.get("uid") for each in records] == [UIDS[USER], UIDS[OTHER_USER]] * 50
+    records = daemon.audit.wait_many(100, event="connect")
+    assert {(each.get("uid"), each["port"]) for each in records} == set(ports.items())

@@ -56,3 +56,19 @@ int memory_file(const void *data, size_t size)
     assert(written == (ssize_t)size);
     return fd;
 }
+
+static int read_text(void *context, const char *path, struct buf *text)
+{
+    (void)path;
+    buf_append_text(text, context);
+    return 0;
+}
+
+struct policy *parse_policy(const char *text)
+{
+    struct policy *policy;
+    struct policy_input input = {.path = "policy.yaml", .read = read_text, .context = (void *)text};
+    int error = policy_parse(&policy, &input, &(struct buf){0});
+    assert(error == 0);
+    return policy;
+}

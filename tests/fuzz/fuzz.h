@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/buf.h"
+#include "policy/policy.h"
 #include "wire/reader.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -24,6 +25,9 @@ bool same_bytes(const struct buf *a, const struct buf *b);
 
 /* Checks that a failure was explained, in text that is safe for a terminal, and frees the text. */
 void check_explained(int result, struct buf *error);
+
+/* For a text that is valid. */
+struct policy *parse_policy(const char *text);
 
 /* An unnamed file in memory that holds these bytes. The caller closes it. */
 int memory_file(const void *data, size_t size);

@@ -22,7 +22,6 @@
 #include <sys/param.h>
 
 #include "tests/fuzz/session.h"
-#include "worker/dns/reserved.h"
 #include "worker/http/session.h"
 #include "worker/quota/budget.h"
 #include "worker/sandbox/descriptors.h"
@@ -40,8 +39,6 @@ enum {
     APPROVAL_MS = 30000
 };
 
-struct world world;
-
 static struct policy *policies[REGIME_COUNT];
 static struct sandbox sandbox;
 static struct list conns = {&conns, &conns};
@@ -52,21 +49,10 @@ static struct script {
     enum regime regime;
 } script;
 
-static int on_read(void *context, const char *path, struct buf *text)
-{
-    (void)path;
-    buf_append_text(text, context);
-    return 0;
-}
-
 static void parse_policies(void)
 {
-    for (size_t i = 0; i < REGIME_COUNT; i++) {
-        struct policy_input input = {
-            .path = "policy.yaml", .read = on_read, .context = (void *)regime_policies[i]};
-        int error = policy_parse(&policies[i], &input, &(struct buf){0});
-        assert(error == 0);
-    }
+    for (size_t i = 0; i < REGIME_COUNT; i++)
+        policies[i] = parse_policy(regime_policies[i]);
 }
 
 static void recheck(bool reloaded)
@@ -128,15 +114,9 @@ static void say(struct link *link, struct reader bytes, bool as_frame)
 
 static void act_on_link(struct link *link, int letter, struct reader argument)
 {
-    link->connected = link->changed = true;
     if (letter == 's' || letter == 'f')
         say(link, argument, letter == 'f');
-    else if (letter == 'e')
-        link->ended = true;
-    else if (letter == 'x')
-        link->error = ECONNRESET;
-    else
-        link->room = argument.size ? (size_t)argument.data[0] * argument.data[0] : SIZE_MAX;
+    link_act(link, letter, letter == 's' ? reader_make("", 0) : argument);
 }
 
 /* What was allowed, and waits in a queue when the policy changes, may still arrive. */
@@ -196,28 +176,15 @@ static void take_step(struct reader step)
     }
 }
 
-static const char *no_host(const struct sandbox *owner, const struct addr *address)
-{
-    (void)owner, (void)address;
-    return NULL;
-}
-
-static const char *no_domain(const struct sandbox *owner, size_t index)
-{
-    (void)owner, (void)index;
-    return NULL;
-}
-
 static void begin(void)
 {
     static const struct own_network own;
-    static const struct sandbox_names names = {no_host, reserved_contains, no_domain};
-    world = (struct world){.now_ms = 1};
+    world = (struct world){.now_ms = 1, .port = 80};
     script = (struct script){0};
     sandbox = (struct sandbox){.name = "agent",
                                .policy = policies[0],
                                .own = &own,
-                               .names = &names,
+                               .names = &no_names,
                                .approval_ms = APPROVAL_MS,
                                .http = &session_handler,
                                .on_restricted_address = on_restricted_address};
@@ -252,12 +219,9 @@ static void end(void)
     assert(world.connections == 0 && world.borrowed == 0 && memory_account_total() == 0);
     assert(sandbox.held_count == 0 && sandbox.buffered_bytes == 0);
     assert(loop_is_empty() && services_are_idle());
-    for (struct link *link = world.links; link < world.links + world.link_count; link++) {
-        assert(!link->open);
-        buf_free(&link->said);
-        buf_free(&link->heard);
+    for (struct link *link = world.links; link < world.links + world.link_count; link++)
         witness_free(&link->witness);
-    }
+    links_free();
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

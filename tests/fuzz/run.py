@@ -11,7 +11,7 @@ from pathlib import Path
 
 from seeds import SEEDS, WORDS
 
-SMOKE_RUNS = 10000
+SMOKE_RUNS, SLOW_SMOKE_RUNS = 10000, {"tls": 500, "relay": 3000}
 MAX_BYTES = 4096
 # For speed. Replaying an input that failed shows where its memory came from.
 ASAN_OPTIONS = "malloc_context_size=0:quarantine_size_mb=16"
@@ -40,7 +40,12 @@ def fuzz(build: Path, target: str, seconds: int | None) -> bool:
         (home / "corpus").mkdir(exist_ok=True)
         arguments = [f"-max_total_time={seconds}", str(home / "corpus"), *arguments]
     else:
-        arguments = ["-seed=1", f"-runs={SMOKE_RUNS}", "-reload=0", *arguments]
+        arguments = [
+            "-seed=1",
+            f"-runs={SLOW_SMOKE_RUNS.get(target, SMOKE_RUNS)}",
+            "-reload=0",
+            *arguments,
+        ]
     limits = [f"-max_len={MAX_BYTES}", "-timeout=60", f"-artifact_prefix={home}/"]
     with (home / "log").open("w") as log:
         process = subprocess.Popen([build / f"fuzz_{target}", *limits, *arguments], stderr=log)

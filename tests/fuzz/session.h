@@ -1,5 +1,5 @@
 /*
- * The world in which fuzz_session.c runs the real tcp/ and http/. Its sockets are memory and
+ * The world in which the targets session, relay and resolver run. Its sockets are memory and
  * its clock is a number, so a run reaches no network and repeats exactly.
  */
 #pragma once
@@ -10,6 +10,7 @@
 #include "tests/fuzz/fuzz.h"
 #include "wire/addr.h"
 #include "wire/http1.h"
+#include "worker/sandbox/sandbox.h"
 
 enum {
     LINKS_MAX = 16
@@ -55,6 +56,7 @@ struct witness {
 struct link {
     struct watch *watch;
     bool open, connected, shut;
+    bool is_datagram, closes_gently;
     bool changed; /* the loop owes it an event */
     bool blocked; /* the daemon has more to send than was taken */
     enum site site;
@@ -70,11 +72,13 @@ struct link {
 
 extern struct world {
     uint64_t now_ms;
+    uint16_t port;                /* the only one that may be dialled */
     struct link links[LINKS_MAX]; /* the first is the client's */
     size_t link_count;
     enum outcome dial, lookup, log;
     unsigned allocations_left; /* until one fails; zero for never */
     bool in_daemon;            /* only its allocations fail */
+    bool hears_all;            /* or the first link keeps nothing of what it is sent */
     int connections, borrowed;
     size_t logged, witnessed, approved, asked; /* requests */
     size_t capped_bytes;
@@ -92,15 +96,22 @@ bool loop_is_empty(void);
 /* Returns a descriptor, or -EMFILE. */
 int link_open(void);
 
+/* The far end sends (s), ends (e), resets (x), or takes only the square of the first byte (w). */
+void link_act(struct link *link, int letter, struct reader argument);
+
+/* Each must be closed. */
+void links_free(void);
+
 /* NULL for a real descriptor. */
 struct link *link_of(int fd);
 
-/* session_services.c */
+/* session_services.c; the resolver has its own. */
 
 /* Completes the lookups and writes to the log that are not stalled. Returns whether there were any.
  */
 bool services_advance(void);
 bool services_are_idle(void);
+extern const struct sandbox_names no_names;
 
 /* session_witness.c */
 

@@ -3,10 +3,12 @@
 
 #include "audit/format.h"
 #include "tests/fuzz/session.h"
+#include "worker/dns/reserved.h"
 #include "worker/dns/resolver.h"
 #include "worker/dns/service.h"
 #include "worker/quota/ledger.h"
 #include "worker/sandbox/descriptors.h"
+#include "worker/tcp/listen.h"
 
 enum {
     BORROWED_MAX = 4
@@ -180,3 +182,17 @@ bool services_are_idle(void)
 {
     return list_empty(&waits) && list_empty(&lookups) && queued_requests == 0;
 }
+
+static const char *no_host(const struct sandbox *owner, const struct addr *address)
+{
+    (void)owner, (void)address;
+    return NULL;
+}
+
+static const char *no_domain(const struct sandbox *owner, size_t index)
+{
+    (void)owner, (void)index;
+    return NULL;
+}
+
+const struct sandbox_names no_names = {no_host, reserved_contains, no_domain};

@@ -20,6 +20,8 @@ __typeof__(send) __wrap_send;
 int __wrap_connect(int fd, const union socket_address *address, socklen_t size);
 int __wrap_bind(int fd, const union socket_address *address, socklen_t size);
 
+struct world world;
+
 int link_open(void)
 {
     if (world.link_count == LINKS_MAX)
@@ -36,6 +38,28 @@ struct link *link_of(int fd)
     return &world.links[fd - FIRST_FD];
 }
 
+void link_act(struct link *link, int letter, struct reader argument)
+{
+    link->connected = link->changed = true;
+    if (letter == 's' && !link->ended && !link->error)
+        buf_append(&link->said, argument.data, argument.size);
+    else if (letter == 'e')
+        link->ended = true;
+    else if (letter == 'x')
+        link->error = ECONNRESET;
+    else if (letter == 'w')
+        link->room = argument.size ? (size_t)argument.data[0] * argument.data[0] : SIZE_MAX;
+}
+
+void links_free(void)
+{
+    for (struct link *link = world.links; link < world.links + world.link_count; link++) {
+        assert(!link->open);
+        buf_free(&link->said);
+        buf_free(&link->heard);
+    }
+}
+
 static int fail(int error)
 {
     errno = error;
@@ -45,13 +69,16 @@ static int fail(int error)
 int egress_socket(struct egress *from, int family, int type)
 {
     (void)from;
-    assert(family == AF_INET && type == SOCK_STREAM);
-    return link_open();
+    assert(family == AF_INET);
+    int fd = link_open();
+    if (fd >= 0)
+        link_of(fd)->is_datagram = type == SOCK_DGRAM;
+    return fd;
 }
 
 int __wrap_connect(int fd, const union socket_address *address, socklen_t size)
 {
-    assert(size == sizeof address->v4 && address->v4.sin_port == htons(80));
+    assert(size == sizeof address->v4 && address->v4.sin_port == htons(world.port));
     struct link *link = link_of(fd);
     link->site = ntohl(address->v4.sin_addr.s_addr) & UINT8_MAX;
     assert(link->site != SITE_OTHER && (link->site != SITE_ASK || world.approved > 0));
@@ -78,14 +105,17 @@ int __wrap_close(int fd)
 
 int __wrap_getsockopt(int fd, int level, int name, void *value, socklen_t *size)
 {
-    assert(level == SOL_SOCKET && name == SO_ERROR && *size == sizeof(int));
+    if (level != SOL_SOCKET || name != SO_ERROR)
+        return fail(ENOPROTOOPT);
+    assert(*size == sizeof(int));
     *(int *)value = link_of(fd)->error;
     return 0;
 }
 
 int __wrap_setsockopt(int fd, int level, int name, const void *value, socklen_t size)
 {
-    (void)level, (void)name, (void)value, (void)size;
+    if (link_of(fd) && level == SOL_SOCKET && name == SO_LINGER && size == sizeof(struct linger))
+        link_of(fd)->closes_gently = !((const struct linger *)value)->l_onoff;
     return link_of(fd) ? 0 : fail(ENOTSOCK);
 }
 
@@ -110,8 +140,8 @@ ssize_t __wrap_recv(int fd, void *data, size_t capacity, int flags)
 
 ssize_t __wrap_send(int fd, const void *data, size_t size, int flags)
 {
-    assert(flags == MSG_NOSIGNAL);
     struct link *link = link_of(fd);
+    assert(flags == MSG_NOSIGNAL || link->is_datagram);
     if (link->error || link->shut)
         return fail(EPIPE);
     link->blocked = size > link->room;
@@ -120,7 +150,7 @@ ssize_t __wrap_send(int fd, const void *data, size_t size, int flags)
 
     bool in_daemon = world.in_daemon;
     world.in_daemon = false;
-    buf_append(&link->heard, data, link == world.links ? 0 : size);
+    buf_append(&link->heard, data, link == world.links && !world.hears_all ? 0 : size);
     world.in_daemon = in_daemon;
     return size > 0 ? (ssize_t)size : fail(EAGAIN);
 }

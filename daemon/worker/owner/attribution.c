@@ -29,21 +29,22 @@ struct waiter {
     alignas(max_align_t) uint8_t context[];
 };
 
-struct flow_key {
-    uint8_t addresses[2][16];
-    uint16_t ports[2];
+/* It has no padding, so it compares as bytes. */
+struct opener_key {
+    uint32_t sandbox_id, port;
+    uint8_t address[16];
 };
 
 /* Who sent a SYN. By the time that it is accepted, the socket may be closed and have no user. */
 struct opener {
     struct map_node node;
     struct list link;
-    struct flow_key key;
+    struct opener_key key;
     uint32_t uid;
 };
 
 static struct {
-    struct map by_flow;
+    struct map by_key;
     struct list by_age;
     bool (*read_more)(void);
 } openers = {.by_age = {&openers.by_age, &openers.by_age}};
@@ -193,43 +194,41 @@ bool attribution_ask(const struct flow *flow, attribution_callback *on_found, co
     return true;
 }
 
-/* A struct flow has padding. */
-static struct flow_key key_of(const struct flow *flow)
+static struct opener *find_opener(const struct opener_key *key)
 {
-    struct flow_key key = {.ports = {flow->source.port, flow->destination.port}};
-    memcpy(key.addresses[0], flow->source.addr.bytes, addr_size(&flow->source.addr));
-    memcpy(key.addresses[1], flow->destination.addr.bytes, addr_size(&flow->destination.addr));
-    return key;
+    struct map_node *node = map_find(&openers.by_key, key, sizeof *key);
+    return node ? CONTAINER_OF(node, struct opener, node) : NULL;
 }
 
-static struct opener *find_opener(const struct flow *flow)
+static struct opener_key key_of(uint32_t sandbox_id, const struct endpoint *source)
 {
-    struct flow_key key = key_of(flow);
-    struct map_node *node = map_find(&openers.by_flow, &key, sizeof key);
-    return node ? CONTAINER_OF(node, struct opener, node) : NULL;
+    struct opener_key key = {sandbox_id, source->port, {0}};
+    memcpy(key.address, source->addr.bytes, addr_size(&source->addr));
+    return key;
 }
 
 static void drop_opener(struct opener *opener)
 {
     if (!opener)
         return;
-    map_remove(&openers.by_flow, &opener->node);
+    map_remove(&openers.by_key, &opener->node);
     list_remove(&opener->link);
     free(opener);
 }
 
-void attribution_note_opener(const struct flow *flow, uint32_t uid)
+void attribution_note_opener(uint32_t sandbox_id, const struct endpoint *source, uint32_t uid)
 {
     if (!local.is_open)
         return;
-    drop_opener(find_opener(flow));
-    if (openers.by_flow.count == OPENERS_MAX)
+    struct opener_key key = key_of(sandbox_id, source);
+    drop_opener(find_opener(&key));
+    if (openers.by_key.count == OPENERS_MAX)
         drop_opener(CONTAINER_OF(openers.by_age.next, struct opener, link));
     struct opener *opener = malloc(sizeof *opener);
     if (!opener)
         return;
-    *opener = (struct opener){.key = key_of(flow), .uid = uid};
-    if (map_insert(&openers.by_flow, &opener->node, &opener->key, sizeof opener->key) == 0)
+    *opener = (struct opener){.key = key, .uid = uid};
+    if (map_insert(&openers.by_key, &opener->node, &opener->key, sizeof opener->key) == 0)
         list_append(&openers.by_age, &opener->link);
     else
         free(opener);
@@ -239,7 +238,7 @@ void attribution_forget_openers(void)
 {
     list_each (node, &openers.by_age)
         drop_opener(CONTAINER_OF(node, struct opener, link));
-    map_free(&openers.by_flow);
+    map_free(&openers.by_key);
 }
 
 void attribution_use_reports(bool (*read_more)(void))
@@ -247,11 +246,11 @@ void attribution_use_reports(bool (*read_more)(void))
     openers.read_more = read_more;
 }
 
-static struct owner *take_opener(const struct flow *flow)
+static struct owner *take_opener(struct opener_key key)
 {
-    struct opener *opener = find_opener(flow);
+    struct opener *opener = find_opener(&key);
     for (int i = 0; !opener && i < OPENERS_MAX && openers.read_more && openers.read_more(); i++)
-        opener = find_opener(flow);
+        opener = find_opener(&key);
     struct owner *owner = opener ? owner_new(opener->uid, 0, "") : NULL;
     drop_opener(opener);
     return owner;
@@ -263,7 +262,7 @@ void attribution_find(const struct sandbox *sandbox, const struct flow *flow,
     if (attribution_ask(flow, on_found, context, size))
         return;
     bool is_reported = !sandbox->is_guest && local.is_open && flow->protocol == IPPROTO_TCP;
-    struct owner *owner = is_reported ? take_opener(flow) : NULL;
+    struct owner *owner = is_reported ? take_opener(key_of(sandbox->id, &flow->source)) : NULL;
     owner = owner ? owner : attribution_look_up(sandbox, flow);
     on_found(owner, context);
     owner_unref(owner);

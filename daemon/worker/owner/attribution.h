@@ -57,7 +57,7 @@ void attribution_find(const struct sandbox *sandbox, const struct flow *flow,
  * false. After a loss, an old report could be taken for that of a new connection.
  */
 void attribution_use_reports(bool (*read_more)(void));
-void attribution_note_opener(const struct flow *flow, uint32_t uid);
+void attribution_note_opener(uint32_t sandbox_id, const struct endpoint *source, uint32_t uid);
 void attribution_forget_openers(void);
 
 /* Whether the finder has long left a question unanswered. */
