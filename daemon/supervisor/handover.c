@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "supervisor/worker_sync.h"
-#include "sys/fdpass.h"
 #include "sys/log.h"
 
 enum {
@@ -15,8 +15,8 @@ enum {
 
 /*
  *   fds        {NAME: [descriptor...]}, where a sandbox's NAME is its key
- *   sandboxes  {key: {id, slot, ifindex, families, tcp, udp, relay}}; the last three are ports
- *   workers    [{slot, pid, marker, seq, until_ms, id_limit}], each with the NAME "/worker@PID"
+ *   sandboxes  {key: {id, slot, killed, ifindex, families, tcp, udp, relay}}; the last three are
+ * ports workers    [{slot, pid, marker, seq, until_ms, id_limit}], each with the NAME "/worker@PID"
  */
 static json_t *inherited;
 
@@ -29,6 +29,14 @@ static const char *key_of(char key[KEY_SIZE], const char *name, uint32_t number)
 {
     (void)snprintf(key, KEY_SIZE, "%s@%u", name, number);
     return key;
+}
+
+/* A pod may have had another gate under the same name. */
+static const char *sandbox_key(char key[KEY_SIZE], const struct sandbox_entry *sandbox)
+{
+    struct stat gate;
+    bool has_gate = sandbox->gate && fstat(sandbox->gate->network, &gate) == 0;
+    return key_of(key, sandbox->name, has_gate ? (uint32_t)gate.st_ino : sandbox->instance);
 }
 
 static void put_all(json_t *state, const char *name, const int *fds, size_t count)
@@ -49,18 +57,19 @@ static void put_sandbox(json_t *state, const struct sandbox_entry *sandbox)
 {
     const struct listeners *listeners = &sandbox->listeners;
     char key[KEY_SIZE];
-    key_of(key, sandbox->name, sandbox->instance);
+    sandbox_key(key, sandbox);
     put_all(state, key, listeners->tcp, listeners->count);
     put_all(state, key, listeners->udp, listeners->count);
     put_all(state, key, listeners->relay, listeners_relay_count(listeners));
     if (sandbox->gate)
         handover_put(state, key, sandbox->gate->nflog);
+    bool has_shared_rules = listeners->count && !sandbox->gate;
     json_object_set_new(json_object_get(state, "sandboxes"), key,
-                        json_pack("{sI si sI si si si si}", "id", (json_int_t)sandbox->id, "slot",
-                                  sandbox->worker->slot, "ifindex",
-                                  (json_int_t)(sandbox->gate ? 0 : sandbox->ifindex), "families",
-                                  (int)listeners->count, "tcp", listeners->tcp_port, "udp",
-                                  listeners->udp_port, "relay", listeners->relay_port));
+                        json_pack("{sI si sb sI si si si si}", "id", (json_int_t)sandbox->id,
+                                  "slot", sandbox->worker->slot, "killed", sandbox->killed,
+                                  "ifindex", (json_int_t)(has_shared_rules ? sandbox->ifindex : 0),
+                                  "families", (int)listeners->count, "tcp", listeners->tcp_port,
+                                  "udp", listeners->udp_port, "relay", listeners->relay_port));
 }
 
 static void put_worker(json_t *state, const struct worker_process *worker, uint64_t drain_ms)
@@ -80,15 +89,15 @@ static void put_worker(json_t *state, const struct worker_process *worker, uint6
 json_t *handover_describe(struct supervisor *supervisor, uint64_t drain_ms)
 {
     const struct worker_pool *pool = &supervisor->workers;
-    json_t *state = json_pack("{s{} s{} s[] so si sI sI}", "fds", "sandboxes", "workers", "grants",
-                              grants_export(supervisor), "slots", pool->count, "next_sandbox_id",
-                              (json_int_t)supervisor->next_sandbox_id, "last_file_id",
-                              (json_int_t)*policies_last_file_id());
+    json_t *state =
+        json_pack("{s{} s{} s[] so sb si sI sI}", "fds", "sandboxes", "workers", "grants",
+                  grants_export(supervisor), "killed", supervisor->killed, "slots", pool->count,
+                  "next_sandbox_id", (json_int_t)supervisor->next_sandbox_id, "last_file_id",
+                  (json_int_t)*policies_last_file_id());
     for (unsigned slot = 0; slot < pool->count && pool->nflogs[slot]; slot++)
         handover_put(state, "nflog", pool->nflogs[slot]);
     sandbox_each (sandbox, supervisor)
-        if (sandbox->listeners.count)
-            put_sandbox(state, sandbox);
+        put_sandbox(state, sandbox);
     worker_each (worker, supervisor, NULL)
         if (worker->state == WORKER_RUNNING)
             put_worker(state, worker, drain_ms);
@@ -116,6 +125,7 @@ int handover_open(struct supervisor *supervisor, int fd)
     }
     handover_keep_open(inherited, false);
     supervisor->workers.is_taking_over = true;
+    supervisor->killed = json_is_true(json_object_get(inherited, "killed"));
     supervisor->next_sandbox_id = (uint32_t)number_in(inherited, "next_sandbox_id");
     *policies_last_file_id() = (uint64_t)number_in(inherited, "last_file_id");
     return 0;
@@ -137,19 +147,19 @@ static void take_all(const char *name, int *fds, size_t count)
 
 static json_t *find(const struct sandbox_entry *sandbox, char key[KEY_SIZE])
 {
-    return json_object_get(json_object_get(inherited, "sandboxes"),
-                           key_of(key, sandbox->name, sandbox->instance));
+    return json_object_get(json_object_get(inherited, "sandboxes"), sandbox_key(key, sandbox));
 }
 
 bool handover_recall(struct sandbox_entry *sandbox)
 {
     char key[KEY_SIZE];
     json_t *earlier = find(sandbox, key);
-    /* A pod that has a new gate under its old name is another sandbox. */
+    /* One that has gone and come again is another. */
     if (!earlier || json_object_get(earlier, "recalled"))
         return false;
     json_object_set_new(earlier, "recalled", json_true());
     sandbox->id = (uint32_t)number_in(earlier, "id");
+    sandbox->killed = json_is_true(json_object_get(earlier, "killed"));
     sandbox->worker = sandbox->supervisor->workers.slots[number_in(earlier, "slot")];
     return true;
 }
@@ -208,10 +218,10 @@ void handover_start_draining(struct supervisor *supervisor, struct identity iden
     grants_import(supervisor, json_object_get(inherited, "grants"));
 }
 
-static const struct sandbox_entry *served_as(const struct supervisor *supervisor, json_int_t id)
+static const struct sandbox_entry *numbered(const struct supervisor *supervisor, json_int_t id)
 {
     sandbox_each (sandbox, supervisor)
-        if (sandbox->id == id && sandbox->listeners.count)
+        if (sandbox->id == id)
             return sandbox;
     return NULL;
 }
@@ -227,8 +237,11 @@ void handover_finish(struct supervisor *supervisor,
                                      .worker = supervisor->workers.slots[number_in(each, "slot")],
                                      .id = (uint32_t)number_in(each, "id"),
                                      .ifindex = (uint32_t)number_in(each, "ifindex")};
-        if (served_as(supervisor, lost.id))
+        const struct sandbox_entry *again = numbered(supervisor, lost.id);
+        if (again && again->listeners.count)
             continue;
+        if (!again)
+            grants_drop(supervisor, &lost);
         on_lost(&lost);
         worker_sync_removal(&lost);
     }

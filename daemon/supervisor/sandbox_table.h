@@ -81,8 +81,8 @@ struct sandbox_entry *sandbox_table_next(const struct supervisor *supervisor,
                                          const struct sandbox_entry *sandbox);
 
 /*
- * Appends an entry that is zeroed but for its `instance`. It is served once it has listeners: see
- * worker_sync_sandbox().
+ * Appends an entry that is zeroed but for its `instance` and `gate`. It is served once it has
+ * listeners: see worker_sync_sandbox().
  */
 void sandbox_table_add(struct supervisor *supervisor, struct sandbox_entry *sandbox,
                        const struct attachment *attachment, const char *name);

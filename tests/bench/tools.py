@@ -21,8 +21,9 @@ from .report import Report
 
 PACKAGES, FILES_EACH, WORDS_EACH = 200, 25, 600
 HOST = "git.example.com"
+QUIET = "--no-audit --no-fund --no-update-notifier"
 COMMANDS = {
-    f"`npm ci` of {PACKAGES} packages": "npm ci --cache out --no-audit --no-fund --no-update-notifier",
+    f"`npm ci` of {PACKAGES} packages": f"npm ci --cache out {QUIET}",
     "a 200 MB `git clone`": f"git clone -q https://{HOST}/git/large.git out",
 }
 RULES = {"relayed": "false", "inspected": "true"}

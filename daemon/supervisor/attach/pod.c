@@ -169,9 +169,9 @@ static int serve(json_t *object, int network, struct buf *cause)
 
     struct sandbox_entry *sandbox = &pod->entry;
     sandbox->instance = pod->identity.instance;
+    sandbox->gate = &pod->gate;
     sandbox_table_add(supervisor, sandbox, &attachment, pod->identity.name);
     sandbox->policy_name = pod->identity.policy_name;
-    sandbox->gate = &pod->gate;
     kill_switch_restore(supervisor, sandbox);
     struct buf fault = {0};
     bool is_bad = load_policy(&sandbox->policy, sandbox->policy_name, &fault) != 0;

@@ -71,14 +71,14 @@ static int read_arguments(struct buf *text, struct buf *words)
 /* The loop runs meanwhile, so a kill does not wait. The workers' timers keep it turning. */
 static int try_program(const struct supervisor *supervisor, char **argv, struct buf *cause)
 {
-    pid_t pid;
+    pid_t pid = 0;
     int status = 0, error = setenv(HANDOVER_VARIABLE, TRIAL, 1)
                                 ? errno
                                 : posix_spawn(&pid, program, NULL, NULL, argv, environ);
     unsetenv(HANDOVER_VARIABLE);
-    if (error) {
+    if (error || !pid) {
         buf_printf(cause, "cannot execute %s: %s", program, strerror(error));
-        return -error;
+        return -EIO;
     }
     uint64_t end_ms = loop_now_ms() + TRIAL_TIMEOUT_MS;
     while (waitpid(pid, &status, WNOHANG) == 0) {
