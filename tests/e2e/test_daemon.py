@@ -259,3 +259,13 @@ def test_an_address_that_the_machine_gains_is_guarded(lab, box, guard):
 
 def test_the_daemon_works_where_ipv6_is_disabled(new_box):
     assert fetches(new_box(ipv6=False).daemon(*ALLOW))
+
+
+def test_a_guard_that_holds_has_its_link_only_once_egress_is_closed(box):
+    guard = box.popen(["postern", "guard", "--all", "--hold"])
+    wait_for(lambda: box.run("ip link show postern").returncode == 0, "the link")
+    assert_closed(box)
+    wait_for(lambda: int(facts(guard.pid)["CapPrm"][0], 16) == 0, "it to drop its capabilities")
+    guard.terminate()
+    assert guard.wait(20) == 0
+    assert_closed(box)
