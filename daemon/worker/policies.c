@@ -2,15 +2,13 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <sys/eventfd.h>
 
 #include "ipc/policy_source.h"
 #include "sys/log.h"
-#include "sys/loop.h"
+#include "sys/thread.h"
 #include "worker/sandboxes.h"
 #include "worker/worker.h"
 
-/* It is the thread's from the post of `work` until the signal of `done`, and else the loop's. */
 static struct job {
     struct message *request; /* NULL while there is no job */
     policy_user *use;
@@ -23,10 +21,6 @@ static struct job {
 } job;
 
 static struct list files = {&files, &files};
-static uv_thread_t thread;
-static uv_sem_t started, work;
-static struct watch done; /* an eventfd */
-static atomic_bool stopping;
 
 static void compile(void)
 {
@@ -38,16 +32,6 @@ static void compile(void)
         job.error = policy_grant(&job.policy, job.base, &job.grants, &job.cause);
     else
         job.policy = policy_ref(job.base);
-}
-
-static void run_thread(void *unused)
-{
-    (void)unused;
-    uv_sem_post(&started);
-    for (uv_sem_wait(&work); !stopping; uv_sem_wait(&work)) {
-        compile();
-        (void)eventfd_write(done.fd, 1);
-    }
 }
 
 static void clear_job(void)
@@ -69,11 +53,9 @@ static int finish_job(void)
     return error;
 }
 
-static void on_done(struct watch *watch)
+static void on_compiled(void)
 {
-    eventfd_t count;
-    if (eventfd_read(watch->fd, &count) == 0)
-        worker_complete(finish_job());
+    worker_complete(finish_job());
 }
 
 /* Sandboxes with the same files share a policy, and a grant is laid over the one in use. */
@@ -100,7 +82,8 @@ int policies_compile(struct message *request, policy_user *use)
         find_compiled();
     if (job.error || job.policy)
         return finish_job();
-    uv_sem_post(&work);
+    static struct thread_job compiling = {.run = compile, .on_done = on_compiled};
+    thread_post(&compiling);
     return -EINPROGRESS;
 }
 
@@ -114,26 +97,8 @@ void policies_forget_file(uint64_t id)
     policy_file_forget(&files, id);
 }
 
-int policies_start(void)
+void policies_close(void)
 {
-    int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), error;
-    if (fd < 0)
-        return -errno;
-    if ((error = uv_sem_init(&started, 0)) || (error = uv_sem_init(&work, 0)) ||
-        (error = watch_start(&done, fd, on_done)) ||
-        (error = uv_thread_create(&thread, run_thread, NULL)))
-        return error;
-    /* The C library sets a thread up with system calls that the filter would refuse. */
-    uv_sem_wait(&started);
-    return 0;
-}
-
-void policies_stop(void)
-{
-    stopping = true;
-    uv_sem_post(&work);
-    uv_thread_join(&thread);
-    watch_close(&done);
     clear_job();
     for (struct list *node; (node = list_pop(&files));)
         policy_file_unref(CONTAINER_OF(node, struct policy_file, link));

@@ -7,11 +7,8 @@
 #include "ipc/message.h"
 #include "policy/policy.h"
 
-/* Starts the thread. A filtered process can start none, so this comes before the seccomp filter. */
-int policies_start(void);
-
-/* Waits for a compile that is under way, and drops its result. */
-void policies_stop(void);
+/* After thread_stop(). */
+void policies_close(void);
 
 /* For WORKER_FILE and WORKER_FORGET. */
 int policies_add_file(const struct buf *payload);

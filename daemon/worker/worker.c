@@ -11,9 +11,11 @@
 #include "sys/egress.h"
 #include "sys/log.h"
 #include "sys/privilege.h"
+#include "sys/thread.h"
 #include "worker/dns/names.h"
 #include "worker/dns/nat64.h"
 #include "worker/dns/resolver.h"
+#include "worker/http/body_queue.h"
 #include "worker/http/certificates.h"
 #include "worker/http/credential_inject.h"
 #include "worker/http/own_response.h"
@@ -368,7 +370,8 @@ static int open_sources(const int *fds)
 /* The channel stays open: to the supervisor, its end means that this process has ended. */
 static void close_all(void)
 {
-    policies_stop();
+    thread_stop();
+    policies_close();
     /* What a command sent as it ended may still wait for its owner, and is owed a verdict. */
     if (attribution_close())
         uv_run(&worker.uv, UV_RUN_NOWAIT);
@@ -376,6 +379,7 @@ static void close_all(void)
     bool asked = last && last->op == WORKER_STOP;
     packets_close(NULL);
     sandboxes_close(asked ? &last->reply : NULL);
+    body_queue_close();
     credential_free_values();
     ledger_close();
     spool_close();
@@ -412,8 +416,8 @@ int worker_main(const struct spawn *spawn)
     list_init(&worker.unwritten);
     if ((errno = -syscalls_init_loop(&worker.uv)) || (errno = -loop_open(&worker.uv)))
         return cannot("make the worker's loop");
-    if ((errno = -policies_start()))
-        return cannot("start the thread that compiles policies");
+    if ((errno = -thread_start()))
+        return cannot("start the worker's thread");
     if (privilege_filter(spawn->role))
         return -EPERM;
     if ((errno = -audit_open(fds[WORKER_FD_LOG], chain)))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import socket
 import statistics
 import time
@@ -18,6 +19,7 @@ INSPECTED, QUIET_ADDRESS = "www.example.com", SPARE4[2]
 POLICY = f"""version: 1
 allow:
   - {{host: {HOST}, inspect: false}}
+  - {{host: {INSPECTED}, paths: [/json], json: {{/model: [small]}}}}
   - {{host: {INSPECTED}, inspect: true}}
   - {QUIET_ADDRESS}:7
 """
@@ -63,6 +65,9 @@ def floods(traffic: Traffic, guest: Namespace) -> dict[str, Callable[[], object]
 
     allowed, slow_hello = client_hello(HOST), client_hello(INSPECTED, "secp384r1")
     requests = ["h2load", "-D", FLOOD_S, "-c8", "-m32", f"https://{INSPECTED}/"]
+    prompt = guest.dir / "prompt.json"
+    prompt.write_text(json.dumps({"model": "other", "text": ["word " * 100] * 30_000}))
+    posts = ["h2load", "-D", FLOOD_S, "-c4", "-d", prompt, "-H", "Content-Type: application/json"]
     return {
         "nothing": lambda: time.sleep(FLOOD_S),
         "connections": flood("connect", Job(ADDRESS, 443, allowed)),
@@ -72,6 +77,9 @@ def floods(traffic: Traffic, guest: Namespace) -> dict[str, Callable[[], object]
         "downloads": flood("exchange", Job(ADDRESS, 443, allowed, down_bytes=8 * MIB), 16),
         "P-384 hellos": flood("greet", Job(ADDRESS, 443, slow_hello), 1000),
         "inspected requests": functools.partial(guest.run, requests, check=True),
+        "15 MB bodies of JSON": functools.partial(
+            guest.run, [*posts, f"https://{INSPECTED}/json"], check=True
+        ),
     }
 
 

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 import pytest
 from controlling import held, operate
 from inspecting import H1, H2, SCRIPTED, ScriptedOrigin, arrivals, curl, each_pairing, policy
+from rudeness import reset
 from streams import read_until, response
 
 from lab import PATIENCE_S
@@ -15,6 +16,7 @@ from lab import PATIENCE_S
 pytestmark = pytest.mark.usefixtures("app")
 
 OK, DENIED, UNREADABLE = "", "body-not-allowed", "malformed"
+BESIDE_ANOTHER = "--all", "--match-user", "other"
 JSON = "Content-Type: application/json"
 TERMS = {
     "graphql": {"mutations": ["open"]},
@@ -129,8 +131,9 @@ def test_verdicts(box, guard, app, kind):
 
 
 @each_pairing
-def test_a_prompt_of_megabytes_arrives_unchanged(box, app, version, host):
-    inside = box.daemon(policy=rules(host))
+@pytest.mark.parametrize("selectors", [(), BESIDE_ANOTHER], ids=["alone", "beside"])
+def test_a_prompt_of_megabytes_arrives_unchanged(box, app, version, host, selectors):
+    inside = box.daemon(*selectors, policy=rules(host))
     how = {"version": version, "host": host}
     prompt = {"text": 'é"\n' * 800_000}
     late = send(inside, "json", json.dumps(prompt | {"mcp_servers": []}), **how)
@@ -143,6 +146,22 @@ def test_a_prompt_of_megabytes_arrives_unchanged(box, app, version, host):
     ]:
         arrived = send(inside, "json", body, *options, **how).json()
         assert arrived["sha256"] == hashlib.sha256(body).hexdigest()
+
+
+def test_bodies_that_wait_for_the_thread_each_get_their_own_verdict(box, app):
+    """Some clients leave, and the policy changes, while theirs is being read."""
+    inside = box.daemon(*BESIDE_ANOTHER, policy=rules())
+    clients = [inside.connect(H1, 80) for _ in range(12)]
+    for number, client in enumerate(clients):
+        body = json.dumps({"model": ["small", "other"][number % 2], "list": [number] * 100_000})
+        head = f"POST /json HTTP/1.1\r\nHost: {H1}\r\n{JSON}\r\nContent-Length: {len(body)}\r\n\r\n"
+        client.sendall((head + body).encode())
+    for client in clients[1::4]:
+        reset(client)
+    operate(box, inside, "reload", check=True)
+    assert [response(client).status for client in clients[::2]] == [200] * 6
+    assert [response(client).status for client in clients[3::4]] == [403] * 3
+    assert len(arrivals(app.log)) == 6
 
 
 def test_a_body_must_have_one_meaning(box, app):

@@ -6,7 +6,10 @@
 #include "wire/mcp.h"
 #include "worker/http/approvals.h"
 #include "worker/http/aws.h"
+#include "worker/http/body_queue.h"
 #include "worker/http/own_response.h"
+
+#define QUICK_MAX_BYTES (16 * KIB)
 
 static void refuse(struct exchange *exchange, enum reason reason, unsigned status,
                    const char *detail)
@@ -41,15 +44,30 @@ static bool judge(struct exchange *exchange, const char *fault)
     return exchange->state != EXCHANGE_OVER;
 }
 
+/* A small compressed body may stand for a large one. */
+static bool is_slow_to_read(const struct exchange *exchange)
+{
+    const struct http_message *request = &exchange->request;
+    return exchange->session->conn->sandbox->has_neighbours && request->received &&
+           exchange->state == EXCHANGE_BUFFERING &&
+           (request->body_total > QUICK_MAX_BYTES ||
+            http_fields_get(&request->head.fields, "content-encoding"));
+}
+
 static void on_body(struct exchange *exchange)
 {
     const struct http_message *request = &exchange->request;
     enum body_kind kind = kind_to_read(exchange);
     struct buf copy = {0};
-    const struct buf *kept = whole_body_get(exchange, &copy);
-    struct reader bytes = reader_make(buf_data(kept), buf_size(kept));
     const char *fault = NULL;
-    if (kind)
+    bool is_queued = kind && is_slow_to_read(exchange);
+    if (!is_queued)
+        body_queue_leave(exchange);
+    else if (!body_queue_read(exchange, kind, &copy, &fault))
+        return;
+    const struct buf *kept = is_queued ? &copy : whole_body_get(exchange, &copy);
+    struct reader bytes = reader_make(buf_data(kept), buf_size(kept));
+    if (kind && !is_queued)
         fault = body_read(&exchange->body, kind, &request->head, bytes, request->received);
     exchange->body_summary = body_summary(&exchange->body);
     exchange->body_is_read = true;

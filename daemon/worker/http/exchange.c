@@ -7,6 +7,7 @@
 #include "worker/dns/service.h"
 #include "worker/http/approvals.h"
 #include "worker/http/aws.h"
+#include "worker/http/body_queue.h"
 #include "worker/http/body_rules.h"
 #include "worker/http/credential_inject.h"
 #include "worker/http/echo.h"
@@ -57,6 +58,7 @@ void exchange_enter(struct exchange *exchange, enum exchange_state state)
     assert(state == EXCHANGE_OVER ||
            (leads_to[exchange->state][state] && exchange->decision.verdict.allow));
     if (state == EXCHANGE_CONNECTING || state == EXCHANGE_OVER) {
+        body_queue_leave(exchange);
         whole_body_end(exchange, state == EXCHANGE_CONNECTING);
         approvals_forget(exchange);
         audit_cancel(&exchange->logged);

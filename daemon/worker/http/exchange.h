@@ -55,8 +55,9 @@ struct exchange {
     bool trailers_paid, trailers_screened;
 
     struct whole_body whole;
-    struct body body;     /* what it asks for */
-    json_t *body_summary; /* the same, for the log; or NULL */
+    struct list body_link; /* body_queue.c's */
+    struct body body;      /* what it asks for */
+    json_t *body_summary;  /* the same, for the log; or NULL */
     bool body_is_read, body_asks, body_observed;
     bool drains;                     /* its refusal waits until the client has sent all */
     char approval[APPROVAL_ID_SIZE]; /* empty unless it was put up for approval */

@@ -73,16 +73,26 @@ static void take(struct exchange *exchange)
         whole->reader->on_whole(exchange);
 }
 
-const struct buf *whole_body_get(const struct exchange *exchange, struct buf *copy)
+bool whole_body_copy(const struct exchange *exchange, struct buf *copy, size_t most)
 {
     const struct whole_body *whole = &exchange->whole;
-    if (whole->rest.size == 0)
-        return &whole->start;
     struct spooled rest = whole->rest;
-    buf_reserve(copy, buf_size(&whole->start) + rest.size);
-    buf_append(copy, buf_data(&whole->start), buf_size(&whole->start));
-    while (!copy->failed && rest.taken < rest.size)
-        spool_take(&rest, copy, SIZE_MAX);
+    if (buf_size(copy) == 0) {
+        buf_reserve(copy, buf_size(&whole->start) + rest.size);
+        buf_append(copy, buf_data(&whole->start), buf_size(&whole->start));
+    }
+    rest.taken = buf_size(copy) - MIN(buf_size(copy), buf_size(&whole->start));
+    if (!copy->failed && rest.taken < rest.size)
+        spool_take(&rest, copy, most);
+    return copy->failed || rest.taken == rest.size;
+}
+
+const struct buf *whole_body_get(const struct exchange *exchange, struct buf *copy)
+{
+    if (exchange->whole.rest.size == 0)
+        return &exchange->whole.start;
+    while (!whole_body_copy(exchange, copy, SIZE_MAX))
+        continue;
     return copy;
 }
 

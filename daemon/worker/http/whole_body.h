@@ -17,7 +17,8 @@ struct body_reader {
     /* May be NULL. */
     void (*on_data)(struct exchange *exchange, const uint8_t *data, size_t size);
 
-    /* This ends the exchange, or has it enter a later state, or starts another reader. */
+    /* This ends the exchange, or has it enter a later state, or starts another reader. If not, it
+     * is called again. */
     void (*on_whole)(struct exchange *exchange);
 };
 
@@ -33,6 +34,9 @@ void whole_body_start(struct exchange *exchange, const struct body_reader *reade
 
 /* What has been kept so far. If part of it is on disk, that is `copy`, which the caller frees. */
 const struct buf *whole_body_get(const struct exchange *exchange, struct buf *copy);
+
+/* Adds to such a copy, with up to `most` bytes from the disk. Returns whether that is all. */
+bool whole_body_copy(const struct exchange *exchange, struct buf *copy, size_t most);
 
 /* Takes what the client has sent, or later gives the origin's codec more of it. */
 void whole_body_advance(struct exchange *exchange);
