@@ -214,6 +214,7 @@ class Cluster:
         guest.put(wrapper, f"/usr/local/bin/{wrapper.name}")
         self.box.ip(f"route add 10.244.{number}.0/24 via {guest.address4}")
         self._import(guest, images)
+        guest.run(f"echo {guest.address4} node{number} >>/etc/hosts", check=True)
         options = f"--kubeconfig={ETC}/kubeconfig --hostname-override=node{number}"
         units = {"kubelet": f"--config={ETC}/kubelet.json"}
         units |= {"kube-proxy": "--proxy-mode=nftables"} if self._services else {}
