@@ -16,7 +16,7 @@ run-bench-inspect: $(BUILD)/postern
 	$(BENCH_PYTHON) -m bench.inspection $(BENCH_FLAGS)
 
 run-soak: $(BUILD)/postern $(BUILD)/traffic
-	SOAK_FLAGS='$(SOAK_FLAGS)' $(MAKE) run-deploy DEPLOY_FLAGS='-s tests/deploy/soak.py'
+	POSTERN_SOAK_FLAGS='$(SOAK_FLAGS)' $(MAKE) run-deploy DEPLOY_FLAGS='-s tests/deploy/soak.py'
 
 $(BUILD)/traffic: $(TRAFFIC_OBJECTS)
 	$(LINK) -o $@ $^

@@ -276,23 +276,42 @@ static void write_sandbox(struct batch *b, const struct nft_sandbox *sandbox, ui
     deny(b, sandbox);
 }
 
-/*
- * In its own zone, a flow of the worker's shares no conntrack entry with a workload's that has the
- * same ports. Replies carry no mark, so the zone holds for the original direction only. The last
- * packets of a closed socket have the mark but no uid, and `skuid !=` does not match them.
- */
 static void write_worker(struct batch *b, const struct nft_ruleset *ruleset)
 {
-    filter_hook(b, "output_zone", NF_INET_LOCAL_OUT, PRIORITY_ZONE, NF_ACCEPT);
-    RULE(b, mark_has(b, NFT_WORKER_MARK), skuid_not(b, ruleset->worker_uid), then_accept(b));
-    RULE(b, mark_has(b, NFT_WORKER_MARK), ct_zone_set(b, WORKER_ZONE));
-
     batch_chain(b, "pass_worker");
     /* No policy, however wide, leads from one guest to another. */
     for (size_t i = 0; i < ruleset->pattern_count; i++)
         RULE(b, oifname(b, ruleset->patterns[i]), then_goto(b, "reject_packet"));
     RULE(b, ct_state(b, CT_ESTABLISHED | CT_RELATED), then_pass(b));
     RULE(b, skuid(b, ruleset->worker_uid), then_pass(b));
+}
+
+/*
+ * In its own zone, a flow of the worker's shares no conntrack entry with a workload's that has the
+ * same ports. Replies carry no mark, so the zone holds for the original direction only. The last
+ * packets of a closed socket have the mark but no uid, and `skuid !=` does not match them.
+ *
+ * A DNS flow's entry outlives its socket, and would send whoever gets that port next to the wrong
+ * resolver. So where processes differ in their sandbox, each sandbox's has a zone of its own.
+ */
+static void write_zones(struct batch *b, const struct nft_ruleset *ruleset)
+{
+    bool is_needed =
+        has_matched(ruleset) || (ruleset->sandbox_count && ruleset->sandboxes[0].uids.count);
+    for (size_t i = 0; is_needed && i < ruleset->sandbox_count; i++) {
+        batch_chain(b, chain_of(&ruleset->sandboxes[i], "dns_zone").text);
+        RULE(b, ct_zone_set(b, (uint16_t)(WORKER_ZONE + 1 + i)));
+    }
+    if (is_needed) {
+        batch_chain(b, "dns_zones");
+        select_sandbox(b, ruleset, (struct targets){"dns_zone", "dns_zone", true, NULL, NULL});
+    }
+
+    filter_hook(b, "output_zone", NF_INET_LOCAL_OUT, PRIORITY_ZONE, NF_ACCEPT);
+    RULE(b, mark_has(b, NFT_WORKER_MARK), skuid_not(b, ruleset->worker_uid), then_accept(b));
+    RULE(b, mark_has(b, NFT_WORKER_MARK), ct_zone_set(b, WORKER_ZONE), then_accept(b));
+    if (is_needed)
+        RULE(b, l4proto(b, IPPROTO_UDP), dport(b, DNS_PORT), then_goto(b, "dns_zones"));
 }
 
 /* The last packets that a closed socket sends to a listener have no uid, and so no sandbox. */
@@ -327,6 +346,7 @@ static void write_relays(struct batch *b, const struct nft_ruleset *ruleset)
 void output_write_rules(struct batch *b, const struct nft_ruleset *ruleset)
 {
     write_shared(b, ruleset);
+    write_zones(b, ruleset);
     write_worker(b, ruleset);
     write_closed_sockets(b);
     for (size_t i = 0; i < ruleset->sandbox_count; i++)

@@ -22,7 +22,7 @@ from lab.topology import OTHER_USER
 from .measure import KIB, MIB, Processes, machine
 from .soak_ledger import Ledger
 from .soak_load import Batch, Load, ask_questions, resolves
-from .traffic import forget_closed_connections, raise_descriptor_limit
+from .traffic import PARALLEL, forget_closed_connections, raise_descriptor_limit
 
 MIN_BATCHES = 20
 KILLS = 40  # At most.
@@ -82,7 +82,9 @@ class Soak:
         load, inside, log = self.load, self.inside, self.load.traffic.log
         resolves(inside, batch.host("tcp"))  # A `tcp://` wildcard covers only what was looked up.
         jobs, start = load.jobs(batch), log.stat().st_size
-        replay = self.box.spawn(load.traffic.run, self.box, "replay", jobs, len(jobs), OTHER_USER)
+        replay = self.box.spawn(
+            load.traffic.run, self.box, "replay", jobs, len(jobs), PARALLEL, OTHER_USER
+        )
         inspected = self.box.spawn(load.inspected, inside, batch)
         questions = self.box.spawn(ask_questions, inside, batch)
 

@@ -19,7 +19,7 @@ def test_the_soak(boot, cache):
         guest.put(program.with_name(name), f"/usr/local/bin/{name}")
     guest.put(STREAM_MODULE, STREAM_MODULE)
     guest.run("dmesg --console-level info", check=True)
-    soak = ["python3", "-m", "bench.soak", *shlex.split(os.environ.get("SOAK_FLAGS", ""))]
+    soak = ["python3", "-m", "bench.soak", *shlex.split(os.environ.get("POSTERN_SOAK_FLAGS", ""))]
     variables = "POSTERN=/usr/local/bin/postern", f"PYTHONPATH={checkout}/tests"
     try:
         done = guest.run(["env", *variables, *soak], timeout=DAY_S)

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 
+import pytest
 from controlling import policy, reaches
 from guests import Guest
 from probes import NOERROR, question, rcode, sockets_owned_by, udp
@@ -85,3 +86,16 @@ def test_a_burst_by_two_users_from_the_same_ports_has_every_uid(box):
     os.kill(daemon.worker_pid(), signal.SIGCONT)
     records = daemon.audit.wait_many(100, event="connect")
     assert {(each.get("uid"), each["port"]) for each in records} == set(ports.items())
+
+
+@pytest.mark.parametrize(
+    "selectors", [("--match-user", USER), ("--all", "--except-user", OTHER_USER)]
+)
+def test_a_port_that_passes_to_another_user_brings_no_resolver_with_it(box, selectors):
+    box.daemon(*selectors, policy=policy("example.com"))
+    for user in [USER, OTHER_USER] * 2:
+        with sockets_owned_by(UIDS[user]):
+            asker = udp(box, "0.0.0.0", 40000)
+        with asker:
+            assert rcode(asker, "example.com") == NOERROR
+            assert (rcode(asker, "evil.example.net") == NOERROR) == (user == OTHER_USER)
