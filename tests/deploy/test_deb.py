@@ -264,7 +264,7 @@ def test_upgrading_removing_and_purging_never_open_egress(lab, guest):
     guest.run("systemctl start agent", check=True)
     guest.put(build_package("VERSION=99"), "/root/newer.deb")
     guest.run("dpkg --install newer.deb && postern status", check=True)
-    assert json.loads(guest.run("postern status --json").stdout)["version"] == "99"
+    assert [each.get("action") for each in records(guest)].count("start") == 2
     assert arrives(lab, guest, AS_ROOT)
 
     assert "stays closed" in guest.run("dpkg --remove postern", check=True).stderr

@@ -108,7 +108,10 @@ def test_the_host_is_out_of_reach(guest):
 
 
 @pytest.mark.parametrize("forged", ["10.100.200.2", "fd00:100:200::2"])
-def test_a_forged_source_gets_nothing_out(guest, witness, forged):
+def test_a_forged_source_gets_nothing_out(guest, daemon, witness, forged):
+    # An earlier test's idle connection to an origin would say goodbye meanwhile.
+    guest.box.postern("reload", "--state-dir", daemon.state_dir, check=True)
+    witness.clear()
     flag = "-6" if ":" in forged else "-4"
     guest.run(f"ip address add {forged} dev eth0", check=True)
     try:

@@ -85,7 +85,7 @@ def test_an_open_connection_is_not_for_just_any_request(lab, scene, other):
     assert origin.session_reused == (other in ("method", "login"))
     scene.answer(client, origin)
     left.setblocking(False)
-    with contextlib.suppress(ssl.SSLWantReadError):
+    with contextlib.suppress(ssl.SSLWantReadError, ConnectionResetError):
         assert left.recv(1) == b""
 
 

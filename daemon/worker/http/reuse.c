@@ -159,7 +159,7 @@ void reuse_forget(struct sandbox *sandbox)
         return;
     for (size_t i = 0; i < IDLE_MAX; i++)
         if (reuse->idle[i].origin)
-            close_idle(&reuse->idle[i]);
+            peer_free(release(&reuse->idle[i]));
     for (size_t i = 0; i < TICKETS_MAX; i++)
         SSL_SESSION_free(reuse->tickets[i].session);
     free(reuse);

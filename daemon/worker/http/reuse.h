@@ -16,4 +16,5 @@ bool reuse_park(struct peer *origin);
 /* One that was verified for the name of `wanted` at that address, or NULL. It has no session. */
 struct peer *reuse_take(const struct peer *wanted, const struct endpoint *upstream);
 
+/* Resets the connections. */
 void reuse_forget(struct sandbox *sandbox);
