@@ -309,6 +309,18 @@ int watch_start(struct watch *watch, int fd, void (*on_ready)(struct watch *watc
     return 0;
 }
 
+void watch_mute(struct watch *watch, bool muted)
+{
+    if (watch->muted == muted)
+        return;
+    watch->muted = muted;
+    struct epoll_event event = {
+        .events = (muted ? 0 : EPOLLIN | EPOLLPRI) | EPOLLOUT | EPOLLRDHUP | EPOLLET,
+        .data.u64 = (uint64_t)loop.slots[watch->fd].generation << 32 | (uint32_t)watch->fd,
+    };
+    epoll_ctl(loop.epoll, EPOLL_CTL_MOD, watch->fd, &event);
+}
+
 int watch_move(struct watch *to, struct watch *from, void (*on_ready)(struct watch *watch))
 {
     if (!from->on_ready)

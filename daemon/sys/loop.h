@@ -54,7 +54,7 @@ struct watch {
     struct watch_layer *layer;             /* owned; NULL where the bytes are the socket's own */
     struct share *share;                   /* may be set once it is started */
     int fd;
-    bool readable, writable;
+    bool readable, writable, muted;
     bool hung_up; /* the peer sends no more */
     bool broken;  /* an error is pending, such as a reset */
     bool urgent; /* TCP urgent data was seen, at which reads stop short and splice stops for good */
@@ -69,6 +69,10 @@ struct watch_layer {
 
 /* Takes `fd`, and closes it on failure. */
 int watch_start(struct watch *watch, int fd, void (*on_ready)(struct watch *watch));
+
+/* While its owner could not read anyway, arriving bytes need not wake the loop. An end still does.
+ */
+void watch_mute(struct watch *watch, bool muted);
 
 /* Hands a started watch to another owner, flags and all. */
 int watch_move(struct watch *to, struct watch *from, void (*on_ready)(struct watch *watch));

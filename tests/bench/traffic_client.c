@@ -199,6 +199,7 @@ static void bind_next_port(int fd)
     must(bind(fd, (struct sockaddr *)&local, sizeof(local)), "bind");
 }
 
+/* Returns -1 if the port's last connection is still closing. */
 static int dial(const struct job *job)
 {
     const int on = 1;
@@ -212,9 +213,12 @@ static int dial(const struct job *job)
              "SO_LINGER");
     if (mode == CONNECT)
         bind_next_port(fd);
-    if (connect(fd, (struct sockaddr *)&remote, sizeof(remote)) < 0 && errno != EINPROGRESS)
+    if (connect(fd, (struct sockaddr *)&remote, sizeof(remote)) == 0 || errno == EINPROGRESS)
+        return fd;
+    if (mode != CONNECT || errno != EADDRNOTAVAIL)
         err(EXIT_FAILURE, "connect");
-    return fd;
+    close(fd);
+    return -1;
 }
 
 static void start(void)
@@ -222,7 +226,9 @@ static void start(void)
     struct client *client = take_job();
     struct stream *stream = &client->stream;
     const struct job *job = &client->job;
-    *stream = (struct stream){.fd = dial(job), .on_end = on_end};
+    *stream = (struct stream){.fd = -1, .on_end = on_end};
+    while (stream->fd < 0)
+        stream->fd = dial(job);
     stream_watch(stream);
     started++;
     active++;

@@ -25,6 +25,12 @@ int watch_start(struct watch *watch, int fd, void (*on_ready)(struct watch *watc
     return 0;
 }
 
+void watch_mute(struct watch *watch, bool muted)
+{
+    link_of(watch->fd)->changed |= watch->muted && !muted;
+    watch->muted = muted;
+}
+
 int watch_move(struct watch *to, struct watch *from, void (*on_ready)(struct watch *watch))
 {
     if (!from->on_ready)
@@ -86,7 +92,7 @@ static bool deliver_event(struct link *link)
     link->changed = false;
     watch->broken |= link->error != 0;
     watch->hung_up |= link->ended || link->error;
-    watch->readable |= watch->hung_up || link->read_size < buf_size(&link->said);
+    watch->readable |= watch->hung_up || (!watch->muted && link->read_size < buf_size(&link->said));
     watch->writable |= link->room > 0 || link->error;
     watch->on_ready(watch);
     return true;

@@ -116,16 +116,26 @@ static bool is_at_rest(const struct peer *origin)
            stream_unsent(stream) == 0 && origin->upstream.addr.family;
 }
 
+/* A free place, or else the oldest. */
+static struct idle *make_room(struct reuse *reuse)
+{
+    struct idle *oldest = reuse->idle;
+    for (struct idle *each = reuse->idle; each < reuse->idle + IDLE_MAX; each++) {
+        if (!each->origin)
+            return each;
+        oldest = each->timeout.due_ms < oldest->timeout.due_ms ? each : oldest;
+    }
+    close_idle(oldest);
+    return oldest;
+}
+
 bool reuse_park(struct peer *origin)
 {
     struct conn *conn = origin->session->conn;
     struct reuse *reuse = is_at_rest(origin) ? reuse_of(origin) : NULL;
-    size_t i = 0;
-    while (reuse && i < IDLE_MAX && reuse->idle[i].origin)
-        i++;
-    if (!reuse || i == IDLE_MAX || !(origin->borrowed || descriptors_take(conn->sandbox)))
+    if (!reuse || !(origin->borrowed || descriptors_take(conn->sandbox)))
         return false;
-    struct idle *idle = &reuse->idle[i];
+    struct idle *idle = make_room(reuse);
     *idle = (struct idle){.origin = origin, .sandbox = conn->sandbox};
     memcpy(idle->name, origin->session->name, NAME_SIZE);
     watch_move(&idle->watch, &origin->stream.watch, on_idle_ready);

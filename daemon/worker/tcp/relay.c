@@ -217,6 +217,7 @@ static int advance(struct conn *conn, struct half *half, struct watch *source, s
         int result = half->unpaid ? pay(conn) : 0;
         if (result == 0)
             result = drain(half, sink);
+        watch_mute(source, result == WAIT && half->pipe);
         if (result < 0)
             return result;
         if (half->ended) {
