@@ -13,6 +13,12 @@ enum {
     OWN_PORTS_FIRST = 61000, /* past the kernel's default range */
     OWN_PORTS_COUNT = UINT16_MAX - OWN_PORTS_FIRST + 1,
     OWN_PORT_ATTEMPTS = 3,
+    RESTING_DIALS = 64,
+};
+
+struct pace {
+    uint64_t until_ms;
+    unsigned count;
 };
 
 static void on_ready(struct watch *watch)
@@ -32,12 +38,9 @@ static void on_ready(struct watch *watch)
 }
 
 /* Origins that share a counter only count as busy sooner. */
-static bool is_busy(const struct endpoint *upstream)
+static struct pace *count_dial(const struct endpoint *upstream)
 {
-    static struct {
-        uint64_t until_ms;
-        unsigned count;
-    } origins[UINT8_MAX + 1];
+    static struct pace origins[UINT8_MAX + 1];
     uint8_t hash = (uint8_t)upstream->port;
     for (size_t i = 0; i < sizeof upstream->addr.bytes; i++)
         hash = (uint8_t)(31 * hash + upstream->addr.bytes[i]);
@@ -46,7 +49,8 @@ static bool is_busy(const struct endpoint *upstream)
         origins[hash].until_ms = now_ms + TIME_WAIT_MS;
         origins[hash].count = 0;
     }
-    return ++origins[hash].count > BUSY_DIALS;
+    origins[hash].count++;
+    return &origins[hash];
 }
 
 /*
@@ -93,10 +97,16 @@ int transport_start(struct transport *transport, struct sandbox *sandbox,
                     const struct endpoint *upstream, bool sends_first,
                     void (*on_done)(struct transport *transport, int error))
 {
+    struct pace *pace = count_dial(upstream);
+    bool is_busy = pace->count > BUSY_DIALS;
     int fd = -EADDRNOTAVAIL;
-    for (int left = is_busy(upstream) ? OWN_PORT_ATTEMPTS : 0; fd == -EADDRNOTAVAIL && left >= 0;
-         left--)
-        fd = start_connect(sandbox, upstream, sends_first, left > 0);
+    for (int i = 0; is_busy && fd == -EADDRNOTAVAIL && i < OWN_PORT_ATTEMPTS; i++)
+        fd = start_connect(sandbox, upstream, sends_first, true);
+    /* Live connections have filled that range, so it gets a rest. */
+    if (is_busy && fd == -EADDRNOTAVAIL)
+        pace->count = BUSY_DIALS - RESTING_DIALS;
+    if (fd == -EADDRNOTAVAIL)
+        fd = start_connect(sandbox, upstream, sends_first, false);
     if (fd < 0)
         return fd;
     transport->on_done = on_done;
