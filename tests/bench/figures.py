@@ -170,7 +170,7 @@ def sustained(bench: Bench) -> None:
         results = in_turns(turns, 100)
     seconds = f"{100 * bench.seconds:g} s"
     rates = show_rates(bench, f"Connections for {seconds}", "connections", results)
-    with_it, without = map(sum, rates.values())
+    with_it, without = (sum(each) for each in rates.values())
     figure = f"connections in {seconds} with TIME_WAIT, of those without"
     bench.report.at_least(figure, Spread.of([with_it / without]), 0.9)
 
