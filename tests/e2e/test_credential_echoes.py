@@ -53,11 +53,11 @@ def sized(body, *headers, status=b"200 OK"):
 def answered(scripted, inside, version, pieces, *options):
     """What curl makes of a response that is sent in these TLS records."""
     asking = inside.spawn(curl, inside, version, URL, *options)
-    origin = scripted.accept()
-    assert b"Accept-Encoding: identity\r\n" in read_until(origin, b"\r\n\r\n")
-    for piece in pieces:
-        origin.sendall(piece)
-    return asking.result()
+    with scripted.accept() as origin:
+        assert b"Accept-Encoding: identity\r\n" in read_until(origin, b"\r\n\r\n")
+        for piece in pieces:
+            origin.sendall(piece)
+        return asking.result()
 
 
 @each_pairing

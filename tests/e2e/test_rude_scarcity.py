@@ -3,6 +3,7 @@
 import contextlib
 import random
 import socket
+import signal
 import subprocess
 from pathlib import Path
 
@@ -130,12 +131,18 @@ def test_failing_allocations_let_nothing_out_and_corrupt_nothing(lab, box):
     content = random.Random(1).randbytes(100_000)
     (lab.web.files / "small").write_bytes(content)
     worker = scene.daemon.worker_pid()
-    # A TLS handshake makes thousands of allocations, and a plain request a few dozen.
-    for seed, one_in in enumerate([1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000] * 3):
-        with malloc.failing(worker, seed, one_in):
-            for attempt in attempts(scene, f"n{seed}", content):
-                with cut_off():
-                    attempt()
+    # A worker with no memory for its supervisor's question is replaced, so none is asked meanwhile.
+    scene.daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        scene.assert_sleeps()
+        # A TLS handshake makes thousands of allocations, and a plain request a few dozen.
+        for seed, one_in in enumerate([1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000] * 3):
+            with malloc.failing(worker, seed, one_in):
+                for attempt in attempts(scene, f"n{seed}", content):
+                    with cut_off():
+                        attempt()
+    finally:
+        scene.daemon.process.send_signal(signal.SIGCONT)
     assert malloc.failures > 100
     scene.assert_recovers(records=2000)
     logged = scene.audit.records(event="request", verdict="allow", host=INSPECTED)
