@@ -375,10 +375,11 @@ def test_one_guests_flood_leaves_room_for_the_others(box):
 @pytest.mark.parametrize("rule", ["udp://0.0.0.0/0:123", "udp://example.com:123", "--observe"])
 def test_a_new_address_of_the_host_is_closed_and_changes_no_guests_rules(box, rule):
     guest = Guest(box, 1)
-    box.daemon(*TAPS, *([rule] if rule.startswith("-") else ["--allow", rule]))
+    daemon = box.daemon(*TAPS, *([rule] if rule.startswith("-") else ["--allow", rule]))
     listing = "nft --handle list chain inet postern udp_rules_1"
     before = box.run(listing, check=True).stdout
     neighbour = Guest(box, 2)
+    daemon.audit.wait(action="add", sandbox="tap2")
     assert_prohibited(neighbour, guest.gateway4, 123)
     assert_prohibited(guest, neighbour.gateway4, 123)
     assert box.run(listing).stdout == before

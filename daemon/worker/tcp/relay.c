@@ -215,8 +215,9 @@ static int advance(struct conn *conn, struct half *half, struct watch *source, s
 {
     for (int reads = 0; !half->shut; reads++) {
         int result = half->unpaid ? pay(conn) : 0;
-        if (result == 0)
-            result = drain(half, sink);
+        if (result < 0)
+            return result;
+        result = drain(half, sink);
         watch_mute(source, result == WAIT && half->pipe);
         if (result < 0)
             return result;
