@@ -2,8 +2,8 @@
 
 import contextlib
 import random
-import socket
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
