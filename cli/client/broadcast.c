@@ -16,6 +16,7 @@
 #include "ipc/instances.h"
 #include "sys/files.h"
 #include "sys/log.h"
+#include "sys/loop.h"
 #include "sys/state_dir.h"
 
 enum {
@@ -65,11 +66,6 @@ static void process_kill_worker(pid_t supervisor)
             kill(child, SIGKILL);
     buf_free(&children);
     buf_free(&name);
-}
-
-static uint64_t now_ms(void)
-{
-    return uv_hrtime() / 1000000;
 }
 
 static void fail(struct response *response, int error, const char *what, const char *cause)
@@ -179,7 +175,7 @@ static struct response *add(struct broadcast *broadcast, const char *dir, struct
         exit(EXIT_FAILURE);
     }
     *response = (struct response){
-        .broadcast = broadcast, .identity = identity, .peer = peer, .asked_ms = now_ms()};
+        .broadcast = broadcast, .identity = identity, .peer = peer, .asked_ms = loop_awake_ms()};
     buf_append_text(&response->dir, dir);
     *(broadcast->last ? &broadcast->last->next : &broadcast->responses) = response;
     broadcast->last = response;
@@ -209,7 +205,7 @@ static bool backs_off(struct broadcast *broadcast, const char *dir, const struct
     const struct response *last =
         broadcast->earlier ? find_dir(broadcast->earlier, identity) : NULL;
     if (!last || last->error != -ETIMEDOUT ||
-        (now_ms() - last->asked_ms > BACKOFF_MS && !process_is_stopped(last->peer.pid)))
+        (loop_awake_ms() - last->asked_ms > BACKOFF_MS && !process_is_stopped(last->peer.pid)))
         return false;
     struct response *response = add(broadcast, dir, *identity, last->peer);
     response->asked_ms = last->asked_ms;

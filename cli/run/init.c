@@ -14,7 +14,6 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#include <uv.h>
 
 #include "cli/run/confine.h"
 #include "cli/run/git_broker.h"
@@ -23,13 +22,13 @@
 #include "cli/run/trust.h"
 #include "cli/run/upkeep.h"
 #include "sys/log.h"
+#include "sys/loop.h"
 #include "sys/privilege.h"
 #include "sys/sockets.h"
 
 enum {
     EXIT_CANNOT_EXECUTE = 126,
     EXIT_NOT_FOUND = 127,
-    NS_PER_MS = 1000000,
 };
 
 /* The descriptors that init keeps. It polls the first three. */
@@ -190,7 +189,7 @@ static _Noreturn void serve(pid_t command, const int *fds, struct upkeep *upkeep
     struct pollfd polled[FD_ORDERS + 1];
     for (size_t i = 0; i < COUNT_OF(polled); i++)
         polled[i] = (struct pollfd){.fd = fds[i], .events = POLLIN};
-    for (uint64_t last_ms = uv_hrtime() / NS_PER_MS;;) {
+    for (uint64_t last_ms = loop_awake_ms();;) {
         poll(polled, COUNT_OF(polled), UPKEEP_INTERVAL_MS);
         char path[PATH_MAX] = "";
         if (polled[FD_CHILDREN].revents)
@@ -203,9 +202,9 @@ static _Noreturn void serve(pid_t command, const int *fds, struct upkeep *upkeep
             take_trust(fds[FD_ORDERS], upkeep->layout);
         else if (*path)
             upkeep_hide(upkeep, path);
-        if (uv_hrtime() / NS_PER_MS - last_ms >= UPKEEP_INTERVAL_MS) {
+        if (loop_awake_ms() - last_ms >= UPKEEP_INTERVAL_MS) {
             upkeep_run(upkeep);
-            last_ms = uv_hrtime() / NS_PER_MS;
+            last_ms = loop_awake_ms();
         }
     }
 }

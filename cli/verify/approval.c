@@ -85,12 +85,12 @@ static int send_post(struct verifier *verifier, struct post *post)
     if (!reach_address(verifier, post->row, &request))
         return 0;
     reach_start(verifier, post->row, &post->call, request);
-    uint64_t deadline_ms = site_now_ms() + verifier->plan->timeout_ms;
+    uint64_t deadline_ms = loop_awake_ms() + verifier->plan->timeout_ms;
     int error;
     do {
         call_finish(&post->call, POLL_MS);
         error = refresh_held(verifier, post);
-    } while (error == 0 && !post->held && is_waiting(&post->call) && site_now_ms() < deadline_ms);
+    } while (error == 0 && !post->held && is_waiting(&post->call) && loop_awake_ms() < deadline_ms);
     return error;
 }
 

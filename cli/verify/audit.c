@@ -119,7 +119,7 @@ static int on_line(void *context, const struct line *line)
 static const char *read_records(int fd, struct matcher *matcher)
 {
     struct lines lines = {.on_line = on_line, .context = matcher};
-    uint64_t deadline_ms = site_now_ms() + WAIT_MS;
+    uint64_t deadline_ms = loop_awake_ms() + WAIT_MS;
     char block[64 * KIB];
     ssize_t size = 0;
     int error = 0;
@@ -127,7 +127,7 @@ static const char *read_records(int fd, struct matcher *matcher)
         error = lines_feed(&lines, block, (size_t)size);
         if ((size_t)size == sizeof block || matcher->missing == 0)
             continue;
-        if (site_now_ms() >= deadline_ms)
+        if (loop_awake_ms() >= deadline_ms)
             break;
         uv_sleep(POLL_MS);
     }

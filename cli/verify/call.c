@@ -21,7 +21,7 @@ static int flush_records(struct call *call)
 /* Replaces `piece` with what arrives. Under TLS, that is also handed to it. */
 static int receive(struct call *call, uint64_t deadline_ms, struct buf *piece)
 {
-    uint64_t now_ms = site_now_ms();
+    uint64_t now_ms = loop_awake_ms();
     if (now_ms >= deadline_ms)
         return -ETIMEDOUT;
     int error = site_receive(call->site, call->socket, (uint32_t)(deadline_ms - now_ms), piece);
@@ -63,7 +63,7 @@ static bool prepare_tls(struct call *call, const char *name, const struct addr *
 
 static int handshake(struct call *call)
 {
-    uint64_t deadline_ms = site_now_ms() + call->site->timeout_ms;
+    uint64_t deadline_ms = loop_awake_ms() + call->site->timeout_ms;
     struct buf piece = {0};
     int error = 0;
     for (int result; error == 0 && (result = SSL_connect(call->ssl)) != 1;) {
@@ -171,7 +171,7 @@ void call_finish(struct call *call, uint32_t timeout_ms)
 {
     if (call->socket < 0 || (call->error < 0 && call->error != -ETIMEDOUT))
         return;
-    uint64_t deadline_ms = site_now_ms() + timeout_ms;
+    uint64_t deadline_ms = loop_awake_ms() + timeout_ms;
     struct buf piece = {0};
     call->error = call->ssl ? parse_records(call) : -EAGAIN;
     while (call->error == -EAGAIN && (call->error = receive(call, deadline_ms, &piece)) == 0)

@@ -58,7 +58,7 @@ static const char script[] =
 /* Reads through `mark`. What comes before it, such as a login banner, is left in `output`. */
 static int await_mark(struct site *site, const char *mark, struct buf *output)
 {
-    uint64_t deadline_ms = site_now_ms() + START_MS;
+    uint64_t deadline_ms = loop_awake_ms() + START_MS;
     size_t size = strlen(mark);
     buf_clear(output);
     while (buf_size(output) < size ||

@@ -109,10 +109,10 @@ void verify_duration(struct verifier *verifier)
     policy_format_duration(&loop.row->probe, plan->within);
     if (!begin(verifier, &loop, &plan->url))
         return;
-    uint64_t start_ms = site_now_ms();
+    uint64_t start_ms = loop_awake_ms();
     enum outcome outcome = send_one(verifier, &loop);
     for (uint64_t step = 1; outcome == LOOP_WORKED && step <= SLOW_STEPS; step++) {
-        uint64_t spent_ms = site_now_ms() - start_ms, due_ms = plan->within * step / SLOW_STEPS;
+        uint64_t spent_ms = loop_awake_ms() - start_ms, due_ms = plan->within * step / SLOW_STEPS;
         if (spent_ms > due_ms && step < SLOW_STEPS)
             continue;
         uv_sleep(spent_ms < due_ms ? (unsigned)(due_ms - spent_ms) : 0);

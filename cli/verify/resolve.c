@@ -37,12 +37,12 @@ static int send_question(struct site *site, int socket, int type,
 /* Over TCP, a message follows its length (RFC 1035, section 4.2.2). */
 static int receive_framed(struct site *site, int socket, struct buf *message)
 {
-    uint64_t deadline_ms = site_now_ms() + site->timeout_ms;
+    uint64_t deadline_ms = loop_awake_ms() + site->timeout_ms;
     for (;;) {
         struct reader framed = reader_make(buf_data(message), buf_size(message));
         if (!reader_vector(&framed, 2).failed)
             break;
-        if (site_now_ms() > deadline_ms)
+        if (loop_awake_ms() > deadline_ms)
             return -ETIMEDOUT;
         struct buf piece = {0};
         int error = site_receive(site, socket, site->timeout_ms, &piece);

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <sys/param.h>
 #include <unistd.h>
-#include <uv.h>
 
 #include "base/text.h"
 #include "pki/roots.h"
@@ -16,11 +15,6 @@
 enum {
     PIPE_DELAY_MS = 20000
 };
-
-uint64_t site_now_ms(void)
-{
-    return uv_hrtime() / 1000000;
-}
 
 /* The "| " keeps a line from passing for one of the report's. */
 bool site_relay_errors(struct site *site)
@@ -48,7 +42,7 @@ bool site_relay_errors(struct site *site)
 static int await(struct site *site, int fd, short events, uint64_t deadline_ms)
 {
     for (;;) {
-        uint64_t now_ms = site_now_ms();
+        uint64_t now_ms = loop_awake_ms();
         int wait_ms = now_ms < deadline_ms ? (int)(deadline_ms - now_ms) : 0;
         struct pollfd fds[] = {{.fd = fd, .events = events},
                                {.fd = site->errors, .events = POLLIN}};
@@ -65,7 +59,7 @@ static int await(struct site *site, int fd, short events, uint64_t deadline_ms)
 int site_write_all(struct site *site, const void *data, size_t size)
 {
     for (size_t done = 0; done < size;) {
-        if (await(site, site->to, POLLOUT, site_now_ms() + PIPE_DELAY_MS) < 0)
+        if (await(site, site->to, POLLOUT, loop_awake_ms() + PIPE_DELAY_MS) < 0)
             return -ETIMEDOUT;
         ssize_t count = write(site->to, (const char *)data + done, size - done);
         if (count < 0 && errno != EAGAIN)
@@ -91,7 +85,7 @@ int site_read_all(struct site *site, void *data, size_t size, uint64_t deadline_
 static bool transfer(struct site *site, const struct probe_request *request, const void *data,
                      struct probe_reply *reply, struct buf *out)
 {
-    uint64_t deadline_ms = site_now_ms() + request->timeout_ms + PIPE_DELAY_MS;
+    uint64_t deadline_ms = loop_awake_ms() + request->timeout_ms + PIPE_DELAY_MS;
     if (site_write_all(site, request, sizeof *request) < 0 ||
         site_write_all(site, data, request->size) < 0 ||
         site_read_all(site, reply, sizeof *reply, deadline_ms) < 0 || reply->result < -EHWPOISON)

@@ -11,6 +11,7 @@
 
 #include "base/buf.h"
 #include "cli/verify/probe/probe.h"
+#include "sys/loop.h"
 #include "wire/addr.h"
 
 enum {
@@ -73,8 +74,6 @@ bool site_is_blocked(int error);
  * A firewall sends "port unreachable", but so does a host that was reached.
  */
 bool site_refused_by(const struct buf *received, const struct endpoint *target);
-
-uint64_t site_now_ms(void);
 
 /* Between site.c and deliver.c, which starts and stops the probe process. */
 int deliver_start(struct site *site, char *const *enter);

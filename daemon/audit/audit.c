@@ -171,7 +171,7 @@ static void on_flush(struct task *task)
     if (error != -EAGAIN || audit.written > written)
         audit.blocked_since_ms = 0;
     else if (!audit.blocked_since_ms)
-        audit.blocked_since_ms = loop_now_ms();
+        audit.blocked_since_ms = loop_awake_ms();
     if (error < 0)
         timeout_start(&audit.retry, error == -EAGAIN ? BLOCKED_RETRY_MS : FAILED_RETRY_MS,
                       on_retry);
@@ -235,7 +235,7 @@ int audit_health(void)
 
 bool audit_is_blocked(void)
 {
-    return audit.blocked_since_ms && loop_now_ms() - audit.blocked_since_ms >= UNHEALTHY_MS;
+    return audit.blocked_since_ms && loop_awake_ms() - audit.blocked_since_ms >= UNHEALTHY_MS;
 }
 
 void audit_count(const struct audit_record *record)

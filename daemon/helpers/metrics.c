@@ -49,7 +49,7 @@ static void drop(struct client *client)
 static unsigned write_page(struct buf *body, const char *path)
 {
     size_t trouble = strcspn(page, "\n");
-    bool is_stale = loop_now_ms() - page_ms > STALE_MS;
+    bool is_stale = loop_awake_ms() - page_ms > STALE_MS;
     if (strcmp(path, "/healthz") != 0 && strcmp(path, "/metrics") != 0)
         return 404;
     if (is_stale)
@@ -141,7 +141,7 @@ static void on_page(struct watch *watch)
     ssize_t size;
     while ((size = recv(watch->fd, page, sizeof page - 1, MSG_DONTWAIT)) > 0) {
         page[size] = '\0';
-        page_ms = loop_now_ms();
+        page_ms = loop_awake_ms();
         send(watch->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     }
     if (size == 0 ||

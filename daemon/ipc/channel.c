@@ -24,14 +24,9 @@ struct frame {
     struct message unsent; /* with header and body in its payload */
 };
 
-static int64_t now_ms(void)
-{
-    return (int64_t)(uv_hrtime() / 1000000);
-}
-
 static int await(int fd, short event, int64_t deadline_ms)
 {
-    int64_t left_ms = deadline_ms - now_ms();
+    int64_t left_ms = deadline_ms - (int64_t)loop_awake_ms();
     int ready = left_ms > 0 ? poll(&(struct pollfd){fd, event, 0}, 1, (int)left_ms) : 0;
     if (ready < 0)
         return errno == EINTR ? 0 : -errno;
@@ -117,7 +112,7 @@ int channel_send(int fd, const struct message *message, int timeout_ms)
     struct message unsent;
     int error = encode(&unsent, message);
     if (!error)
-        error = write_encoded(fd, &unsent, now_ms() + timeout_ms);
+        error = write_encoded(fd, &unsent, (int64_t)loop_awake_ms() + timeout_ms);
     message_free(&unsent);
     return error;
 }
@@ -126,7 +121,7 @@ int channel_receive(int fd, struct message *message, int timeout_ms)
 {
     *message = (struct message){0};
     struct buf head = {0};
-    int64_t deadline_ms = now_ms() + timeout_ms;
+    int64_t deadline_ms = (int64_t)loop_awake_ms() + timeout_ms;
     int error;
     do
         error = read_message(fd, &head, message, MAX_PAYLOAD_BYTES);
@@ -178,7 +173,7 @@ int channel_post(struct channel *channel, const struct message *message)
 
 int channel_flush(struct channel *channel, int timeout_ms)
 {
-    int64_t deadline_ms = now_ms() + timeout_ms;
+    int64_t deadline_ms = (int64_t)loop_awake_ms() + timeout_ms;
     list_each (node, &channel->queue) {
         struct frame *frame = CONTAINER_OF(node, struct frame, link);
         int error = write_encoded(channel->watch.fd, &frame->unsent, deadline_ms);

@@ -52,7 +52,7 @@ int credential_command_start(struct credential_command *command, char *const *ar
     if (error)
         close(ends[0]);
     else
-        *command = (struct credential_command){pid, ends[0], loop_now_ms(), BUF_SECRET};
+        *command = (struct credential_command){pid, ends[0], loop_awake_ms(), BUF_SECRET};
     return error;
 }
 
@@ -81,7 +81,7 @@ bool credential_command_poll(struct credential_command *command, size_t max_byte
 
     if (output->failed || buf_size(output) > max_bytes)
         *fault = "printed too much";
-    else if (!child.si_pid && loop_now_ms() - command->started_ms < TIMEOUT_MS)
+    else if (!child.si_pid && loop_awake_ms() - command->started_ms < TIMEOUT_MS)
         return false;
     else if (!child.si_pid)
         *fault = "did not end within 15 s";

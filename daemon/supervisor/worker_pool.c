@@ -195,7 +195,7 @@ const char *workers_trouble(const struct supervisor *supervisor)
             continue;
         if (worker->state != WORKER_RUNNING)
             return "a worker is restarting";
-        if (loop_now_ms() - worker->status_ms > SILENCE_MS)
+        if (loop_awake_ms() - worker->status_ms > SILENCE_MS)
             return "a worker does not answer";
         if (message_flag(&worker->status, "marker_stalled"))
             return "a marker does not answer";

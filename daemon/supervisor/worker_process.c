@@ -83,7 +83,7 @@ static void plan_restart(struct worker_process *worker)
     } else if (worker->stopping && has_records) {
         log_msg("the log lacks its last records, since no worker would take them");
     } else if (!worker->stopping && worker->restarts) {
-        bool stable = !worker->delay_ms || loop_now_ms() - worker->started_ms >= STABLE_MS;
+        bool stable = !worker->delay_ms || loop_awake_ms() - worker->started_ms >= STABLE_MS;
         worker->delay_ms = stable ? FIRST_DELAY_MS : MIN(2 * worker->delay_ms, LAST_DELAY_MS);
         timeout_start(&worker->timer, worker->delay_ms, on_timer);
     }
@@ -161,7 +161,7 @@ static void ask_for_status(struct worker_process *worker)
     list_each (node, &worker->calls)
         if (CONTAINER_OF(node, struct call, link)->op == WORKER_STATUS)
             return;
-    if (!worker->stopping && loop_now_ms() - worker->status_ms >= HEARTBEAT_MS)
+    if (!worker->stopping && loop_awake_ms() - worker->status_ms >= HEARTBEAT_MS)
         worker_process_send(worker, (struct worker_request){.op = WORKER_STATUS});
 }
 
@@ -188,7 +188,7 @@ static void take_reply(struct worker_process *worker, struct call *call, int err
     if (is_status) {
         message_free(&worker->status);
         worker->status = (struct message){.body = json_incref(reply->body)};
-        worker->status_ms = loop_now_ms();
+        worker->status_ms = loop_awake_ms();
     }
     finish_call(call, error, reply);
     if (is_status)
@@ -316,7 +316,7 @@ static void send_stop(struct worker_process *worker)
 int worker_process_adopt(struct worker_process *worker, int channel)
 {
     worker->state = WORKER_RUNNING;
-    worker->started_ms = worker->status_ms = loop_now_ms();
+    worker->started_ms = worker->status_ms = loop_awake_ms();
     memset(worker->sent, 0, sizeof worker->sent);
     policy_source_free(&worker->sent_files);
     worker->channel = (struct channel){.on_message = on_reply, .on_end = on_channel_end};
@@ -329,7 +329,7 @@ int worker_process_adopt(struct worker_process *worker, int channel)
 
 int worker_process_start(struct worker_process *worker, json_t *record)
 {
-    worker->started_ms = loop_now_ms();
+    worker->started_ms = loop_awake_ms();
     int channel = worker_spawn(worker);
     int error = channel < 0 ? channel : worker_process_adopt(worker, channel);
     if (error) {

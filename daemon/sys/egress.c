@@ -57,7 +57,7 @@ static int send_order(const struct egress_order *order, int network)
     if (sent < 0)
         return (int)sent;
     if (orders_ahead++ == 0)
-        heard_ms = loop_now_ms();
+        heard_ms = loop_awake_ms();
     return 0;
 }
 
@@ -89,7 +89,7 @@ static int take_delivery(void)
     if (fdpass_receive(marker, &delivery, sizeof delivery, fds, &count) != sizeof delivery)
         return -EPIPE;
     orders_ahead--;
-    heard_ms = loop_now_ms();
+    heard_ms = loop_awake_ms();
     struct egress *to = delivery.count ? find(delivery.network) : NULL;
     if (!to) {
         fdpass_close(fds, count);
@@ -116,7 +116,7 @@ static int restock(struct egress *from, enum egress_kind kind)
     while (!error && stock->ordered) {
         struct pollfd wanted = {.fd = marker, .events = POLLIN};
         /* A marker that has stalled holds up the loop once, and not for each connection. */
-        int left_ms = MARKER_TIMEOUT_MS - (int)MIN(loop_now_ms() - heard_ms, MARKER_TIMEOUT_MS);
+        int left_ms = MARKER_TIMEOUT_MS - (int)MIN(loop_awake_ms() - heard_ms, MARKER_TIMEOUT_MS);
         error = RETRY_ON_EINTR(poll(&wanted, 1, left_ms)) > 0 ? take_delivery() : -ETIMEDOUT;
     }
     if (stock->count)
@@ -194,7 +194,7 @@ bool egress_has_stalled(void)
     egress_collect();
     if (!orders_ahead)
         return send_order(&(struct egress_order){0}, -1) < 0;
-    return loop_now_ms() - heard_ms > MARKER_TIMEOUT_MS;
+    return loop_awake_ms() - heard_ms > MARKER_TIMEOUT_MS;
 }
 
 void egress_close(void)

@@ -276,6 +276,11 @@ uint64_t loop_now_ms(void)
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
+uint64_t loop_awake_ms(void)
+{
+    return uv_hrtime() / 1000000;
+}
+
 static int register_descriptor(int fd)
 {
     if ((size_t)fd >= loop.slot_count) {

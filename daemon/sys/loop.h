@@ -31,6 +31,9 @@ void loop_close(void);
 /* Milliseconds on a clock that cannot be set, and that runs on while the machine is suspended. */
 uint64_t loop_now_ms(void);
 
+/* The same, but it stands still in a suspend: for how long another process has been waited for. */
+uint64_t loop_awake_ms(void);
+
 /*
  * The watches and tasks that name a share get a millisecond of each turn between them. What is left
  * waits for the next turn, in order, so that one owner's flood delays another by little.

@@ -1,18 +1,20 @@
 """What is spent or over stays so, whatever the clocks do. Only postern's own clocks are shifted."""
 
 import json
+import os
 import signal
 import time
 import uuid
 from pathlib import Path
 
 import pytest
-from controlling import ask, held, operate, policy
+from controlling import ask, held, operate, policy, reaches, receive, send
 from preloading import preload
 from probes import assert_talks
 from streams import read_rest, response
 
 from lab import SPARE4, WEB4, wait_for
+from lab.postern import children
 
 HOUR = 3600
 PEER = SPARE4[1]
@@ -189,6 +191,31 @@ def test_a_request_cannot_be_approved_after_a_suspend_past_its_time_out(box, mac
     assert approve("/in-time", lambda: machine.set_clock(-HOUR)) == (0, 200)
     assert approve("/late", lambda: machine.suspend(HOUR)) == (1, 403)
     assert arrived(box) == ["/in-time"]
+
+
+def test_a_suspend_is_not_taken_for_a_stall(box, machine):
+    daemon = machine.start(policy("example.com"))
+    [marker] = set(children(daemon.process.pid)) - set(daemon.workers())
+    os.kill(marker, signal.SIGSTOP)
+    # The first leaves the marker a question, and the second looks for the answer.
+    receive(send(box, daemon, {"op": "status"}))
+    machine.suspend(HOUR)
+    receive(send(box, daemon, {"op": "status"}))
+    os.kill(marker, signal.SIGCONT)
+    assert machine.get("/") == 200
+    assert marker in children(daemon.process.pid)
+
+
+def test_a_suspend_does_not_time_a_credentials_command_out(box, machine):
+    script = f"touch {box.dir}/begun; until [ -e {box.dir}/awake ]; do sleep 0.05; done; echo token"
+    credential = {"host": "example.com", "command": ["sh", "-c", script]}
+    daemon = machine.start(policy("example.com", credentials=[credential]))
+    wait_for((box.dir / "begun").exists, "the command")
+    machine.suspend(HOUR)
+    time.sleep(0.5)
+    (box.dir / "awake").touch()
+    assert reaches(daemon, "example.com")
+    assert not daemon.audit.records(action="credential-lost")
 
 
 def test_a_ledger_without_clocks_opens_with_all_that_was_spent(box, machine):

@@ -18,6 +18,7 @@ import pytest
 from controlling import ask, policy
 from http2_client import Http2Client
 from inspecting import H1, SCRIPTED, SCRIPTED_ADDRESS, ScriptedOrigin, curl, inspected
+from preloading import preload
 from streams import hello, read, read_until, server_hello
 
 from lab import wait_for
@@ -131,14 +132,14 @@ time.sleep(int(sys.argv[3]))
 """
 
 
-def start_run(lab, box, port, script):
+def start_run(lab, box, port, script, **options):
     lab.dns.set(SCRIPTED, SCRIPTED_ADDRESS)
     listener = box.internet.listen(SCRIPTED_ADDRESS, port)
     (box.dir / "upload.py").write_text(UPLOADER)
     arguments = Files(("--allow", RAW, "--allow", SCRIPTED), None, USER).arguments
     command = ["postern", "run", *arguments, "--", "sh", "-c", script]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return box.popen(command, user=USER, **pipes), listener
+    return box.popen(command, user=USER, **pipes, **options), listener
 
 
 @pytest.mark.parametrize("port", [5432, 80])
@@ -150,6 +151,18 @@ def test_what_a_command_sent_as_it_ended_is_delivered(lab, box, port, size):
     if port == 80:
         read_until(origin, b"\r\n\r\n")
     assert drain(origin) == (size, True)
+    assert run.wait() == 0
+
+
+def test_a_suspend_does_not_cut_what_a_command_left_to_deliver(lab, box):
+    env, shifts = preload(box, "shifted_clock")
+    script = f"exec env -u LD_PRELOAD {PYTHON} upload.py 5432 {BULK} 0"
+    run, listener = start_run(lab, box, 5432, script, env=env, stderr=subprocess.PIPE)
+    origin = box.internet.accept(listener)
+    assert any("waiting for origins" in line for line in run.stderr)
+    shifts.cast("q")[1] += 3600
+    time.sleep(0.3)
+    assert drain(origin) == (BULK, True)
     assert run.wait() == 0
 
 

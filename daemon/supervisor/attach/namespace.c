@@ -210,26 +210,26 @@ static bool is_interrupted(void)
 static void drain_uploads(void)
 {
     json_int_t count = 0, bytes = -1;
-    uint64_t moved_ms = 0, notice_ms = loop_now_ms() + DRAIN_NOTICE_MS;
+    uint64_t moved_ms = 0, notice_ms = loop_awake_ms() + DRAIN_NOTICE_MS;
     do {
         struct message reply;
         if (workers_await(supervisor, WORKER_UPLOADS, &reply))
             return;
         if (bytes != message_number(&reply, "bytes"))
-            moved_ms = loop_now_ms();
+            moved_ms = loop_awake_ms();
         count = message_number(&reply, "count");
         bytes = message_number(&reply, "bytes");
         bool expects_more =
-            message_number(&reply, "open") > 0 && loop_now_ms() - moved_ms < STRAGGLER_MS;
+            message_number(&reply, "open") > 0 && loop_awake_ms() - moved_ms < STRAGGLER_MS;
         message_free(&reply);
         if (count == 0 && !expects_more)
             return;
-        if (count > 0 && loop_now_ms() >= notice_ms) {
+        if (count > 0 && loop_awake_ms() >= notice_ms) {
             log_msg("the command has ended; waiting for origins to take what it sent");
             notice_ms = UINT64_MAX;
         }
         uv_sleep(DRAIN_POLL_MS);
-    } while (loop_now_ms() - moved_ms < DRAIN_SILENCE_MS && !is_interrupted());
+    } while (loop_awake_ms() - moved_ms < DRAIN_SILENCE_MS && !is_interrupted());
     if (count > 0)
         log_msg("reset %lld connection%s before the origin had taken all that the command sent",
                 (long long)count, count == 1 ? "" : "s");

@@ -80,9 +80,9 @@ static int try_program(const struct supervisor *supervisor, char **argv, struct 
         buf_printf(cause, "cannot execute %s: %s", program, strerror(error));
         return -EIO;
     }
-    uint64_t end_ms = loop_now_ms() + TRIAL_TIMEOUT_MS;
+    uint64_t end_ms = loop_awake_ms() + TRIAL_TIMEOUT_MS;
     while (waitpid(pid, &status, WNOHANG) == 0) {
-        if (loop_now_ms() > end_ms || supervisor->stopping)
+        if (loop_awake_ms() > end_ms || supervisor->stopping)
             kill(pid, SIGKILL);
         uv_run(uv_default_loop(), UV_RUN_NOWAIT);
         uv_sleep(1);
@@ -103,8 +103,8 @@ static bool is_quiet(const struct supervisor *supervisor)
 /* A reply that was still on its way would reach a program that had not asked. */
 static int await_quiet(const struct supervisor *supervisor, struct buf *cause)
 {
-    uint64_t end_ms = loop_now_ms() + QUIET_TIMEOUT_MS;
-    while (!is_quiet(supervisor) && loop_now_ms() < end_ms && !supervisor->stopping)
+    uint64_t end_ms = loop_awake_ms() + QUIET_TIMEOUT_MS;
+    while (!is_quiet(supervisor) && loop_awake_ms() < end_ms && !supervisor->stopping)
         uv_run(uv_default_loop(), UV_RUN_ONCE);
     if (!supervisor->stopping && is_quiet(supervisor))
         return 0;

@@ -75,9 +75,9 @@ int attribution_use_diag(int fd)
 
 static bool find_if_affordable(const struct flow *flow, struct diag_socket *socket)
 {
-    int64_t earned_us = (int64_t)(loop_now_ms() - local.saved_at_ms) * WALK_US_PER_MS;
+    int64_t earned_us = (int64_t)(loop_awake_ms() - local.saved_at_ms) * WALK_US_PER_MS;
     local.saved_us = MIN(local.saved_us + earned_us, WALK_SAVED_MAX_US);
-    local.saved_at_ms = loop_now_ms();
+    local.saved_at_ms = loop_awake_ms();
     if (local.saved_us <= 0)
         return false;
     int64_t started_us = proc_cpu_time_us();
@@ -115,7 +115,7 @@ static void release(struct waiter *waiter, struct owner *owner)
 
 static void on_timeout(struct timeout *timeout)
 {
-    finder.answered_ms = finder.overdue ? finder.answered_ms : loop_now_ms();
+    finder.answered_ms = finder.overdue ? finder.answered_ms : loop_awake_ms();
     finder.overdue = true;
     release(CONTAINER_OF(timeout, struct waiter, timeout), NULL);
 }
@@ -132,7 +132,7 @@ static void take_answer(const struct finder_answer *answer)
 {
     struct waiter *waiter = oldest_waiter();
     finder.started = true;
-    finder.answered_ms = loop_now_ms();
+    finder.answered_ms = loop_awake_ms();
     if (answer->asked_ns == finder.last_asked_ns)
         finder.overdue = false;
     if (!waiter || waiter->asked_ns != answer->asked_ns)
@@ -169,7 +169,7 @@ int attribution_use_finder(int fd)
 
 bool attribution_has_stalled(void)
 {
-    return finder.overdue && loop_now_ms() - finder.answered_ms > HELPER_STALL_MS;
+    return finder.overdue && loop_awake_ms() - finder.answered_ms > HELPER_STALL_MS;
 }
 
 bool attribution_ask(const struct flow *flow, attribution_callback *on_found, const void *context,
