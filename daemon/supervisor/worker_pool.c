@@ -1,7 +1,6 @@
 #include "supervisor/worker_pool.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -68,19 +67,10 @@ void workers_need(struct worker_process *worker)
     (void)worker_process_start(worker, NULL);
 }
 
-struct gathering {
-    size_t awaited;
-    worker_callback *on_reply;
-    void (*on_done)(void *context);
-    void *context;
-};
-
 static void leave(struct gathering *gathering)
 {
-    if (--gathering->awaited)
-        return;
-    gathering->on_done(gathering->context);
-    free(gathering);
+    if (--gathering->awaited == 0)
+        gathering->on_done(gathering->context);
 }
 
 static void on_gathered(void *context, int error, struct message *reply)
@@ -92,30 +82,19 @@ static void on_gathered(void *context, int error, struct message *reply)
 }
 
 void workers_send(struct supervisor *supervisor, const struct sandbox_entry *only,
-                  struct worker_request request, void (*on_done)(void *context))
+                  struct worker_request request, struct gathering *gathering,
+                  void (*on_done)(void *context))
 {
-    struct gathering *gathering = on_done ? malloc(sizeof *gathering) : NULL;
-    if (on_done && !gathering) {
-        json_decref(request.body);
-        if (request.on_reply)
-            request.on_reply(request.context, -ENOMEM, &(struct message){0});
-        on_done(request.context);
-        return;
-    }
-    if (gathering) {
-        *gathering = (struct gathering){1, request.on_reply, on_done, request.context};
-        request.on_reply = on_gathered;
-        request.context = gathering;
-    }
+    *gathering = (struct gathering){1, request.on_reply, on_done, request.context};
+    request.on_reply = on_gathered;
+    request.context = gathering;
     worker_each (worker, supervisor, only) {
-        if (gathering)
-            gathering->awaited++;
+        gathering->awaited++;
         json_incref(request.body);
         worker_process_send(worker, request);
     }
     json_decref(request.body);
-    if (gathering)
-        leave(gathering);
+    leave(gathering);
 }
 
 /* One of another version may count other things. */
@@ -204,6 +183,7 @@ const char *workers_trouble(const struct supervisor *supervisor)
 }
 
 struct awaited {
+    struct gathering gathering;
     struct message *reply;
     int error;
     bool is_done;
@@ -232,7 +212,7 @@ int workers_await(struct supervisor *supervisor, enum worker_op op, struct messa
         *reply = (struct message){0};
     workers_send(supervisor, NULL,
                  (struct worker_request){op, .on_reply = on_awaited, .context = &awaited},
-                 on_all_awaited);
+                 &awaited.gathering, on_all_awaited);
     while (!awaited.is_done)
         uv_run(uv_default_loop(), UV_RUN_ONCE);
     return awaited.error;
@@ -257,24 +237,25 @@ int workers_await_ready(struct supervisor *supervisor)
     return 0;
 }
 
-static bool any_runs(struct supervisor *supervisor, const struct worker_process *but)
+static void stop_all_but(struct supervisor *supervisor, const struct worker_process *spared)
 {
-    bool runs = false;
-    worker_each (worker, supervisor, NULL) {
-        if (worker != but)
-            worker_process_stop(worker);
-        runs |= worker != but && worker->state != WORKER_DOWN;
+    for (bool any_runs = true; any_runs;) {
+        any_runs = false;
+        worker_each (worker, supervisor, NULL) {
+            if (worker != spared)
+                worker_process_stop(worker);
+            any_runs |= worker != spared && worker->state != WORKER_DOWN;
+        }
+        if (any_runs)
+            uv_run(uv_default_loop(), UV_RUN_ONCE);
     }
-    return runs;
 }
 
 void workers_await_stop(struct supervisor *supervisor, json_t *last)
 {
     supervisor->workers.is_taking_over = supervisor->workers.are_all_started = false;
-    while (any_runs(supervisor, supervisor->workers.slots[0]))
-        uv_run(uv_default_loop(), UV_RUN_ONCE);
+    stop_all_but(supervisor, supervisor->workers.slots[0]);
     if (last)
         supervisor_record(supervisor, AUDIT_CONTROL, NULL, last);
-    while (any_runs(supervisor, NULL))
-        uv_run(uv_default_loop(), UV_RUN_ONCE);
+    stop_all_but(supervisor, NULL);
 }

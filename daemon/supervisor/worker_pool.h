@@ -46,9 +46,18 @@ struct worker_process *workers_choose(const struct supervisor *supervisor);
 int workers_start(struct supervisor *supervisor, json_t *record);
 void workers_need(struct worker_process *worker);
 
-/* Sends the request to each, with its `on_reply`, and then calls any `on_done` with its context. */
+/* The sender keeps it until `on_done`, so that waiting for the workers cannot fail. */
+struct gathering {
+    size_t awaited;
+    worker_callback *on_reply;
+    void (*on_done)(void *context);
+    void *context;
+};
+
+/* Sends the request to each, with its `on_reply`, and then calls `on_done` with its context. */
 void workers_send(struct supervisor *supervisor, const struct sandbox_entry *only,
-                  struct worker_request request, void (*on_done)(void *context));
+                  struct worker_request request, struct gathering *gathering,
+                  void (*on_done)(void *context));
 
 /* Acts on `worker->status`, which came with these `totals`. */
 void workers_take_status(struct worker_process *worker, const struct buf *totals);

@@ -24,6 +24,7 @@ enum {
 struct retirement {
     struct supervisor *supervisor;
     json_t *body;
+    struct gathering gathering;
 };
 
 static void send_payload(struct worker_process *worker, enum worker_op op,
@@ -241,9 +242,10 @@ void worker_sync_sandbox(struct sandbox_entry *sandbox)
 
 void worker_sync_removal(const struct sandbox_entry *sandbox)
 {
-    json_t *body = json_pack("{sI}", "id", (json_int_t)sandbox->id);
-    workers_send(sandbox->supervisor, sandbox, (struct worker_request){WORKER_REMOVE, .body = body},
-                 NULL);
+    worker_each (worker, sandbox->supervisor, sandbox) {
+        json_t *body = json_pack("{sI}", "id", (json_int_t)sandbox->id);
+        worker_process_send(worker, (struct worker_request){WORKER_REMOVE, .body = body});
+    }
 }
 
 /* Every worker has written what the sandbox spent by now, and one may erase it. */
@@ -261,10 +263,11 @@ void worker_sync_retirement(struct supervisor *supervisor, const char *name, uin
     struct retirement *retirement = malloc(sizeof *retirement);
     if (!retirement)
         return;
-    *retirement = (struct retirement){
-        supervisor, json_pack("{ss sI}", "sandbox", name, "instance", (json_int_t)instance)};
+    *retirement =
+        (struct retirement){supervisor, .body = json_pack("{ss sI}", "sandbox", name, "instance",
+                                                          (json_int_t)instance)};
     workers_send(supervisor, NULL, (struct worker_request){WORKER_SYNC, .context = retirement},
-                 on_removed_everywhere);
+                 &retirement->gathering, on_removed_everywhere);
 }
 
 /* One that drains drops a sandbox whose policy it cannot take, and that is all. */

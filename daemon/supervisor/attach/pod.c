@@ -271,7 +271,8 @@ static void handle_add(struct control_request *request)
         refuse(request, error, &cause);
     else
         workers_send(supervisor, &find(message_text(message, "id"))->entry,
-                     (struct worker_request){WORKER_SYNC, .context = request}, on_served);
+                     (struct worker_request){WORKER_SYNC, .context = request}, &request->gathering,
+                     on_served);
 }
 
 static void on_cut(void *request)
@@ -286,7 +287,7 @@ static void handle_del(struct control_request *request)
     if (pod)
         depart(pod);
     workers_send(supervisor, NULL, (struct worker_request){WORKER_SYNC, .context = request},
-                 on_cut);
+                 &request->gathering, on_cut);
 }
 
 void pods_handle(struct control_request *request)

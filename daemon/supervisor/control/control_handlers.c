@@ -46,7 +46,7 @@ static void ask_workers(struct control_request *request, enum worker_op op, json
 {
     workers_send(request->supervisor, request->sandbox,
                  (struct worker_request){op, body, .on_reply = on_reply, .context = request},
-                 on_done);
+                 &request->gathering, on_done);
 }
 
 static void handle_ca(struct control_request *request)

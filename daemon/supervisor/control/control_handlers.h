@@ -2,6 +2,7 @@
 #pragma once
 
 #include "supervisor/control/control_server.h"
+#include "supervisor/worker_pool.h"
 
 /* The server owns it. A handler ends, at once or later, with one call that replies or refuses. */
 struct control_request {
@@ -12,6 +13,7 @@ struct control_request {
     struct sandbox_entry *sandbox; /* or NULL for all; valid only until the handler returns */
 
     /* For a handler to keep while it waits for the workers. */
+    struct gathering gathering;
     json_t *report;
     struct buf payload;
     int error;

@@ -96,5 +96,6 @@ static void on_statuses(void *context)
 void control_status(struct control_request *request)
 {
     workers_send(request->supervisor, NULL,
-                 (struct worker_request){WORKER_STATUS, .context = request}, on_statuses);
+                 (struct worker_request){WORKER_STATUS, .context = request}, &request->gathering,
+                 on_statuses);
 }
