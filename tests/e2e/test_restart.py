@@ -3,13 +3,15 @@
 import contextlib
 import itertools
 import os
+import select
 import shutil
 import signal
 import socket
 import threading
+import time
 
 import pytest
-from controlling import Download, ask, each_kind, held, operate, policy, reaches, rule
+from controlling import Download, ask, each_kind, held, operate, policy, reaches, rule, send
 from guests import Guest
 from probes import NOERROR, assert_talks, rcode, udp
 from streams import get, hello, read, response
@@ -29,6 +31,16 @@ def restart(box, daemon, *options):
 
 def stream(box, inside, listener):
     return inside.connect(ORIGIN, 7000), box.internet.accept(listener)
+
+
+def listen_raw(box, address):
+    protocols = socket.IPPROTO_TCP, socket.IPPROTO_UDP
+    made = [box.internet.call(socket.socket, socket.AF_INET, socket.SOCK_RAW, p) for p in protocols]
+    for each in made:
+        box.cleanup.enter_context(each).bind((address, 0))
+        while select.select([each], [], [], 0)[0]:  # What came before it was bound.
+            each.recv(1)
+    return made
 
 
 def assert_reset(*ends):
@@ -59,15 +71,17 @@ def test_streams_and_a_download_come_through_ten_restarts_and_nothing_else(box, 
     listener = box.internet.listen(ORIGIN, 7000)
     streams = [stream(box, inside, listener) for _ in range(100)]
     taker, giver = stream(box, inside, listener)
-    # Every packet would be too much for the witness; the origin's socket and the log remain.
-    evil = box.internet.listen(EVIL4, 7000)
-    evil_udp = udp(box.internet, EVIL4, 7000)
-    block, done = os.urandom(1 << 20), threading.Event()
+    # A gigabyte would be too much for the witness. These get every packet to one address.
+    evil, allowed = listen_raw(box, EVIL4), listen_raw(box, WEB4)
+    block, done, turns = os.urandom(1 << 20), threading.Event(), threading.Semaphore(0)
 
     def give():
+        """A tenth flows during each restart."""
         for number in range(1000):
+            if number % 100 == 0:
+                assert turns.acquire(timeout=6 * PATIENCE_S)
             giver.sendall(number.to_bytes(4, "big") + block)
-            done.wait(0.002 if number < 999 else 6 * PATIENCE_S)
+            time.sleep(0.002)
         giver.close()
 
     def take():
@@ -88,6 +102,7 @@ def test_streams_and_a_download_come_through_ten_restarts_and_nothing_else(box, 
     jobs = [box.internet.spawn(give), inside.spawn(take), inside.spawn(insist)]
     try:
         for _ in range(10):
+            turns.release()
             restart(box, daemon)
             streams.append(stream(box, inside, listener))
             for ends in streams:
@@ -97,12 +112,7 @@ def test_streams_and_a_download_come_through_ten_restarts_and_nothing_else(box, 
         done.set()
     assert [job.result(6 * PATIENCE_S) for job in jobs][1] == 1000
     assert jobs[2].result() > 10
-    for untouched in evil, evil_udp:
-        untouched.setblocking(False)
-    with pytest.raises(BlockingIOError):
-        evil.accept()
-    with pytest.raises(BlockingIOError):
-        evil_udp.recv(1)
+    assert select.select(evil + allowed, [], [], 0)[0] == allowed[:1]
 
     for end in itertools.chain(*streams):
         end.close()
@@ -199,6 +209,14 @@ def test_an_upgrade_runs_the_new_file_and_a_bad_one_changes_nothing(box, monkeyp
     assert os.path.samefile(f"/proc/{daemon.process.pid}/exe", program)
     assert daemon.run("curl -fsS 127.0.0.1:9400/healthz").stdout == "ok\n"
     assert_talks(*ends)
+
+
+def test_a_restart_that_is_refused_as_busy_leaves_no_record(box):
+    daemon = box.daemon(policy=policy("example.com"))
+    with send(box, daemon):  # A client that has not finished asking.
+        assert "busy" in operate(box, daemon, "restart").stderr
+    restart(box, daemon)
+    assert len(daemon.audit.records(action="restart")) == 1
 
 
 def test_restarts_leave_nothing_behind(box):

@@ -22,6 +22,7 @@
 enum {
     TRIAL_TIMEOUT_MS = 20000,
     QUIET_TIMEOUT_MS = 5000,
+    RECORD_TIMEOUT_MS = 1000,
     DRAIN_MAX_MS = 7 * 24 * 3600 * 1000,
 };
 
@@ -68,7 +69,7 @@ static int read_arguments(struct buf *text, struct buf *words)
     return words->failed ? -ENOMEM : error;
 }
 
-/* The loop runs meanwhile, so a kill does not wait. The workers' timers keep it turning. */
+/* The loop runs meanwhile, so a kill does not wait. */
 static int try_program(const struct supervisor *supervisor, char **argv, struct buf *cause)
 {
     pid_t pid = 0;
@@ -76,7 +77,7 @@ static int try_program(const struct supervisor *supervisor, char **argv, struct 
                                 ? errno
                                 : posix_spawn(&pid, program, NULL, NULL, argv, environ);
     unsetenv(HANDOVER_VARIABLE);
-    if (error || !pid) {
+    if (error) {
         buf_printf(cause, "cannot execute %s: %s", program, strerror(error));
         return -EIO;
     }
@@ -101,9 +102,8 @@ static bool is_quiet(const struct supervisor *supervisor)
 }
 
 /* A reply that was still on its way would reach a program that had not asked. */
-static int await_quiet(const struct supervisor *supervisor, struct buf *cause)
+static int await_quiet(const struct supervisor *supervisor, uint64_t end_ms, struct buf *cause)
 {
-    uint64_t end_ms = loop_awake_ms() + QUIET_TIMEOUT_MS;
     while (!is_quiet(supervisor) && loop_awake_ms() < end_ms && !supervisor->stopping)
         uv_run(uv_default_loop(), UV_RUN_ONCE);
     if (!supervisor->stopping && is_quiet(supervisor))
@@ -157,9 +157,12 @@ void restart_now(struct control_request *request)
     json_t *report = reload_now(supervisor, control_actor(request, "reload"), &cause);
     if (report && read_arguments(&text, &argv) == 0 &&
         try_program(supervisor, (void *)argv.memory, &cause) == 0) {
-        supervisor_record(supervisor, AUDIT_CONTROL, NULL, control_actor(request, "restart"));
-        if (await_quiet(supervisor, &cause) == 0)
-            execute(request, (void *)argv.memory, &cause);
+        uint64_t end_ms = loop_awake_ms() + QUIET_TIMEOUT_MS;
+        if (await_quiet(supervisor, end_ms, &cause) == 0) {
+            supervisor_record(supervisor, AUDIT_CONTROL, NULL, control_actor(request, "restart"));
+            if (await_quiet(supervisor, end_ms + RECORD_TIMEOUT_MS, &cause) == 0)
+                execute(request, (void *)argv.memory, &cause);
+        }
         control_server_start();
     }
     control_refuse(request, report ? NULL : "invalid", "not restarted: %s",
