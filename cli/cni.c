@@ -55,7 +55,20 @@ static void on_stop(int number)
     _exit(EXIT_SUCCESS);
 }
 
-static int keep_installed(const struct places *places)
+/* A failure is said once, until a round goes well. */
+static void repair_pods(const struct places *places, const char *cri_socket)
+{
+    static bool has_failed;
+    struct buf cause = {0};
+    int error = cni_repair_pods(cri_socket, places->state, &cause);
+    if (error && !has_failed)
+        log_msg("warning: cannot restart pods that miss the plugin: %s: %s", cri_socket,
+                buf_size(&cause) ? buf_text(&cause) : strerror(-error));
+    has_failed = error != 0;
+    buf_free(&cause);
+}
+
+static int keep_installed(const struct places *places, const char *cri_socket)
 {
     signal(SIGTERM, on_stop);
     struct pollfd changes = {inotify_init1(IN_NONBLOCK | IN_CLOEXEC), .events = POLLIN};
@@ -67,6 +80,8 @@ static int keep_installed(const struct places *places)
             log_msg("waiting for a CNI configuration in %s", places->conf);
         else if (error && error != -EAGAIN)
             return error;
+        else if (!error && cri_socket)
+            repair_pods(places, cri_socket);
         last = error;
         poll(&changes, 1, LOOK_AGAIN_MS);
         for (char unread[4 * KIB]; read(changes.fd, unread, sizeof unread) > 0;)
@@ -76,11 +91,13 @@ static int keep_installed(const struct places *places)
 
 int command_cni_install(const struct options *options)
 {
+    if (options->cri_socket && !options->watch)
+        return options_misused(options, "--cri-socket needs --watch");
     struct places places;
     int status = open_places(&places, options);
     if (status)
         return status;
-    int error = options->watch ? keep_installed(&places) : install(&places);
+    int error = options->watch ? keep_installed(&places, options->cri_socket) : install(&places);
     if (error == -EAGAIN)
         log_msg("%s has no CNI configuration to add to, or its first is not valid", places.conf);
     return error ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -50,6 +50,8 @@ FLAG(hold, "hold", "then add a link named postern, and sleep, to keep the namesp
 OPTION(conf_dir, "conf-dir", "DIR", VALUE_DIRECTORY,
        "the CNI configuration (default: /etc/cni/net.d)");
 OPTION(bin_dir, "bin-dir", "DIR", VALUE_DIRECTORY, "the CNI plugins (default: /opt/cni/bin)");
+OPTION(cri_socket, "cri-socket", "PATH", VALUE_FILE,
+       "with --watch, have this runtime restart pods that missed the plugin");
 static const struct option_spec option_keep = {"watch",
                                                NULL,
                                                VALUE_TEXT,
@@ -150,7 +152,8 @@ const struct command commands[] = {
      .options = OPTIONS(&option_trust_dir),
      .examples = EXAMPLES("wait --trust-dir /run/postern-trust")},
     {"cni install", command_cni_install, "Add postern to this node's CNI configuration",
-     .options = OPTIONS(&option_conf_dir, &option_bin_dir, &option_state_dir, &option_keep),
+     .options = OPTIONS(&option_conf_dir, &option_bin_dir, &option_state_dir, &option_keep,
+                        &option_cri_socket),
      .examples = EXAMPLES("cni install --watch")},
     {"cni remove", command_cni_remove,
      "Take it out again, which leaves filtered pods with no network",

@@ -84,7 +84,7 @@ int command_wait(const struct options *options)
     for (bool said = false; !is_filtered(&response); said = true) {
         if (!said)
             log_msg("waiting: postern does not filter this network, or is not running. A pod that "
-                    "started without postern's CNI plugin stays so until it is deleted");
+                    "started without postern's CNI plugin needs a new sandbox container");
         uv_sleep(PAUSE_MS);
     }
     int error = options->trust_dir ? write_trust_dir(options->trust_dir, &response) : 0;

@@ -2,6 +2,8 @@
  * fails. */
 #pragma once
 
+#include "base/buf.h"
+
 /*
  * binary.c. DIR/postern becomes a link into a folder beside it, which holds this program, its
  * libraries and a launcher. The link changes in one step.
@@ -15,3 +17,6 @@ int cni_binary_remove(const char *bin_dir);
  */
 int cni_conflist_add(const char *conf_dir, const char *state_dir);
 int cni_conflist_remove(const char *conf_dir);
+
+/* repair.c. Has the runtime start anew each pod that waits with no gate. A failure is unsaid. */
+int cni_repair_pods(const char *cri_socket, const char *state_dir, struct buf *cause);

@@ -17,7 +17,7 @@ struct options {
     const char *ca_cert, *ca_key, *approval_timeout;
     const char *trust_dir, *name, *sandbox, *duration, *profile;
     const char *proxy, *no_proxy, *proxy_auth_file;
-    const char *credentials_dir, *conf_dir, *bin_dir, *workers, *drain;
+    const char *credentials_dir, *conf_dir, *bin_dir, *cri_socket, *workers, *drain;
     bool watch, proxy_resolves, pods, hold;
     struct text_list allow, include, resolver, expose, publish, fail_on;
     struct text_list write, read, hide, keep_env;

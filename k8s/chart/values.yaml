@@ -24,6 +24,8 @@ admission:
 cni:
   confDir: /etc/cni/net.d
   binDir: /opt/cni/bin
+# The container runtime's, to restart pods that started before the plugin was there. "" for none.
+criSocket: /run/containerd/containerd.sock
 stateDir: /var/lib/postern
 # On each node's own address.
 metricsPort: 9400

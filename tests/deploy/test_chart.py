@@ -237,33 +237,33 @@ def test_a_killed_daemon_leaves_its_pods_closed_and_the_next_finds_them(lab, sit
     assert site.pod(AGENTS, "gvisor").status("agent")["restartCount"] == 0
 
 
-def test_no_sandbox_starts_while_the_plugin_is_lost_and_the_installer_puts_it_back(site):
+def test_a_pod_waits_while_the_plugin_is_lost_and_starts_once_the_installer_is_back(site):
     guest = site.guests[0]
     guest.run("pkill -STOP -f '^postern cni install'", check=True)
     guest.write(CNI_FILE, site.cni(0))
     site.box.witness.clear()
-    pod = site.start("early", spec_of("node0", ESCAPES))
+    pod = site.start("early", spec_of("node0", f"{ESCAPES} {SERVE}"))
     site.wait(lambda: "running" in pod.status("postern-wait").get("state", {}), "postern wait")
     site.wait(lambda: "does not filter" in pod.logs("postern-wait"), "its message")
     time.sleep(10)
     assert pod.status("agent")["state"] == {"waiting": {"reason": "PodInitializing"}}
-    site.call("DELETE", pod.path)
 
     guest.run("pkill -CONT -f '^postern cni install'", check=True)
     guest.wait(["grep", "-q", "postern", CNI_FILE])
-    site.start("later", spec_of("node0", f"{ESCAPES} {SERVE}")).wait("Ready")
-    site.until("later", BY_ADDRESS)
+    pod.wait("Ready")
+    site.until("early", BY_ADDRESS)
+    assert site.pod(AGENTS, "runc").status("agent")["restartCount"] == 0
     assert not any(map(site.box.witness.packets, FORBIDDEN))
 
 
 def test_a_node_comes_back_filtered_after_a_reboot(lab, site):
-    site.postern("node0", "kill", "--sandbox", f"{AGENTS}/later")
+    site.postern("node0", "kill", "--sandbox", f"{AGENTS}/early")
     site.box.witness.clear()
     site.guests[0].reboot()
     site.until("runc", BY_ADDRESS)
-    site.until("later", "wget -q -O- 127.0.0.1:8080")
+    site.until("early", "wget -q -O- 127.0.0.1:8080")
     assert not any(map(site.box.witness.packets, FORBIDDEN))
-    assert site.run("later", BY_ADDRESS).returncode != 0
+    assert site.run("early", BY_ADDRESS).returncode != 0
     assert_brokered_and_nothing_else(lab, site, "runc")
 
 

@@ -252,3 +252,33 @@ def test_the_installer_puts_the_plugin_back(node, box, places):
     installer.terminate()
     assert (installer.wait(PATIENCE_S), remover.result(PATIENCE_S).returncode) == (0, 0)
     assert not has_plugin("05-new.conflist") and not has_plugin("10-main.conflist")
+
+
+def test_the_installer_has_only_a_pod_that_waits_with_no_gate_restarted(node, box, places):
+    node.daemon()
+    wait, running, exited = "postern-wait", 1, 2
+    containers = [
+        ["stuck", wait, running, 7, 0],
+        [node.pod("agents").id, wait, running, 60, 0],
+        ["new", wait, running, 0, 0],
+        ["tried-before", wait, running, 30, 3],
+        ["passed", wait, exited, 60, 0],
+        ["unfiltered", "postern-waiter", running, 60, 0],
+        ["../escape", wait, running, 60, 0],
+        ["early", wait, running, 7, 0],
+    ]
+    script, cri = Path(__file__).with_name("cri_peer.py"), node.dir / "cri"
+    runtime = box.popen(
+        ["/usr/bin/python3", script, cri, json.dumps(containers)], stdout=subprocess.PIPE
+    )
+    assert runtime.stdout.readline() == "ready\n"
+    (places.conf / "10-main.conflist").write_text(json.dumps(MAIN))
+    options = *places.options, "--state-dir", node.state_dir, "--cri-socket", cri
+    installer = box.popen(
+        ["postern", "cni", "install", "--watch", *options], stderr=subprocess.PIPE
+    )
+    calls = [runtime.stdout.readline().strip() for _ in range(6)]
+    assert calls == ["listed", "stuck", "early", "listed", "stuck", "listed"]
+    installer.terminate()
+    said = installer.stderr.read()
+    assert said.count("it is stuck") == said.count("stopped the pod sandbox early") == 1, said

@@ -51,15 +51,31 @@ spec:
             {{- end }}
         - name: installer
           image: {{ quote .Values.image }}
-          args: [cni, install, --watch, {{ printf "--state-dir=%s" .Values.stateDir | quote }}]
+          args:
+            - cni
+            - install
+            - --watch
+            - {{ printf "--state-dir=%s" .Values.stateDir | quote }}
+            {{- with .Values.criSocket }}
+            - {{ printf "--cri-socket=/run/cri/%s" (base .) | quote }}
+            {{- end }}
           resources:
             requests: {cpu: 1m, memory: 16Mi}
           {{- include "postern.confined" list | nindent 10 }}
           volumeMounts:
             - {name: cni-conf, mountPath: /etc/cni/net.d}
             - {name: cni-bin, mountPath: /opt/cni/bin}
+            {{- if .Values.criSocket }}
+            # Without propagation, these would keep the node's mounts beneath them alive.
+            - {name: state, mountPath: {{ quote .Values.stateDir }}, mountPropagation: HostToContainer, readOnly: true}
+            - {name: cri, mountPath: /run/cri, mountPropagation: HostToContainer, readOnly: true}
+            {{- end }}
       volumes:
         {{- include "postern.nodeVolumes" . | nindent 8 }}
+        {{- with .Values.criSocket }}
+        # The directory, since a runtime that restarts makes its socket anew.
+        - {name: cri, hostPath: {path: {{ quote (dir .) }}, type: DirectoryOrCreate}}
+        {{- end }}
         - {name: policies, configMap: {name: postern-policies}}
         - name: credentials
           secret: {secretName: postern-credentials, optional: true, defaultMode: 256}
