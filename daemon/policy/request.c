@@ -54,13 +54,12 @@ static bool is_override_parameter(const char *text, size_t size)
     return policy_is_override(name);
 }
 
-/* `query` is empty, or starts with its '?'. */
-static bool query_overrides(const char *query, size_t size)
+static bool query_overrides(struct reader query)
 {
-    for (size_t start = 1, at = 1; at <= size; at++) {
-        if (at < size && query[at] != '&' && query[at] != ';')
+    for (size_t start = 0, at = 0; at <= query.size; at++) {
+        if (at < query.size && query.data[at] != '&' && query.data[at] != ';')
             continue;
-        if (is_override_parameter(query + start, at - start))
+        if (is_override_parameter((const char *)query.data + start, at - start))
             return true;
         start = at + 1;
     }
@@ -68,13 +67,13 @@ static bool query_overrides(const char *query, size_t size)
 }
 
 /* What could make the origin do more than the method and the path say, or NULL. */
-static const char *find_override(const struct http_head *request, const char *query, size_t size)
+static const char *find_override(const struct http_head *request)
 {
     for (struct http_field field = {0}; http_fields_next(&request->fields, &field);) {
         if (policy_is_override(field.name))
             return "a header overrides the method or the path";
     }
-    if (query_overrides(query, size))
+    if (query_overrides(query_of(request)))
         return "a query parameter overrides the method or the path";
     if (request->has_body &&
         (strcasecmp(request->method, "GET") == 0 || strcasecmp(request->method, "HEAD") == 0))
@@ -84,10 +83,7 @@ static const char *find_override(const struct http_head *request, const char *qu
 
 bool policy_request_is_irregular(const struct http_head *request)
 {
-    const char *target = (const char *)buf_data(&request->target);
-    const char *mark = memchr(target, '?', buf_size(&request->target));
-    size_t query_size = mark ? buf_size(&request->target) - (size_t)(mark - target) : 0;
-    return request->upgrade[0] || find_override(request, mark ? mark : "", query_size);
+    return request->upgrade[0] || find_override(request);
 }
 
 bool policy_path_is_irregular(const char *path)
@@ -158,11 +154,9 @@ static struct verdict judge_restricted(const struct span *span, enum protocol pr
                                        const struct http_head *request, bool observe,
                                        const char **detail)
 {
-    const char *target = (const char *)buf_data(&request->target);
-    const char *mark = memchr(target, '?', buf_size(&request->target));
-    size_t size = mark ? (size_t)(mark - target) : buf_size(&request->target);
+    struct reader target = path_of(request);
     struct path path = {0};
-    int result = path_read(&path, target, size, false, detail);
+    int result = path_read(&path, (const char *)target.data, target.size, false, detail);
     struct verdict verdict = {false, result == -ENOMEM ? REASON_LIMIT : REASON_PATH_NOT_ALLOWED,
                               span_rule(span, protocol)};
     if (result == 0)
@@ -181,7 +175,7 @@ static struct verdict judge_restricted(const struct span *span, enum protocol pr
     if (result < 0 || (!verdict.allow && !observe))
         return verdict;
 
-    *detail = find_override(request, target + size, buf_size(&request->target) - size);
+    *detail = find_override(request);
     if (!*detail && request->upgrade[0] &&
         !(verdict.allow && verdict.rule->requests.upgrade == CHOICE_YES))
         *detail = "an upgrade needs a rule with `upgrade: true`";

@@ -37,8 +37,8 @@ static int check_author(const struct policy *policy, struct buf *cause)
     if (!each || path_walk(policy_file_at(policy, 0)->name, refuse_anothers, NULL) != -EPERM)
         return 0;
     buf_printf(cause,
-               "%s: a policy with a credential's `command`, and the directories above it, must "
-               "belong to root or to postern's user, and not be writable by all",
+               "%s: a policy with a credential's `command` must not be writable by all. It and the "
+               "directories above it must belong to root or to postern's user",
                each->source);
     return -EINVAL;
 }

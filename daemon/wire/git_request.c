@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "wire/json_body.h"
+#include "wire/query.h"
 
 enum {
     LENGTH_DIGITS = 4,
@@ -31,8 +32,7 @@ static const struct route {
 /* Leaves the repository in `path`. A path with an escape or a parameter has no route. */
 static const struct route *find_route(const struct http_head *request, char path[PATH_SIZE])
 {
-    struct reader target = reader_make(buf_data(&request->target), buf_size(&request->target));
-    target = reader_until(&target, '?');
+    struct reader target = path_of(request);
     if (target.size >= PATH_SIZE)
         return NULL;
     memcpy(path, target.data, target.size);

@@ -22,6 +22,12 @@ size_t percent_decode(char *text, size_t size)
     return kept;
 }
 
+struct reader path_of(const struct http_head *request)
+{
+    struct reader target = reader_make(buf_data(&request->target), buf_size(&request->target));
+    return reader_until(&target, '?');
+}
+
 struct reader query_of(const struct http_head *request)
 {
     struct reader target = reader_make(buf_data(&request->target), buf_size(&request->target));

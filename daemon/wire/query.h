@@ -1,10 +1,11 @@
-/* The parameters of a URL, and percent-encoding. */
+/* The path and the parameters of a URL, and percent-encoding. */
 #pragma once
 
 #include "wire/http.h"
 #include "wire/reader.h"
 
-/* What follows the '?' of the request's target; empty if there is none. */
+/* What precedes the '?' of the request's target, and what follows it, which may be nothing. */
+struct reader path_of(const struct http_head *request);
 struct reader query_of(const struct http_head *request);
 
 /* Replaces `name` and `value` with those of the next parameter, decoded. False past the last. */

@@ -43,8 +43,7 @@ static void append_encoded(struct buf *out, const uint8_t *text, size_t size, co
 static void append_path(struct buf *out, const struct sigv4 *signer,
                         const struct http_head *request)
 {
-    struct reader target = reader_make(buf_data(&request->target), buf_size(&request->target));
-    target = reader_until(&target, '?');
+    struct reader target = path_of(request);
     struct buf path = {0};
     buf_append(&path, target.data, target.size);
     if (strncmp(signer->service, "s3", 2) == 0 && buf_size(&path) > 0)

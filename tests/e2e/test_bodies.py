@@ -201,12 +201,14 @@ def test_graphql_by_get_and_as_text(box, app):
     inside.audit.wait(verdict="allow", graphql={"mutations": ["open"]})
 
 
-def test_a_refused_call_gets_an_error_of_json_rpc(box):
+def test_a_refused_call_gets_an_error_of_json_rpc(box, app):
     inside = box.daemon(policy=rules())
     errors = send(inside, "mcp", f"[{call('search', 'a')}, {call('remove', 2)}]").json()
     assert [each["id"] for each in errors] == ["a", 2]
     assert "`mcp.tools` does not allow remove" in errors[0]["error"]["message"]
     inside.audit.wait(verdict="deny", reason=DENIED, mcp={"tools": ["search", "remove"]})
+    assert not arrivals(app.log)
+    assert send(inside, "mcp", call("search")).status == 200
 
 
 def test_one_tool_waits_for_a_person_who_sees_its_arguments(box, guard, app):

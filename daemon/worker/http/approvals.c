@@ -8,6 +8,7 @@
 #include <openssl/sha.h>
 
 #include "wire/git_request.h"
+#include "wire/query.h"
 #include "worker/http/own_response.h"
 #include "worker/http/peer.h"
 
@@ -188,9 +189,7 @@ static json_t *describe(const struct held *held)
     const struct conn *conn = exchange->session->conn;
     const struct http_message *request = &exchange->request;
     const struct http_head *head = &request->head;
-    const uint8_t *target = buf_data(&head->target), *end = target + buf_size(&head->target);
-    const uint8_t *mark = memchr(target, '?', buf_size(&head->target));
-    const uint8_t *path_end = mark ? mark : end, *query = mark ? mark + 1 : end;
+    struct reader path = path_of(head), query = query_of(head);
     size_t preview_size = buf_size(body) < PREVIEW_MAX ? buf_size(body) : PREVIEW_MAX;
     bool fields_cut = buf_size(&head->fields) > FIELDS_SHOWN_MAX ||
                       buf_size(&request->trailers) > FIELDS_SHOWN_MAX;
@@ -201,8 +200,8 @@ static json_t *describe(const struct held *held)
         "url", describe_url(exchange),
         "host", exchange->decision.host,
         "port", conn->destination.port,
-        "path", body_escape(target, (size_t)(path_end - target)),
-        "query", body_escape(query, (size_t)(end - query)),
+        "path", body_escape(path.data, path.size),
+        "query", body_escape(query.data, query.size),
         "headers", describe_fields(&head->fields),
         "trailers", describe_fields(&request->trailers),
         "headers_cut", fields_cut,
