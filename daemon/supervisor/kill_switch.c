@@ -57,13 +57,15 @@ bool kill_switch_covers(const struct sandbox_entry *sandbox)
     return sandbox->supervisor->killed || sandbox->killed;
 }
 
-/* A file that cannot be looked for counts as a kill. */
+/* A file that cannot be looked for counts as a kill. So does one that a restart handed over. */
 void kill_switch_restore(struct supervisor *supervisor, struct sandbox_entry *only)
 {
     char name[NAME_MAX + 1];
-    if (faccessat(supervisor->state_dir.fd, file_of(only, name), F_OK, 0) < 0 && errno == ENOENT)
+    bool *killed = only ? &only->killed : &supervisor->killed;
+    *killed |=
+        faccessat(supervisor->state_dir.fd, file_of(only, name), F_OK, 0) == 0 || errno != ENOENT;
+    if (!*killed)
         return;
-    *(only ? &only->killed : &supervisor->killed) = true;
     log_msg("warning: %s is killed, until `postern resume`", only ? only->name : "every sandbox");
     worker_sync_kills(supervisor, only, false);
 }

@@ -193,6 +193,16 @@ def test_a_request_cannot_be_approved_after_a_suspend_past_its_time_out(box, mac
     assert arrived(box) == ["/in-time"]
 
 
+def test_a_duration_that_is_reset_starts_anew_for_a_worker_that_drains(box, machine):
+    daemon = machine.start(policy(f"{PEER}:7000", limits={"duration": "1h"}))
+    ends = stream(box, daemon)
+    operate(box, daemon, "restart", "--drain", "24h", check=True)
+    machine.suspend(HOUR * 3 // 4)
+    operate(box, daemon, "budgets", "--reset", check=True)
+    machine.suspend(HOUR // 2)
+    assert_talks(*ends)
+
+
 def test_a_suspend_is_not_taken_for_a_stall(box, machine):
     daemon = machine.start(policy("example.com"))
     [marker] = set(children(daemon.process.pid)) - set(daemon.workers())

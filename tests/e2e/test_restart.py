@@ -174,6 +174,21 @@ def test_kills_grants_budgets_and_held_requests_carry_over(box):
     daemon.audit.wait(sandbox="tap1", reason="limit")
 
 
+@pytest.mark.parametrize("kind", ["guest", "pod"])
+def test_a_kill_that_is_not_on_the_disk_carries_over(box, kind):
+    daemon, inside = deploy(box, kind, policy("example.com"))
+    [name] = (each["name"] for each in ask(box, daemon, "status")["sandboxes"])
+    operate(box, daemon, "kill", "--sandbox", name, check=True)
+    [stored] = daemon.state_dir.glob("killed-*")
+    stored.unlink()
+    restart(box, daemon)
+    box.witness.clear()
+    assert not reaches(inside, "example.com", "--resolve", f"example.com:443:{WEB4}")
+    assert not box.witness.packets(WEB4)
+    operate(box, daemon, "resume", check=True)
+    assert reaches(inside, "example.com")
+
+
 def test_relayed_udp_goes_on(lab, box):
     lab.dns.set("voice.example.com", ORIGIN)
     daemon, guest = deploy(box, "guest", policy("udp://voice.example.com:7000"))

@@ -37,7 +37,9 @@ struct account *budget_account(struct sandbox *sandbox, const struct rule *rule,
     if (!account)
         return NULL;
     account->limits = *limits;
-    if (!limits->duration_ms || account->entry.started_ms)
+    /* One that has expired may have been reset by another worker. */
+    if (!limits->duration_ms ||
+        (account->entry.started_ms && !account_expired(account, ledger_now_ms())))
         return account;
     ledger_lock();
     int error = ledger_read(account);
