@@ -188,10 +188,8 @@ int audit_open(int fd, struct audit_chain *chain)
 
 int audit_reopen(int fd)
 {
-    struct audit_chain *chain = audit.sink.chain;
-    sink_close(&audit.sink);
     task_post(&audit.flush, on_flush);
-    return sink_open(&audit.sink, fd, chain);
+    return sink_reopen(&audit.sink, fd);
 }
 
 void audit_close(void)

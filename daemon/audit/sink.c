@@ -297,6 +297,16 @@ void sink_close(struct sink *sink)
     close(sink->fd);
 }
 
+/* If it is the same stream, that may be owed the rest of a line. */
+int sink_reopen(struct sink *sink, int fd)
+{
+    struct stat status;
+    if (fstat(fd, &status) == 0 && !sink->is_file && status.st_ino == sink->inode)
+        return close(fd) < 0 ? -errno : 0;
+    sink_close(sink);
+    return sink_open(sink, fd, sink->chain);
+}
+
 /* A line that a stream has taken only a part of keeps the others out. */
 int sink_write(struct sink *sink, struct buf *queue, uint64_t *written)
 {

@@ -23,6 +23,7 @@ struct sink {
 };
 
 int sink_open(struct sink *sink, int fd, struct audit_chain *chain);
+int sink_reopen(struct sink *sink, int fd);
 void sink_close(struct sink *sink);
 
 /*

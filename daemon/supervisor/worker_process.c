@@ -177,6 +177,7 @@ static void on_timer(struct timeout *timer)
         worker_process_replace(worker);
     } else {
         timeout_start(timer, TICK_MS, on_timer);
+        worker_process_stray(worker);
         ask_for_status(worker);
     }
 }
@@ -400,8 +401,10 @@ void worker_process_pause(struct worker_process *worker, bool paused)
 
 pid_t worker_process_stray(struct worker_process *worker)
 {
-    if (worker->stray && waitpid(worker->stray, NULL, WNOHANG) != 0)
+    if (worker->stray && waitpid(worker->stray, NULL, WNOHANG) != 0) {
+        audit_file_forget_writer(&worker->supervisor->log, worker->stray);
         worker->stray = 0;
+    }
     return worker->stray;
 }
 

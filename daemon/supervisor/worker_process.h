@@ -100,7 +100,7 @@ void worker_process_replace(struct worker_process *worker);
 /* Nothing passes while it is paused, and the loop must not run meanwhile. */
 void worker_process_pause(struct worker_process *worker, bool paused);
 
-/* An earlier process that could not be ended; zero for none. */
+/* An earlier process that could not be ended; zero for none. Reaps one that has ended since. */
 pid_t worker_process_stray(struct worker_process *worker);
 
 /* Asks it to complete the log and exit. Does nothing a second time. */

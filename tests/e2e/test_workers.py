@@ -1,6 +1,7 @@
 """--workers, and the processes that stall."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import signal
@@ -18,6 +19,7 @@ from lab.postern import children, name_of
 ORIGIN = SPARE4[1]
 TWO = "--interface", "tap*", "--workers", "2"
 METRICS = "--metrics", "127.0.0.1:9400"
+PTRACE_SEIZE = 0x4206
 
 
 def workers(box, daemon):
@@ -147,23 +149,48 @@ def test_a_finder_that_stalls_is_replaced(box):
     assert "uid" in inside.audit.records(event="connect")[-1]
 
 
+class Pipe:
+    """A log that fills, since it is read only on demand."""
+
+    def __init__(self, box):
+        self.path, self._read = box.dir / "log", bytearray()
+        os.mkfifo(self.path)
+        self._fd = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
+        box.cleanup.callback(os.close, self._fd)
+        fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, 4096)
+
+    def fill(self, daemon):
+        wait_for(lambda: not reaches(daemon, "example.com", "-m1"), "the pipe to fill", timeout=30)
+
+    def widen(self):
+        fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, 1 << 20)
+
+    def text(self):
+        with contextlib.suppress(BlockingIOError):
+            self._read.extend(os.read(self._fd, 1 << 20))
+        return self._read.decode()
+
+
 def test_a_log_that_is_not_read_is_unhealthy_and_loses_no_kill(box):
-    os.mkfifo(box.dir / "log")
-    reader = os.open(box.dir / "log", os.O_RDONLY | os.O_NONBLOCK)
-    box.cleanup.callback(os.close, reader)
-    fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, 4096)
-    daemon = box.daemon(*METRICS, "--audit", box.dir / "log", policy=policy("example.com"))
-    wait_for(lambda: not reaches(daemon, "example.com", "-m1"), "the pipe to fill", timeout=30)
+    pipe = Pipe(box)
+    daemon = box.daemon(*METRICS, "--audit", pipe.path, policy=policy("example.com"))
+    pipe.fill(daemon)
     wait_for(lambda: health(box) == "the audit log cannot be written", "bad health")
     assert "the record waits" in operate(box, daemon, "kill", check=True).stderr
     daemon.kill_worker()
-    log = bytearray()
-
-    def has_kill():
-        with contextlib.suppress(BlockingIOError):
-            log.extend(os.read(reader, 1 << 16))
-        return b'"action":"kill"' in log
-
-    wait_for(has_kill, "the kill's record")
-    fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, 1 << 20)
+    wait_for(lambda: '"action":"kill"' in pipe.text(), "the kill's record")
+    pipe.widen()
     wait_for(lambda: health(box) == "ok", "good health")
+
+
+def test_a_worker_that_is_slow_to_die_gives_up_its_hold_on_the_log(box):
+    """Its parent cannot reap a traced process, just as it cannot one that a disk holds up."""
+    pipe = Pipe(box)
+    daemon = box.daemon("--audit", pipe.path, policy=policy("example.com"))
+    pipe.fill(daemon)
+    worker = daemon.worker_pid()
+    assert ctypes.CDLL(None).ptrace(PTRACE_SEIZE, worker, None, None) == 0
+    daemon.kill_worker(worker)
+    os.waitpid(worker, 0)
+    pipe.widen()
+    wait_for(lambda: reaches(daemon, "example.com", "-m1"), "traffic")
