@@ -11,6 +11,7 @@ import subprocess
 import pytest
 from controlling import Download, ask, held, policy, reaches
 from guests import Guest
+from preloading import preload
 from probes import NOERROR, NXDOMAIN, assert_talks, question, rcode, udp
 
 from lab import (
@@ -286,6 +287,42 @@ def test_a_kill_cuts_one_pod_and_follows_it_into_a_new_sandbox(lab, node, box):
     assert reaches(namesake, "example.com")
     assert_closed(node, again)
     assert set(sandboxes(node, daemon)) == {first.sandbox, other.sandbox}
+
+
+def test_an_old_container_does_not_take_the_kill_of_a_later_one_with_it(node, box):
+    env, shifts = preload(box, "shifted_clock")
+    daemon = node.daemon(env=env)
+    first = node.pod("agents")
+    ask(box, daemon, "kill", "--sandbox", first.sandbox)
+    first.delete()
+    os.utime(record := node.state_dir / f"pods/{first.id}.json", (0, 0))
+    node.pod("agents", name=first.name, uid=first.uid).delete()
+    shifts.cast("q")[1] += 3600
+    wait_for(lambda: not record.exists(), "the hourly sweep")
+    assert_closed(node, node.pod("agents", name=first.name, uid=first.uid))
+    assert reaches(node.pod("agents"), "example.com")
+
+
+def test_a_check_of_an_old_container_leaves_the_later_one_served(node):
+    node.daemon()
+    first = node.pod("agents")
+    later = node.pod("agents", name=first.name, uid=first.uid)
+    assert "later sandbox container" in first.cni("CHECK")["msg"]
+    assert reaches(later, "example.com")
+
+
+def test_a_pod_that_cannot_be_served_at_the_start_is_tried_again(node, box):
+    daemon, pod = node.daemon(), node.pod("agents")
+    daemon.stop()
+    squat = f"nsenter --net={node.state_dir}/pods/{pod.id}.gate /usr/bin/python3 -c".split()
+    script = (
+        f"import socket; s = socket.create_server(('', {GATE_PORT})); print(flush=True); input()"
+    )
+    squatter = box.popen([*squat, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    squatter.stdout.readline()
+    assert "closed for now" in node.daemon().stderr()
+    squatter.communicate("\n")
+    wait_for(lambda: reaches(pod, "example.com", "-m1"), "the pod to be served")
 
 
 def test_a_budget_is_each_pods_own_and_follows_it_into_a_new_sandbox(node, box):

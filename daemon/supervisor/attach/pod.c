@@ -40,6 +40,7 @@ struct pod {
 
 static struct supervisor *supervisor;
 static struct timeout tick, sweep;
+static bool has_unserved; /* a pod that an earlier daemon had could not be served yet */
 
 /* Under --pods there is no other kind of sandbox. */
 static struct pod *pod_of(struct sandbox_entry *sandbox)
@@ -255,18 +256,31 @@ static void on_served(void *context)
         control_refuse(request, NULL, "the pod is %s", pod ? pod->entry.problem : "gone");
 }
 
+static int add(struct message *message, struct buf *cause)
+{
+    char path[PATH_MAX];
+    const char *id = message_text(message, "id");
+    bool is_known = access(pod_path(path, supervisor->state_dir.path, id, POD_RECORD), F_OK) == 0;
+    if (is_known && sandbox_table_find(supervisor, pod_identify(message->body).name)) {
+        buf_append_text(cause, "the pod has a later sandbox container");
+        return -EEXIST;
+    }
+    json_object_del(message->body, "op");
+    int error = pod_record_write(supervisor, message->body);
+    if (error)
+        buf_printf(cause, "cannot keep a record of the pod: %s", strerror(-error));
+    else if ((error = serve(message->body, message->fds[--message->fd_count], cause)) && !is_known)
+        pod_record_remove(supervisor, id);
+    return error;
+}
+
 static void handle_add(struct control_request *request)
 {
     struct message *message = &request->message;
     struct buf cause = {0};
     int error = message->fd_count == 1 ? 0 : -EMFILE;
-    if (!error && !find(message_text(message, "id"))) {
-        json_object_del(message->body, "op");
-        if ((error = pod_record_write(supervisor, message->body)))
-            buf_printf(&cause, "cannot keep a record of the pod: %s", strerror(-error));
-        else if ((error = serve(message->body, message->fds[--message->fd_count], &cause)))
-            pod_record_remove(supervisor, message_text(message, "id"));
-    }
+    if (!error && !find(message_text(message, "id")))
+        error = add(message, &cause);
     if (error)
         refuse(request, error, &cause);
     else
@@ -312,6 +326,38 @@ static void remove_gate(const json_t *object)
     (void)gate_remove(pod_path(pin, supervisor->state_dir.path, pod_text(object, "id"), POD_PIN));
 }
 
+/* Returns whether it is worth another try. */
+static bool find_again(json_t *object, bool warns)
+{
+    char pin[PATH_MAX];
+    int network =
+        gate_open(pod_path(pin, supervisor->state_dir.path, pod_text(object, "id"), POD_PIN));
+    struct buf cause = {0};
+    int error = network < 0 ? network : serve(object, network, &cause);
+    bool is_unserved = error && error != -ENODEV && network != -ENOENT;
+    if (error == -ENODEV)
+        remove_gate(object);
+    else if (is_unserved && warns)
+        log_msg("warning: %s is closed for now: %s", pod_identify(object).name,
+                buf_size(&cause) ? buf_text(&cause) : strerror(-error));
+    buf_free(&cause);
+    return is_unserved;
+}
+
+static int find_all_again(bool is_retry)
+{
+    json_t *object, *records = pod_records_read(supervisor);
+    if (!records)
+        return -errno;
+    has_unserved = false;
+    size_t i;
+    json_array_foreach (records, i, object)
+        if (!is_retry || !sandbox_table_find(supervisor, pod_identify(object).name))
+            has_unserved |= find_again(object, !is_retry);
+    json_decref(records);
+    return 0;
+}
+
 /* A runtime whose configuration has lost the plugin deletes the pod's link, and sends no DEL. */
 static void on_tick(struct timeout *timeout)
 {
@@ -324,38 +370,39 @@ static void on_tick(struct timeout *timeout)
             depart(pod_of(sandbox));
         }
     }
+    if (has_unserved)
+        (void)find_all_again(true);
     (void)pods_publish_selection(supervisor);
     timeout_start(timeout, TICK_MS, on_tick);
+}
+
+static bool has_later_record(const json_t *records, size_t index)
+{
+    struct pod_identity own = pod_identify(json_array_get(records, index));
+    while (++index < json_array_size(records)) {
+        struct pod_identity later = pod_identify(json_array_get(records, index));
+        if (later.instance == own.instance && strcmp(later.name, own.name) == 0)
+            return true;
+    }
+    return false;
 }
 
 static void on_sweep(struct timeout *timeout)
 {
     size_t i;
-    json_t *object, *records = pod_records_read(supervisor);
+    json_t *object, *records = has_unserved ? NULL : pod_records_read(supervisor);
     json_array_foreach (records, i, object) {
-        if (!find(pod_text(object, "id")) &&
-            json_integer_value(json_object_get(object, "age_s")) >= RETIREMENT_S) {
-            remove_gate(object);
+        if (find(pod_text(object, "id")) ||
+            json_integer_value(json_object_get(object, "age_s")) < RETIREMENT_S)
+            continue;
+        remove_gate(object);
+        if (has_later_record(records, i))
+            pod_record_remove(supervisor, pod_text(object, "id"));
+        else
             retire(object);
-        }
     }
     json_decref(records);
     timeout_start(timeout, RETIREMENT_S * 1000ULL, on_sweep);
-}
-
-static void find_again(json_t *object)
-{
-    char pin[PATH_MAX];
-    int network =
-        gate_open(pod_path(pin, supervisor->state_dir.path, pod_text(object, "id"), POD_PIN));
-    struct buf cause = {0};
-    int error = network < 0 ? network : serve(object, network, &cause);
-    if (error == -ENODEV)
-        remove_gate(object);
-    else if (error && network != -ENOENT)
-        log_msg("warning: %s stays closed: %s", pod_identify(object).name,
-                buf_size(&cause) ? buf_text(&cause) : strerror(-error));
-    buf_free(&cause);
 }
 
 int pods_attach(struct supervisor *to)
@@ -365,14 +412,9 @@ int pods_attach(struct supervisor *to)
     if ((errno = -netns_enter(netns_home())))
         return cannot("join network namespaces, for which --pods needs CAP_SYS_ADMIN");
     netns_leave();
-    json_t *object, *records = NULL;
     if ((errno = -directory_make(pod_path(path, supervisor->state_dir.path, "", ""))) ||
-        (errno = -pods_publish_selection(supervisor)) || !(records = pod_records_read(supervisor)))
+        (errno = -pods_publish_selection(supervisor)) || (errno = -find_all_again(false)))
         return cannot("use %s", path);
-    size_t i;
-    json_array_foreach (records, i, object)
-        find_again(object);
-    json_decref(records);
     timeout_start(&tick, TICK_MS, on_tick);
     timeout_start(&sweep, RETIREMENT_S * 1000ULL, on_sweep);
     return 0;
