@@ -83,17 +83,18 @@ static int open_and_read(int directory, const char *name, int flags, struct buf 
 }
 
 /* It writes in place, under git's own lock, since a new file would have no mount on it. */
-static bool apply_if_harmless(int git)
+static bool apply_if_allowed(int git, bool is_writable)
 {
     struct buf before = {0}, after = {0};
     int config = open_and_read(git, "config", O_RDWR, &before);
     int lock = open_and_read(git, "config.lock", O_RDONLY, &after);
     ssize_t size = (ssize_t)buf_size(&after);
-    bool applied = config >= 0 && lock >= 0 && size > 0 &&
-                   git_config_change_is_harmless(&before, &after, submodule_keys) &&
-                   posix_fallocate(config, 0, size) == 0 &&
-                   pwrite(config, buf_data(&after), (size_t)size, 0) == size &&
-                   ftruncate(config, size) == 0 && unlinkat(git, "config.lock", 0) == 0;
+    bool applied =
+        config >= 0 && lock >= 0 && size > 0 &&
+        (is_writable || git_config_change_is_harmless(&before, &after, submodule_keys)) &&
+        posix_fallocate(config, 0, size) == 0 &&
+        pwrite(config, buf_data(&after), (size_t)size, 0) == size && ftruncate(config, size) == 0 &&
+        unlinkat(git, "config.lock", 0) == 0;
     if (config >= 0)
         close(config);
     if (lock >= 0)
@@ -112,7 +113,7 @@ static bool replace_config(const struct place *config)
         return false;
     int git = (int)syscall(__NR_open_tree, directory, "",
                            OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
-    bool applied = git >= 0 && apply_if_harmless(git);
+    bool applied = git >= 0 && apply_if_allowed(git, config->kind == PLACE_WRITE);
     if (git >= 0)
         close(git);
     close(directory);

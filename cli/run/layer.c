@@ -17,15 +17,23 @@ enum {
     UNUSED_S = 30 * 24 * 60 * 60,
 };
 
+char *layer_path(char layer[PATH_MAX], const char *store, const char *directory)
+{
+    char name[SHA256_HEX_SIZE];
+    *layer = '\0';
+    if (text_sha256(name, directory, strlen(directory)))
+        return layer;
+    name[NAME_DIGITS] = '\0';
+    return path_join(layer, store, name);
+}
+
 int layer_prepare(char layer[PATH_MAX], const char *store, const char *directory, mode_t mode)
 {
-    char name[SHA256_HEX_SIZE], path[PATH_MAX];
-    int error = text_sha256(name, directory, strlen(directory));
-    if (error)
-        return error;
-    name[NAME_DIGITS] = '\0';
+    char path[PATH_MAX];
+    if (!*layer_path(layer, store, directory))
+        return -ENOMEM;
     /* A volatile overlay leaves a mark that forbids another mount. */
-    if (mkdir(path_join(layer, store, name), S_IRWXU))
+    if (mkdir(layer, S_IRWXU))
         layer_remove(AT_FDCWD, path_join(path, layer, LAYER_WORK "/work"), NULL, NULL);
     if ((mkdir(path_join(path, layer, LAYER_FILES), mode & 07777) && errno != EEXIST) ||
         (mkdir(path_join(path, layer, LAYER_WORK), S_IRWXU) && errno != EEXIST) ||

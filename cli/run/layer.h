@@ -14,6 +14,9 @@ enum {
     LAYER_MAX_DEPTH = 200 /* of directories that are moved or removed */
 };
 
+/* Returns `layer`, which is the path of the layer for `directory`; empty without memory. */
+char *layer_path(char layer[PATH_MAX], const char *store, const char *directory);
+
 /* Makes the layer for `directory`, or readies it for another mount. Its path goes in `layer`. */
 int layer_prepare(char layer[PATH_MAX], const char *store, const char *directory, mode_t mode);
 

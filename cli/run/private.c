@@ -11,6 +11,8 @@
 
 #include "cli/run/agents.h"
 #include "cli/run/layer.h"
+#include "cli/run/project.h"
+#include "supervisor/write_log.h"
 #include "sys/files.h"
 #include "sys/log.h"
 
@@ -116,6 +118,24 @@ static int make_mount_point(const struct layout *layout, struct place *place, st
     return cannot("keep the command from making %s", place->path);
 }
 
+/* The host's entry takes the place of the command's if it is read-only, or personal and newer. */
+static void yield_to_project(const struct layout *layout, const char *directory, const char *files)
+{
+    DIR *listing = opendir(files);
+    for (const struct dirent *entry; (entry = listing_next(listing));) {
+        char host[PATH_MAX], own[PATH_MAX];
+        struct stat outside, inside;
+        if (lstat(path_join(host, directory, entry->d_name), &outside) ||
+            lstat(path_join(own, files, entry->d_name), &inside) ||
+            (S_ISDIR(outside.st_mode) && S_ISDIR(inside.st_mode)))
+            continue;
+        if (places_at(&layout->places, host)->kind == PLACE_PROTECTED ||
+            (project_is_personal(entry->d_name) &&
+             write_log_time(&outside) > write_log_time(&inside)))
+            layer_remove(AT_FDCWD, own, NULL, NULL);
+    }
+}
+
 int private_open(struct layout *layout, const struct policy *policy, const char *directory,
                  struct buf *locks)
 {
@@ -134,9 +154,13 @@ int private_open(struct layout *layout, const struct policy *policy, const char 
     buf_append(locks, &lock, sizeof lock);
     places_each (place, &layout->places) {
         char layer[PATH_MAX], files[PATH_MAX];
-        if (place->is_private &&
-            layer_prepare(layer, buf_text(&place->text), place->path, S_IRWXU) == 0)
-            agents_refresh(layout, policy, place->path, path_join(files, layer, LAYER_FILES));
+        if (!place->is_private ||
+            layer_prepare(layer, buf_text(&place->text), place->path, S_IRWXU))
+            continue;
+        agents_refresh(layout, policy, place->path, path_join(files, layer, LAYER_FILES));
+        if (path_within(place->path, layout->project) &&
+            !layout_holds_home(layout, layout->project))
+            yield_to_project(layout, place->path, files);
     }
     return 0;
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "sys/files.h"
 #include "sys/path.h"
 #include "wire/git_config.h"
@@ -278,6 +279,11 @@ static bool points_back(const char *own, const char *common, const char *top)
     bool named = tree && realpath(path_join(path, own, tree), real) && strcmp(real, top) == 0;
     buf_free(&trees);
     return named;
+}
+
+bool project_is_personal(const char *name)
+{
+    return text_matches_any(name, (const char *[]){"*.local.json", "*.lock", "worktrees", NULL});
 }
 
 bool project_find_repository(struct repository *repository, const char *directory)

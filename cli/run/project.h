@@ -29,6 +29,9 @@ enum {
 bool project_scan(const char *root, size_t entries, const char *home, finding_visitor *visit,
                   void *context);
 
+/* Whether an entry of an agent's directory is one that each user keeps out of git. */
+bool project_is_personal(const char *name);
+
 /* The repository that holds a directory. */
 struct repository {
     char top[PATH_MAX];    /* its working tree */

@@ -8,23 +8,52 @@
 #include "sys/files.h"
 #include "wire/git_config.h"
 
+/* Git cannot rename a file over a mount, so git_broker.c makes its changes. */
+static void watch_config(struct place *config)
+{
+    buf_clear(&config->text);
+    config->is_git_config =
+        file_read_regular(config->path, GIT_CONFIG_MAX_BYTES, &config->text) == 0;
+}
+
+/*
+ * An agent's directory in the project may be private. What the project has there stays read-only
+ * all the same, or git in the sandbox and git outside would see different files.
+ */
+static void protect_entries(struct layout *layout, const char *directory)
+{
+    DIR *listing = opendir(directory);
+    char path[PATH_MAX];
+    for (const struct dirent *entry; (entry = listing_next(listing));)
+        if (!project_is_personal(entry->d_name))
+            places_add(&layout->places, path_join(path, directory, entry->d_name), PLACE_PROTECTED,
+                       ORIGIN_DEFAULT);
+}
+
 static void protect(struct layout *layout, const char *path, enum finding finding)
 {
     char real[PATH_MAX];
     if (!path_resolve(real, path) || (finding != FOUND_GIT_HOOKS && access(real, F_OK)))
         return;
     const struct place *outer = places_at(&layout->places, real);
+    bool is_exact = strcmp(outer->path, real) == 0;
+    if (is_exact && outer->is_private) {
+        protect_entries(layout, real);
+        return;
+    }
     /* A --write within the project, or of a git directory, is meant to give these back. */
     bool given = outer->origin == ORIGIN_USER && !paths_have(&layout->projects, outer->path) &&
                  !layout_holds_home(layout, outer->path);
+    if (outer->kind == PLACE_WRITE && is_exact && finding == FOUND_GIT_CONFIG)
+        watch_config(places_get(&layout->places, real));
     if (outer->kind != PLACE_WRITE || given)
         return;
     struct place *place = places_add(&layout->places, real, PLACE_PROTECTED, ORIGIN_DEFAULT);
     if (!place)
         return;
     place->movable = finding == FOUND_TOOL_FILE;
-    place->is_git_config = finding == FOUND_GIT_CONFIG &&
-                           file_read_regular(real, GIT_CONFIG_MAX_BYTES, &place->text) == 0;
+    if (finding == FOUND_GIT_CONFIG)
+        watch_config(place);
     if (strcmp(path, real) != 0)
         paths_add(&layout->guarded, path);
 }

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
+#include "cli/run/layer.h"
 #include "cli/run/project.h"
 #include "cli/run/summary.h"
 #include "supervisor/write_log.h"
@@ -21,7 +22,7 @@ struct review {
     const struct layout *layout;
     int64_t began_ns;
     bool index_changed;
-    struct buf named;
+    struct buf named, kept_private;
     size_t count;
 };
 
@@ -73,11 +74,26 @@ static bool is_harmless_config(const struct review *review, const struct place *
     return harmless;
 }
 
+static void review_private(struct review *review, struct place *place)
+{
+    char layer[PATH_MAX], files[PATH_MAX], own[PATH_MAX], shown[PATH_MAX];
+    layer_path(layer, buf_text(&place->text), place->path);
+    DIR *listing = buf_size(&place->text) ? opendir(path_join(files, layer, LAYER_FILES)) : NULL;
+    for (const struct dirent *entry; (entry = listing_next(listing));)
+        if (!project_is_personal(entry->d_name) && buf_size(&review->kept_private) < PATH_MAX &&
+            has_changed(review, path_join(own, files, entry->d_name), false, 0) &&
+            !paths_have(&review->kept_private, path_join(shown, place->path, entry->d_name)))
+            paths_add(&review->kept_private, shown);
+}
+
 static void on_finding(void *context, const char *path, enum finding finding)
 {
     struct review *review = context;
     const struct places *places = &review->layout->places;
     char parent[PATH_MAX], real[PATH_MAX], entry[PATH_MAX];
+    struct place *exact = places_get(places, path);
+    if (exact && exact->is_private)
+        review_private(review, exact);
     if (finding == FOUND_SOCKET || review->count == MAX_NAMED ||
         !has_changed(review, path, false, 0) || !realpath(path_parent(parent, path), real))
         return;
@@ -114,5 +130,13 @@ void project_review(const struct layout *layout, int64_t began_ns, int64_t ended
         summary_append_paths(summary, layout, &review.named, MAX_NAMED);
         buf_append_text(summary, "\n");
     }
+    if (buf_size(&review.kept_private)) {
+        buf_append_text(summary, "postern: warning: these are kept for later runs, and are not in "
+                                 "the project; if the command committed them, read them before you "
+                                 "check them out:\n    ");
+        summary_append_paths(summary, layout, &review.kept_private, MAX_NAMED);
+        buf_append_text(summary, "\n");
+    }
     buf_free(&review.named);
+    buf_free(&review.kept_private);
 }

@@ -113,6 +113,35 @@ def test_history_lasts_and_nothing_reaches_a_later_start_outside(project, flags)
     assert project.run("ls -A ~/.claude", *CLAUDE, cwd=project.home / "other").stdout == ""
 
 
+def test_git_sees_the_same_settings_of_the_project_inside_and_outside(project):
+    project.run(
+        "cd .claude; echo own | tee settings.json settings.local.json; ln -s / commands", *CLAUDE
+    )
+    project.host("""sleep 0.02; mkdir .claude/commands; cd .claude
+        echo v1 | tee commands/a.md settings.json settings.local.json
+        git add commands settings.json; git commit -qm v1""")
+    attempts = [
+        "echo v2 >.claude/commands/a.md",
+        "rm .claude/settings.json",
+        "touch .claude/commands/b.md",
+    ]
+    controls = [
+        "git diff --quiet",
+        "grep v1 .claude/settings.local.json",
+        "echo own >.claude/settings.local.json",
+    ]
+    assert project.works(attempts + controls, *CLAUDE) == controls
+    assert ".claude/commands, .claude/settings.json" in project.run("false", *CLAUDE).stderr
+    project.run(
+        "echo v2 >.claude/commands/a.md", *CLAUDE, "--write", ".claude/commands", check=True
+    )
+    assert project.host("cat .claude/commands/a.md .claude/settings.local.json") == "v2\nv1\n"
+
+    said = project.run("mkdir .claude/hooks; touch .claude/hooks/a", *CLAUDE).stderr
+    assert "are not in the project" in said and said.endswith(" .claude/hooks\n")
+    assert project.run("grep -q own .claude/settings.local.json", *CLAUDE, check=True).stderr == ""
+
+
 def test_a_place_is_held_while_any_run_needs_it_and_git_does_not_see_it(project):
     first, second = project.start(*CLAUDE), project.start(*CLAUDE)
     assert first.output("git status --porcelain") == ""

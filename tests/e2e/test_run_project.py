@@ -32,6 +32,13 @@ def test_write_gives_a_hook_back(project, given):
     project.host("git commit -q --allow-empty -m second; test -e ~/ran")
 
 
+@pytest.mark.parametrize("given", [".git/config", ".git"])
+def test_write_gives_the_configuration_back(project, given):
+    done = project.run("git remote add up https://example.com/a", "--write", given, check=True)
+    assert named(done.stderr) == {".git/config"}
+    assert project.host("git remote") == "up\n"
+
+
 @pytest.mark.parametrize("flags", [[], ["--write", "."], ["--write", "~"]], ids=["", ".", "~"])
 def test_what_tools_run_unasked_is_read_only(project, flags):
     files = [".envrc", ".vscode/tasks.json", ".claude/settings.json", ".mcp.json", "app/.envrc"]
