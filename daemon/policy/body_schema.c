@@ -86,6 +86,9 @@ static int on_name(struct document *document, void *context)
     if (text && strcmp(reader->key, "repos") == 0)
         text = trim_repo(text);
     const char *fault = text ? name_fault(reader->key, text) : "takes a list of plain values";
+    if (!fault && document->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+        spelling_flag(&(bool){false}, text))
+        fault = "takes names, not true or false: write [\"*\"] for all, or [] for none";
     if (!fault && json_array_size(reader->list) == ENTRIES_MAX)
         fault = "has more than 256 entries";
     if (fault)

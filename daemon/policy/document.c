@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -191,10 +192,22 @@ int document_each_key(struct document *document, document_visitor *on_key, void 
     return each_until(document, YAML_MAPPING_END_EVENT, on_key, context);
 }
 
+/* To YAML, a list's only dash is part of the value if no space follows it. */
+static void drop_dash(yaml_event_t *event)
+{
+    if (event->type != YAML_SCALAR_EVENT || event->data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
+        return;
+    char *text = (char *)event->data.scalar.value, *past_number;
+    (void)strtod(text, &past_number);
+    if (*text == '-' && *past_number)
+        memmove(text, text + 1, event->data.scalar.length--);
+}
+
 int document_each_item(struct document *document, document_visitor *on_item, void *context)
 {
     if (document->event.type == YAML_SEQUENCE_START_EVENT)
         return each_until(document, YAML_SEQUENCE_END_EVENT, on_item, context);
+    drop_dash(&document->event);
     return is_null(&document->event) ? 0 : on_item(document, context);
 }
 

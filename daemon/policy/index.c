@@ -167,6 +167,11 @@ static int check_pair(const struct rule *earlier, const struct rule *rule, uint1
                       "requests to %s port %u: %s",
                       rule->source, earlier->source, rule->host, port,
                       refines(rule, earlier) ? "put this one first" : "keep one");
+    if (request_terms_shadow(first, second))
+        return refuse(error,
+                      "%s: `%s` is pointless, since %s comes first and allows any POST there: put "
+                      "this one first",
+                      rule->source, body_kind_name(second->body_kind), earlier->source);
     if (request_terms_cover(second, first) && !refines(earlier, rule))
         return refuse(error,
                       "%s: this rule makes %s pointless, since it allows all its requests to %s "

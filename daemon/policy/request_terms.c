@@ -210,6 +210,15 @@ bool request_terms_cover(const struct request_terms *wide, const struct request_
     return covers && (narrow->path_count > 0 || request_terms_match_path(wide, &any_path));
 }
 
+bool request_terms_shadow(const struct request_terms *earlier, const struct request_terms *later)
+{
+    static char post[][HTTP_METHOD_SIZE] = {"POST"};
+    struct request_terms posts = {
+        .methods = post, .method_count = 1, .paths = later->paths, .path_count = later->path_count};
+    return later->body && !earlier->body && earlier->ask != CHOICE_YES &&
+           request_terms_match_method(later, *post) && request_terms_cover(earlier, &posts);
+}
+
 bool request_terms_refine(const struct request_terms *narrow, const struct request_terms *wide)
 {
     if ((narrow->ask == CHOICE_YES) != (wide->ask == CHOICE_YES) || narrow->body || wide->body)

@@ -64,6 +64,9 @@ bool request_terms_resemble(const struct request_terms *terms, const char *metho
 /* Whether `wide` matches every request that `narrow` does. */
 bool request_terms_cover(const struct request_terms *wide, const struct request_terms *narrow);
 
+/* Whether `earlier` lets pass unread each POST whose body `later` is there to judge. */
+bool request_terms_shadow(const struct request_terms *earlier, const struct request_terms *later);
+
 /* Whether `narrow` treats its requests in a way that is worth putting it before `wide`. */
 bool request_terms_refine(const struct request_terms *narrow, const struct request_terms *wide);
 

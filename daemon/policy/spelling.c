@@ -58,6 +58,9 @@ static bool is_ascii(const char *text)
 
 static const char *name_fault(const char *text)
 {
+    const char *space = strrchr(text, ' ');
+    if (space && text_matches_any(space + 1, (const char *[]){"methods", "paths", "ports", NULL}))
+        return "a rule with keys starts with `- host: NAME`";
     if (strpbrk(text, " \t\n,;"))
         return "give each host a rule of its own";
     if (strchr(text, '*'))

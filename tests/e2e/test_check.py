@@ -106,9 +106,17 @@ def test_however_it_is_saved_a_policy_means_the_same(check, saved):
     assert (result.returncode, result.stdout) == (0, check(POLICY).stdout)
 
 
+@pytest.mark.parametrize("denied", ["evil.example.com", "192.0.2.0/24"])
+def test_a_lists_only_dash_needs_no_space(check, denied):
+    text = "allow: ['*.example.com', '0.0.0.0/0:443']\ndeny:\n  - " + denied
+    slipped = check(text.replace("- ", "-"))
+    assert (slipped.returncode, slipped.stdout) == (0, check(text).stdout)
+
+
 @pytest.mark.parametrize(
     ("rule", "cause"),
     [
+        ("example.com\n    methods: [GET]", "`- host: NAME`"),
         ("*.example.com", "in quotes"),
         ("[2001:db8::7]:443", "in quotes"),
         ("2001:db8::7:443", "in brackets"),

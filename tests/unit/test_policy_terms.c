@@ -35,6 +35,10 @@ static void a_pointless_rule_is_an_error_in_either_order(void **state)
         {{"paths: /a/**, methods: GET", "paths: /a/*"}, {false, false}},
         {{"paths: [/a, /b]", "paths: [/b, /c]"}, {false, false}},
         {{"methods: [get, HEAD]", "methods: [HEAD, GET, GET], inspect: true"}, {false, false}},
+        {{"methods: [GET, POST]", "paths: /a, graphql: {}"}, {true, false}},
+        {{"methods: [GET, POST]", "git: {repos: a/b}"}, {true, false}},
+        {{"methods: POST, paths: /b", "paths: /a, mcp: {}"}, {false, false}},
+        {{"methods: GET", "paths: /a, mcp: {}"}, {false, false}},
         {{"methods: GET", "ports: 8443"}, {false, false}},
     };
     for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
