@@ -138,9 +138,12 @@ static void add_path_rules(struct draft *draft, const struct traffic_target *tar
     json_t *methods = learn_keys_of(usage->methods), *method;
     draft->failed |= !methods;
     size_t i, added = usage->bodies != NULL;
+    bool is_whole = !usage->omitted && !usage->unread;
     json_array_foreach (methods, i, method) {
         json_t *paths = json_object_get(usage->methods, json_string_value(method));
-        if (json_object_size(paths) == 0)
+        bool needs_json = json_is_true(json_object_get(usage->refused, json_string_value(method)));
+        is_whole &= !needs_json;
+        if (json_object_size(paths) == 0 || needs_json)
             continue;
         json_t *rule = mapping_rule(draft, target, protocol);
         set(draft, rule, "methods", json_pack("[O]", method));
@@ -149,7 +152,7 @@ static void add_path_rules(struct draft *draft, const struct traffic_target *tar
         added++;
     }
     json_decref(methods);
-    if (added && !usage->omitted && !usage->unread)
+    if (added && is_whole)
         return;
     leave_out(draft, string_rule(target, protocol, target->key.port),
               usage->refused  ? "it would allow requests that were denied"

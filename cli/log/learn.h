@@ -8,6 +8,7 @@
 #include "cli/log/chain.h"
 #include "cli/log/record.h"
 #include "policy/verdict.h"
+#include "wire/body.h"
 #include "wire/name.h"
 
 enum {
@@ -26,7 +27,7 @@ struct usage {
     bool credential;    /* postern added one */
     json_t *methods;    /* from each method to an object whose keys are its paths */
     json_t *bodies;     /* see learn_bodies.c */
-    json_t *refused;    /* its keys are the methods of the requests that were denied */
+    json_t *refused;    /* from the method of each denied request to whether `json` denied one */
 };
 
 /* Compared as bytes. */
@@ -78,7 +79,8 @@ int traffic_finish(struct traffic *traffic); /* once, after the last line */
 struct traffic_target *traffic_find(const struct traffic *traffic, const char *name, uint16_t port);
 void traffic_free(struct traffic *traffic);
 
-/* In learn_bodies.c. The first returns false for a record that says nothing of a body. */
+/* In learn_bodies.c. The second returns false for a record that says nothing of a body. */
+enum body_kind learn_body_kind(const json_t *record); /* BODY_JSON if it names no other */
 bool learn_note_body(struct usage *usage, const json_t *record, const char *path);
 json_t *learn_body_rules(const struct usage *usage); /* the keys of each, but for its host's */
 

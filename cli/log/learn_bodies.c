@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "cli/log/learn.h"
-#include "wire/body.h"
 
 enum {
     PLACES_MAX = 64,
@@ -45,12 +44,18 @@ static bool add_names(json_t *set, const json_t *names, const char *suffix)
     return kept == json_array_size(names);
 }
 
-bool learn_note_body(struct usage *usage, const json_t *record, const char *path)
+enum body_kind learn_body_kind(const json_t *record)
 {
-    static const char *const lists[] = {"push", "options", "mutations", "subscriptions", "tools"};
     enum body_kind kind = BODY_GIT;
     while (kind < BODY_JSON && !json_object_get(record, body_kind_name(kind)))
         kind++;
+    return kind;
+}
+
+bool learn_note_body(struct usage *usage, const json_t *record, const char *path)
+{
+    static const char *const lists[] = {"push", "options", "mutations", "subscriptions", "tools"};
+    enum body_kind kind = learn_body_kind(record);
     if (kind == BODY_JSON)
         return false;
     const json_t *found = json_object_get(record, body_kind_name(kind));

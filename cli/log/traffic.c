@@ -342,7 +342,9 @@ static int add_denied(struct traffic *traffic, const json_t *record, bool altere
         target->denied = true;
 
     const char *method = field_text(record, "method");
-    bool by_request = field_is(record, "reason", reason_name(REASON_METHOD_NOT_ALLOWED)) ||
+    bool by_body = field_is(record, "reason", reason_name(REASON_BODY_NOT_ALLOWED));
+    bool by_request = by_body ||
+                      field_is(record, "reason", reason_name(REASON_METHOD_NOT_ALLOWED)) ||
                       field_is(record, "reason", reason_name(REASON_PATH_NOT_ALLOWED)) ||
                       field_is(record, "reason", reason_name(REASON_NOT_APPROVED));
     if (!by_request || !subject.port || policy_method_is_barred(method))
@@ -352,7 +354,10 @@ static int add_denied(struct traffic *traffic, const json_t *record, bool altere
         return error;
     json_t *refused = object_at(&target->usage[subject.protocol].refused);
     bool listed = strlen(method) < HTTP_METHOD_SIZE && fits(refused, method, METHODS_MAX);
-    return json_object_set_new(refused, listed ? method : "*", json_true()) < 0 ? -ENOMEM : 0;
+    const char *key = listed ? method : "*";
+    bool by_json = json_is_true(json_object_get(refused, key)) ||
+                   (by_body && learn_body_kind(record) == BODY_JSON);
+    return json_object_set_new(refused, key, json_boolean(by_json)) < 0 ? -ENOMEM : 0;
 }
 
 // NOLINTEND(clang-analyzer-unix.Malloc)

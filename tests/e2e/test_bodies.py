@@ -274,6 +274,19 @@ def test_observe_mode_lets_it_pass_and_learn_writes_its_keys(box, app):
     ]
 
 
+def test_learn_allows_no_request_that_json_denied(box):
+    inside = box.daemon(policy=rules())
+    assert [send(inside, "json", f'{{"model": "{each}"}}').status for each in ("small", "x")] == [
+        200,
+        403,
+    ]
+    assert send(inside, "mcp", call("search")).status == 200
+    inside.stop()
+    learned = json.loads(box.postern("learn", "--json", inside.audit.path).stdout)
+    assert [rule["paths"] for rule in learned["policy"]["allow"]] == [["/mcp"]]
+    assert "were denied" in learned["left_out"][0]["note"]
+
+
 @pytest.mark.parametrize(
     ("terms", "flags"),
     [
@@ -305,6 +318,8 @@ def test_surface_says_which_writes_remain(box, terms, flags):
         ("graphql: {mutation: [a]}", "mutations"),
         ("graphql: {queries: }", "for none, write []"),
         ("mcp: {tools: a b}", "takes a list"),
+        ("mcp: {tools: ['*'], ask: true}", "takes names, not true or false"),
+        ("graphql: {queries: no}", "takes names, not true or false"),
         ("mcp: {}, json: {/a: []}", "one of"),
         ("mcp: {}, upgrade: true", "cannot read"),
         ("mcp: {}, inspect: false", "contradicts `mcp`"),
