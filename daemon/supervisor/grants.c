@@ -311,6 +311,10 @@ json_t *grants_add(struct supervisor *supervisor, struct sandbox_entry *only, co
         return NULL;
     }
     grant->end_ms = (int64_t)loop_now_ms() + duration_ms;
+    /* A grant to all sets the expiry for each sandbox that has its own of that rule, too. */
+    list_each (node, &supervisor->grants.list)
+        if (!only && strcmp(grant_of(node)->rule, rule) == 0)
+            grant_of(node)->end_ms = grant->end_ms;
     timeout_start(&supervisor->grants.tick, TICK_MS, on_tick);
 
     json_t *reply = describe(supervisor, grant), *warnings = json_array();

@@ -53,11 +53,20 @@ def test_an_approval_for_a_while_is_a_grant(box, guard):
     clients = [fetch(inside) for _ in range(3)]
     wait_for(lambda: held(box, inside)[0]["connections"] == 3, "three connections")
     answer = ask(box, inside, "approve", held(box, inside)[0]["id"], "--for", "1h")
-    assert answer["grant"] == NEW
+    assert answer["grant"] == f"{NEW}:443"
     assert all("hello" in output(client) for client in clients)
     assert reaches(inside, NEW)
     [grant] = ask(box, inside, "status")["grants"]
-    assert grant["rule"] == NEW and 3500 < grant["seconds_left"] <= 3600
+    assert grant["rule"] == answer["grant"] and 3500 < grant["seconds_left"] <= 3600
+
+    box.witness.clear()
+    other_port = fetch(inside, f"http://{NEW}/")
+    operate(box, inside, "approve", held(box, inside)[0]["id"], "--for", "1h", check=True)
+    assert "hello" in output(other_port)
+    operate(box, inside, "allow", grant["rule"], "--for", "1s", check=True)
+    wait_for(lambda: len(ask(box, inside, "status")["grants"]) == 1, "both grants of it to end")
+    assert not reaches(inside, NEW, "-m1")
+    assert not box.witness.packets(MIRROR4, port=443, syn=True)
 
 
 def test_a_question_outlasts_an_impatient_client(box, guard):

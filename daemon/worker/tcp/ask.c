@@ -35,10 +35,11 @@ static enum protocol guess_protocol(uint16_t port)
     return port == 443 ? PROTOCOL_TLS : PROTOCOL_TCP;
 }
 
+/* For that port alone, since the person saw no other. */
 static void write_rule(struct buf *out, const struct question *question)
 {
-    policy_suggest(out, question->host, &(struct endpoint){.port = question->port},
-                   guess_protocol(question->port));
+    buf_printf(out, "%s%s:%u", guess_protocol(question->port) == PROTOCOL_TCP ? "tcp://" : "",
+               question->host, question->port);
 }
 
 static void question_free(struct question *question)
