@@ -188,7 +188,8 @@ void credential_name(struct buf *out, const struct credential *credential)
 {
     const char *place = credential->file ? credential->file : credential->env;
     if (credential->aws_services)
-        append_words(out, "the AWS keys", (char *[]){credential->aws_profile, NULL});
+        append_words(out, credential->aws_profile ? "the AWS keys of the profile" : "the AWS keys",
+                     (char *[]){credential->aws_profile, NULL});
     if (credential->aws_services && (place || credential->command))
         buf_append_text(out, credential->command ? "the AWS keys from " : " in ");
     if (credential->command)

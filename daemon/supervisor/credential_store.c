@@ -86,7 +86,10 @@ static void provide_file(struct value *value, const struct credential *credentia
     else if (error == -ESPIPE)
         reading.fault = "is not a regular file";
     else if (error)
-        reading = (struct reading){.error = error, .fault = "cannot be read"};
+        reading = (struct reading){.error = error,
+                                   .fault = credential->file
+                                                ? "cannot be read"
+                                                : "cannot be read from the AWS credentials file"};
     else if (profile)
         reading.fault = credential_text_profile(&reading.text, text, profile);
     else

@@ -81,6 +81,12 @@ def test_git_over_ssh(box, lab, flags):
     assert hint == "--allow tcp://git.example.com:22" and "refs/heads/main" in output
 
 
+def test_git_over_ssh_to_a_host_with_rules_about_requests(box, lab):
+    rule = "--allow", "{host: git.example.com, methods: [GET]}"
+    command = ["git", "ls-remote", lab.git.SSH]
+    follow(box, command, *rule, pattern="`(--allow .*)` would allow it, past")
+
+
 def test_a_hint_keeps_what_a_wildcard_allowed(box, lab):
     command = f"git ls-remote {lab.git.HTTPS} && git ls-remote {lab.git.SSH}"
     hint, _ = follow(box, command, "--allow", "*.example.com")

@@ -62,8 +62,12 @@ static void explain_no_flag(struct buf *out, const struct attempt *attempt, enum
         buf_append_text(out, "that address may be a metadata service's, so no rule is suggested");
     else if (attempt->host && reason == REASON_ADDRESS_NOT_ALLOWED)
         buf_append_text(out, "list its address under `addresses` in a policy rule for it");
-    else if (attempt->host)
+    else if (attempt->host && attempt->protocol != PROTOCOL_TCP &&
+             attempt->protocol != PROTOCOL_UDP)
         buf_append_text(out, "add the port to the host's rule in the policy");
+    else if (attempt->host)
+        buf_printf(out, "`--allow %s://%s:%u` would allow it, past the host's rules about requests",
+                   protocol_name(attempt->protocol), attempt->host, attempt->destination.port);
 }
 
 /* Only a lookup would tell which search domain has the name, so each gets its flag. */
