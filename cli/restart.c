@@ -5,6 +5,7 @@
 #include "cli/client/client.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
+#include "sys/log.h"
 #include "sys/state_dir.h"
 
 int command_restart(const struct options *options)
@@ -23,6 +24,10 @@ int command_restart(const struct options *options)
         return error == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
     print_fields(reply.body, "The daemon has restarted, as postern {version}. ");
     printf("Connections that were open go on for up to %s.\n", drain);
+    size_t i;
+    const json_t *fault;
+    json_array_foreach (json_object_get(reply.body, "faults"), i, fault)
+        log_msg("warning: this policy's sandboxes are closed: %s", json_string_value(fault));
     message_free(&reply);
     return EXIT_SUCCESS;
 }

@@ -143,6 +143,11 @@ int policies_load_named(struct policy **policy, const struct supervisor_config *
     return error;
 }
 
+int policies_load_closed(struct policy **policy, struct buf *cause)
+{
+    return load(policy, &(struct supervisor_config){.mode = POLICY_CLOSED}, NULL, NULL, cause);
+}
+
 bool policies_is_named(const char *file_name)
 {
     return fnmatch("*.yaml", file_name, FNM_PERIOD) == 0 ||

@@ -28,6 +28,9 @@ int policies_note_fault(json_t *faults, const char *name, struct buf *cause);
 int policies_load_named(struct policy **policy, const struct supervisor_config *config,
                         const struct policy_reader *reader, const char *name, struct buf *cause);
 
+/* One that allows nothing. */
+int policies_load_closed(struct policy **policy, struct buf *cause);
+
 /* Whether such an entry of --policy-dir is meant as a policy. */
 bool policies_is_named(const char *file_name);
 

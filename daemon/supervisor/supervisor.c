@@ -34,6 +34,17 @@ struct supervisor *supervisor_open(const struct supervisor_config *config)
     return &supervisor;
 }
 
+/* One bad file must neither leave the other sandboxes unserved, nor its own unfiltered. */
+static int load_own_policy(struct sandbox_entry *sandbox, struct buf *cause)
+{
+    if (policies_load_named(&sandbox->policy, &sandbox->supervisor->config, NULL,
+                            sandbox->policy_name, cause) == 0)
+        return 0;
+    log_msg("warning: %s is closed: %s", sandbox->name, buf_text(cause));
+    buf_clear(cause);
+    return policies_load_closed(&sandbox->policy, cause);
+}
+
 static int load_policies(struct supervisor *supervisor, struct buf *cause)
 {
     const struct supervisor_config *config = &supervisor->config;
@@ -42,8 +53,7 @@ static int load_policies(struct supervisor *supervisor, struct buf *cause)
         policies_load_default(&supervisor->policy, config, NULL, supervisor->policy_faults, cause);
     sandbox_each (sandbox, supervisor)
         if (!error)
-            error =
-                policies_load_named(&sandbox->policy, config, NULL, sandbox->policy_name, cause);
+            error = load_own_policy(sandbox, cause);
     if (error || !config->approval_timeout)
         return error;
     buf_append_text(cause, "--approval-timeout: ");
@@ -59,13 +69,29 @@ int supervisor_configure(struct supervisor *supervisor)
     return machine_open(&supervisor->machine, &supervisor->config);
 }
 
+static int refuse_policy_as_log(const struct supervisor *supervisor)
+{
+    const char *path = supervisor->config.audit;
+    struct stat log, policy;
+    const struct policy_file *file;
+    for (size_t i = 0; path && (file = policy_file_at(supervisor->policy, i)); i++) {
+        if (stat(path, &log) == 0 && S_ISREG(log.st_mode) && stat(file->name, &policy) == 0 &&
+            log.st_dev == policy.st_dev && log.st_ino == policy.st_ino) {
+            log_msg("--audit %s is a file of the policy", path);
+            return -EINVAL;
+        }
+    }
+    return 0;
+}
+
 int supervisor_open_files(struct supervisor *supervisor, const char *state_dir,
                           audit_file_opener *open_log)
 {
     const struct supervisor_config *config = &supervisor->config;
     struct state_dir *dir = &supervisor->state_dir;
     int error = state_dir ? state_dir_open(dir, state_dir) : state_dir_open_temporary(dir);
-    if (error || (error = open_log(&supervisor->log, config->audit, dir->fd)))
+    if (error || (error = refuse_policy_as_log(supervisor)) ||
+        (error = open_log(&supervisor->log, config->audit, dir->fd)))
         return error;
     /* Without a usable /tmp, as in a read-only container, there is no run to hide from. */
     if (config->state_dir || config->audit)

@@ -188,3 +188,10 @@ def test_the_chain_goes_on_in_a_new_file_after_rotation(box):
     wait_for(lambda: inside.run(CURL, check=True) and inside.audit.lines(), "the new file")
     inside.stop()
     assert_chained(rotated.read_text().splitlines() + inside.audit.lines())
+
+
+def test_the_policy_is_not_taken_for_the_log(box):
+    (path := box.dir / "policy.yaml").write_text("version: 1\n")
+    done = box.postern("daemon", "--all", "--policy", path, "--audit", "./policy.yaml")
+    assert "is a file of the policy" in done.stderr and done.returncode != 0
+    assert path.read_text() == "version: 1\n"

@@ -254,7 +254,7 @@ def test_a_guest_that_does_not_come_back_is_cut_and_closed(box):
     daemon, guest = deploy(box, "guest", policy(), "--policy-dir", box.dir)
     ends = stream(box, guest, box.internet.listen(ORIGIN, 7000))
     (box.dir / "tap1.yaml").write_text("version: 1\nalow: []\n")
-    restart(box, daemon)
+    assert "tap1.yaml:2" in operate(box, daemon, "restart", check=True).stderr
     assert_reset(ends[1])
     assert "filter_1" not in box.run("nft list table inet postern", check=True).stdout
     (box.dir / "tap1.yaml").write_text(policy("example.com"))

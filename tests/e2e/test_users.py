@@ -6,6 +6,7 @@ import socket
 from pathlib import Path
 
 import pytest
+from controlling import operate
 from probes import (
     IP_FREEBIND,
     NOERROR,
@@ -19,7 +20,7 @@ from probes import (
     udp,
 )
 
-from lab import EVIL4, EVIL6, OTHER_USER, SPARE4, SPARE6, USER, wait_for
+from lab import EVIL4, EVIL6, OTHER_USER, SPARE4, SPARE6, USER, WEB4, wait_for
 from lab.netns import family
 from lab.topology import UIDS, bracket
 
@@ -90,6 +91,21 @@ def test_each_user_gets_its_own_policy(box):
     hosts = "example.com", "mirror.example.com"
     assert [fetch(box, f"https://{host}/", USER) for host in hosts] == [False, True]
     assert [fetch(box, f"https://{host}/", OTHER_USER) for host in hosts] == [True, False]
+
+
+def test_a_bad_file_at_the_start_closes_its_own_user_only(box):
+    own, url = box.dir / f"{USER}.yaml", "https://example.com/"
+    own.write_text("version: 1\nalow: [example.com]\n")
+    users = "--match-user", USER, "--match-user", OTHER_USER
+    daemon = box.daemon(*users, "--policy-dir", box.dir, "--allow", "example.com")
+    assert f"{USER} is closed: {own}:2" in daemon.stderr()
+    assert operate(box, daemon, "reload").returncode == 2
+    assert not box.run(["curl", "--resolve", f"example.com:443:{WEB4}", url], user=USER).stdout
+    assert not box.witness.packets(WEB4)
+    assert fetch(box, url, OTHER_USER)
+    own.write_text("version: 1\n")
+    operate(box, daemon, "reload", check=True)
+    assert fetch(box, url, USER)
 
 
 @pytest.mark.parametrize("local", ["127.0.0.1", "::1", "own"])

@@ -233,7 +233,7 @@ static int serve(void)
     metrics_start();
     log_msg("ready");
     tell_service_manager("READY=1");
-    restart_finish();
+    restart_finish(supervisor);
     while (!supervisor->stopping) {
         if (restart)
             restart_now(restart);

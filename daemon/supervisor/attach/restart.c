@@ -49,11 +49,12 @@ int restart_open(struct supervisor *supervisor, bool *is_trial)
     return error;
 }
 
-void restart_finish(void)
+void restart_finish(const struct supervisor *supervisor)
 {
     if (client < 0)
         return;
-    json_t *body = json_pack("{ss}", "version", POSTERN_VERSION);
+    json_t *body =
+        json_pack("{ss so}", "version", POSTERN_VERSION, "faults", reload_list_faults(supervisor));
     (void)channel_send(client, &(struct message){.body = body}, 0);
     json_decref(body);
     close(client);

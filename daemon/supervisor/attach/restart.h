@@ -13,7 +13,7 @@
 int restart_open(struct supervisor *supervisor, bool *is_trial);
 
 /* Once the daemon is ready: tells the client that asked. */
-void restart_finish(void);
+void restart_finish(const struct supervisor *supervisor);
 
 /* Runs the loop. Returns only if the daemon must go on as it is, after refusing the request. */
 void restart_now(struct control_request *request);
