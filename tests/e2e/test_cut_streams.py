@@ -154,6 +154,15 @@ def test_what_a_command_sent_as_it_ended_is_delivered(lab, box, port, size):
     assert run.wait() == 0
 
 
+def test_bytes_that_are_held_for_a_name_do_not_vanish_at_a_half_close(box):
+    listener = box.internet.listen(SCRIPTED_ADDRESS, 7000)
+    daemon = box.daemon(policy=policy(f"{SCRIPTED_ADDRESS}:7000", deny=["evil.example.net"]))
+    client, origin = daemon.connect(SCRIPTED_ADDRESS, 7000), box.internet.accept(listener)
+    client.sendall(b"GET")
+    client.shutdown(socket.SHUT_WR)
+    assert drain(origin) == (0, False)
+
+
 def test_a_suspend_does_not_cut_what_a_command_left_to_deliver(lab, box):
     env, shifts = preload(box, "shifted_clock")
     script = f"exec env -u LD_PRELOAD {PYTHON} upload.py 5432 {BULK} 0"

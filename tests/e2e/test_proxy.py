@@ -3,12 +3,15 @@
 import base64
 import hashlib
 import json
+import select
 import socket
 import ssl
 import time
 from pathlib import Path
 
 import pytest
+from guests import Guest
+from streams import read_rest
 
 from lab import EVIL4, MIRROR4, MIRROR6, SPARE4, USER, WEB4, WEB6, Squid
 from lab.postern import descendants
@@ -247,6 +250,58 @@ def test_with_no_outside_dns_the_proxy_resolves(lab, box, guard):
         event="connect", port=443, upstream=None, detail="through the proxy, by name"
     )
     assert not [name for _, name in lab.dns.queries() if "evil" in name]
+
+
+def test_where_the_proxy_resolves_every_host_is_a_sibling(lab, box):
+    start(box)
+    lab.dns.set("www.example.org", WEB4)
+    options = "--allow", "www.example.org", "--proxy", AT_PROXY, "--proxy-resolves"
+    postern = box.daemon(*options, policy=INSPECTED)
+    forged = "-kT", "/etc/hosts", "-H", "Host: example.com", "https://www.example.org/files/a"
+    curl(postern, *forged)
+    assert "hello" in curl(postern, "https://example.com").stdout
+    assert lab.web.log.wait(method="GET") and not lab.web.log.records(method="PUT")
+    postern.audit.wait(reason="host-mismatch")
+
+
+def test_no_name_that_the_proxy_resolves_leads_to_the_proxy(lab, box):
+    squid = start(box, ports="1-65535")
+    rules = "--allow", f"tcp://{Squid.NAME}:3128", "--allow", "0.0.0.0/0:443", *WEB
+    postern = box.daemon(*rules, "--proxy", AT_PROXY, "--proxy-resolves")
+    client = postern.connect(Squid.NAME, Squid.PORT)
+    postern.audit.wait(verdict="deny", port=Squid.PORT, reason="address-not-allowed")
+    assert read_rest(client) == b""
+    assert "hello" in curl(postern, "-x", AT_PROXY, "https://example.com").stdout
+    assert [squid.wait("CONNECT example.com:443 200")] == squid.requests()
+
+
+@pytest.mark.parametrize("how", [[], ["-x", AT_PROXY]], ids=["direct", "addressed"])
+def test_an_exception_by_name_holds_where_an_address_rule_allows(box, how):
+    squid = Squid(box)
+    squid.only_way_out(direct=(MIRROR4,))
+    rules = "--allow", "mirror.example.com", "--allow", f"{MIRROR4}:443"
+    postern = box.daemon(*rules, "--proxy", AT_PROXY, "--no-proxy", "mirror.example.com")
+    assert "hello" in curl(postern, *how, "https://mirror.example.com").stdout
+    assert "detail" not in postern.audit.wait(event="connect", upstream=f"{MIRROR4}:443")
+
+
+def test_a_proxy_that_was_never_found_is_named_as_the_cause(box):
+    postern = box.daemon(
+        *WEB, "--proxy", "http://nowhere.example.com:80", "--no-proxy", "example.com"
+    )
+    assert "name could not be resolved" in curl(postern, "http://example.com").stdout
+
+
+@pytest.mark.parametrize("way", ["connect", "reroute"])
+def test_a_guest_does_not_reach_the_hosts_loopback(box, way):
+    guest, server = Guest(box, 1), box.listen("127.0.0.1", 7000)
+    text = "on_mismatch: reroute\nallow: [example.com, 'localhost:7000', '127.0.0.1:7000']"
+    postern = box.daemon("--interface", "tap*", "--proxy", Squid(box).url, policy=text)
+    how = ["-px", AT_PROXY] if way == "connect" else ["--connect-to", f"::{WEB4}:"]
+    curl(guest, "-m5", "--noproxy", "", *how, "http://localhost:7000/")
+    postern.audit.wait(verdict="deny", port=7000, reason="address-not-allowed")
+    assert not select.select([server], [], [], 0)[0]
+    assert "hello" in curl(guest, "https://example.com").stdout
 
 
 def test_surface_says_who_guards_addresses(box):

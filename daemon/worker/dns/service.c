@@ -131,7 +131,6 @@ static struct dns_response give_addresses(const struct dns_request *request,
     struct sandbox *sandbox = sandbox_of(request);
     struct answer_history *history = &request->client->service->history;
     const char *host = request->query.host;
-    bool restricted = policy_restriction(sandbox->policy, host, "") != NULL;
     size_t count = 0;
     for (size_t i = 0; i < answer->addresses.count; i++) {
         const struct addr *address = &answer->addresses.items[i];
@@ -143,12 +142,8 @@ static struct dns_response give_addresses(const struct dns_request *request,
         } else if (!policy_permits_answer(sandbox->policy, host, address, *sandbox->own)) {
             continue;
         }
-        bool is_new = restricted && !answer_history_has(history, host, address);
-        if (answer_history_add(history, host, address) < 0)
+        if (dns_service_give(sandbox, host, address) < 0)
             return fail(request, REASON_LIMIT, "out of memory");
-        /* A browser that gets this answer would reuse any connection that it has to the address. */
-        if (is_new)
-            sandbox->on_restricted_address(sandbox, address);
         kept_addresses[count++] = *address;
     }
     if (answer->addresses.count > 0) {
@@ -378,6 +373,18 @@ void dns_service_close(struct sandbox *sandbox)
     answer_history_free(&service->history);
     free(service);
     sandbox->dns = NULL;
+}
+
+int dns_service_give(struct sandbox *sandbox, const char *host, const struct addr *address)
+{
+    struct answer_history *history = &sandbox->dns->history;
+    bool is_new = !answer_history_has(history, host, address) &&
+                  policy_restriction(sandbox->policy, host, "");
+    int error = answer_history_add(history, host, address);
+    /* A browser that gets this answer would reuse any connection that it has to the address. */
+    if (error >= 0 && is_new)
+        sandbox->on_restricted_address(sandbox, address);
+    return error;
 }
 
 int dns_service_reserve(struct sandbox *sandbox, const char *host, struct addr *address)

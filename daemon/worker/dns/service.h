@@ -33,6 +33,9 @@ bool dns_service_gave(const struct sandbox *sandbox, const char *host, const str
 const char *dns_service_next_host(const struct sandbox *sandbox, const struct addr *address,
                                   const void **cursor);
 
+/* Notes that the sandbox has `address` for `host`, which may cut connections to that address. */
+int dns_service_give(struct sandbox *sandbox, const char *host, const struct addr *address);
+
 /* Gives the sandbox a reserved address for `host`, as an answer would. */
 int dns_service_reserve(struct sandbox *sandbox, const char *host, struct addr *address);
 

@@ -23,7 +23,7 @@ static void on_siblings_known(struct sibling_wait *wait)
     if (decision->policy != conn->sandbox->policy)
         judge_destination(sniff, decision->host);
     if (!connection_skips_name(decision, conn->destination.port) ||
-        proxy_wants_requests(decision->host, &conn->destination) ||
+        proxy_wants_requests(conn->sandbox, decision->host, &conn->destination) ||
         sibling_find(conn, decision, "", true)) {
         sniff_start_reading(conn);
         return;

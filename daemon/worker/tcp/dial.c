@@ -142,7 +142,7 @@ static const struct proxy_server *route(const struct dial *dial, const struct au
     enum proxy_use use = dial->conn->protocol == PROTOCOL_HTTP ? PROXY_FOR_HTTP : PROXY_FOR_STREAMS;
     if (!target->address.family)
         return proxy_server(use);
-    return is_for_proxy(dial->conn) ? proxy_route(use, target) : NULL;
+    return is_for_proxy(dial->conn) ? proxy_route(dial->conn->sandbox, use, target) : NULL;
 }
 
 static void win(struct dial *dial, size_t index)
@@ -162,6 +162,14 @@ static void win(struct dial *dial, size_t index)
     dial->on_done(dial);
 }
 
+static void add_no_attempts(struct dial *dial)
+{
+    resolver_cancel(&dial->lookup);
+    dial->resolving = false;
+    dial->candidate_count = dial->tried_count;
+    dial->families_asked = 2;
+}
+
 static void on_connected(struct transport *transport, int error)
 {
     struct dial_attempt *attempt = CONTAINER_OF(transport, struct dial_attempt, transport);
@@ -178,9 +186,8 @@ static void on_connected(struct transport *transport, int error)
     stop_attempt(attempt);
     dial->leading = false;
     if (final)
-        fail(dial);
-    else
-        try_next(dial);
+        add_no_attempts(dial);
+    try_next(dial);
 }
 
 static void on_head_start_over(struct timeout *timeout)
@@ -276,10 +283,7 @@ static void choose_forwarder(struct dial *dial, const struct proxy_server *proxy
     dial->forwarder = proxy;
     for (size_t i = 0; i < dial->tried_count; i++)
         stop_attempt(&dial->attempts[i]);
-    resolver_cancel(&dial->lookup);
-    dial->resolving = false;
-    dial->candidate_count = dial->tried_count;
-    dial->families_asked = 2;
+    add_no_attempts(dial);
 }
 
 static void attempt_next(struct dial *dial)
@@ -290,6 +294,12 @@ static void attempt_next(struct dial *dial)
     if (!recheck(dial, index, &current))
         return;
     struct authority target = target_at(dial, index);
+    if (proxy_is_lost(target.port)) {
+        note_failure(dial, REASON_CONNECT_FAILED,
+                     "the proxy's name could not be resolved, so any host on its port may be it");
+        fail(dial);
+        return;
+    }
     if (proxy_is_at(&target, *conn->sandbox->own)) {
         note_failure(dial, REASON_ADDRESS_NOT_ALLOWED,
                      "it is the proxy's own, where only CONNECT and http:// targets are taken");
@@ -328,6 +338,10 @@ static bool consider(struct dial *dial, const struct addr *address)
     struct endpoint upstream = {*address, dial->conn->destination.port};
     struct verdict verdict =
         connection_judge_upstream(&dial->decision, &upstream, *dial->conn->sandbox->own);
+    /* To a guest, loopback is its own. It can name this machine's only by a CONNECT or a reroute.
+     */
+    if (dial->conn->sandbox->is_guest && addr_is_loopback(address))
+        verdict = (struct verdict){false, REASON_ADDRESS_NOT_ALLOWED, verdict.rule};
     if (verdict.allow) {
         if (!addr_list_has((struct addr_list){dial->candidates, dial->candidate_count}, address))
             dial->candidates[dial->candidate_count++] = *address;

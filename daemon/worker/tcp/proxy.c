@@ -5,9 +5,11 @@
 
 #include "policy/guard.h"
 #include "policy/localhost.h"
+#include "worker/dns/service.h"
 
 enum {
     ADDRESSES_PER_FAMILY = 32,
+    NAMES_PER_ADDRESS_MAX = 64,
 };
 
 struct location {
@@ -43,24 +45,42 @@ const struct proxy_server *proxy_server(enum proxy_use use)
     return settings && settings->servers[use].at.port ? &settings->servers[use] : NULL;
 }
 
-const struct proxy_server *proxy_route(enum proxy_use use, const struct authority *target)
+static bool is_excepted(const struct authority *target)
 {
-    /* To a proxy, loopback is its own. */
-    if (!settings || addr_is_loopback(&target->address))
-        return NULL;
     for (size_t i = 0; i < settings->exception_count; i++)
         if (proxy_exception_covers(&settings->exceptions[i], target))
+            return true;
+    return false;
+}
+
+const struct proxy_server *proxy_route(const struct sandbox *sandbox, enum proxy_use use,
+                                       const struct authority *target)
+{
+    /* To a proxy, loopback is its own. */
+    if (!settings || addr_is_loopback(&target->address) || is_excepted(target))
+        return NULL;
+    /* What an address rule allows has no name, but those that the sandbox was given it for. */
+    struct authority named = *target;
+    const void *cursor = NULL;
+    const char *host;
+    for (int i = 0; !target->name[0] && i < NAMES_PER_ADDRESS_MAX &&
+                    (host = dns_service_next_host(sandbox, &target->address, &cursor));
+         i++) {
+        memcpy(named.name, host, strlen(host) + 1);
+        if (is_excepted(&named))
             return NULL;
+    }
     return proxy_server(use);
 }
 
-bool proxy_wants_requests(const char *host, const struct endpoint *destination)
+bool proxy_wants_requests(const struct sandbox *sandbox, const char *host,
+                          const struct endpoint *destination)
 {
     if (!settings || (destination->port != HTTP_PORT && destination->port != HTTP_ALT_PORT))
         return false;
     struct authority target = {.address = destination->addr, .port = destination->port};
     memcpy(target.name, host, strlen(host));
-    return proxy_route(PROXY_FOR_HTTP, &target) != NULL;
+    return proxy_route(sandbox, PROXY_FOR_HTTP, &target) != NULL;
 }
 
 bool proxy_resolves(const char *host)
@@ -104,7 +124,9 @@ bool proxy_locate(const struct proxy_server *server, int family, struct sandbox 
     struct answer answer;
     if (!server->at.name[0])
         return true;
-    if (resolver_cached(sandbox, server->at.name, family, &answer)) {
+    /* The workload's own question for a name with no dot went without the search list. */
+    if (resolver_cached(sandbox, server->at.name, family, &answer) &&
+        (answer.status != ANSWER_NO_NAME || strchr(server->at.name, '.'))) {
         proxy_take_answer(server, family, &answer);
         return true;
     }
@@ -154,10 +176,21 @@ bool proxy_is_at(const struct authority *target, struct own_network own)
             continue;
         struct addr_list v4 = proxy_addresses(server, AF_INET),
                          v6 = proxy_addresses(server, AF_INET6);
-        /* One that was never found could be anywhere. */
-        if (v4.count + v6.count == 0 ||
+        /* A name that the proxy resolves may be its own. On the web's ports, a CONNECT is read. */
+        if ((!target->address.family && !port_is_web(target->port)) ||
             (target->name[0] && strcmp(target->name, server->at.name) == 0) ||
             reaches_any(v4, &target->address, own) || reaches_any(v6, &target->address, own))
+            return true;
+    }
+    return false;
+}
+
+bool proxy_is_lost(uint16_t port)
+{
+    for (enum proxy_use use = 0; use < PROXY_USES; use++) {
+        const struct proxy_server *server = proxy_server(use);
+        if (server && server->at.port == port && proxy_addresses(server, AF_INET).count == 0 &&
+            proxy_addresses(server, AF_INET6).count == 0)
             return true;
     }
     return false;

@@ -18,10 +18,12 @@ void proxy_close(void);
 const struct proxy_server *proxy_server(enum proxy_use use);
 
 /* The server through which `target` is reached, or NULL if it is dialled directly. */
-const struct proxy_server *proxy_route(enum proxy_use use, const struct authority *target);
+const struct proxy_server *proxy_route(const struct sandbox *sandbox, enum proxy_use use,
+                                       const struct authority *target);
 
 /* Whether a stream is read for HTTP whatever its rule, since proxies seldom tunnel to its port. */
-bool proxy_wants_requests(const char *host, const struct endpoint *destination);
+bool proxy_wants_requests(const struct sandbox *sandbox, const char *host,
+                          const struct endpoint *destination);
 
 /* Whether the name is left to the proxy to resolve. It suits resolver_set_reserved(). */
 bool proxy_resolves(const char *host);
@@ -45,6 +47,9 @@ bool proxy_listens_on(uint16_t port);
  * take them anywhere.
  */
 bool proxy_is_at(const struct authority *target, struct own_network own);
+
+/* Whether a proxy on that port was never found, and so could be anywhere. */
+bool proxy_is_lost(uint16_t port);
 
 /* A constant clause for a proxy's refusal, with what to do about it. */
 const char *proxy_explain(const struct proxy_server *server, unsigned status);

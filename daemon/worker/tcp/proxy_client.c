@@ -81,14 +81,17 @@ static void redirect(struct proxy_client *client, const struct addr *address)
     client->on_done(conn, client->target.name);
 }
 
-/* Returns false if the answer has no address that the sandbox itself would have been given. */
+/* As if the sandbox had looked the name up. Returns false if it would have got no address. */
 static bool take_answer(struct proxy_client *client, const struct answer *answer)
 {
-    const struct sandbox *sandbox = client->conn->sandbox;
+    struct sandbox *sandbox = client->conn->sandbox;
+    const char *name = client->target.name;
     for (size_t i = 0; i < answer->addresses.count; i++) {
         struct addr address = answer->addresses.items[i];
-        if (answer->reserved ||
-            policy_permits_answer(sandbox->policy, client->target.name, &address, *sandbox->own)) {
+        if (answer->reserved
+                ? dns_service_reserve(sandbox, name, &address) == 0
+                : policy_permits_answer(sandbox->policy, name, &address, *sandbox->own) &&
+                      dns_service_give(sandbox, name, &address) == 0) {
             redirect(client, &address);
             return true;
         }

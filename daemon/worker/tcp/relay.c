@@ -183,6 +183,8 @@ static int copy(struct conn *conn, struct half *half, struct watch *source, stru
     ssize_t size = socket_read(source, &data);
     if (size == -ECONNRESET && half->got_fin)
         size = 0;
+    if (size == 0 && conn->sniff && half == &conn->up && !sniff_screen_client_end(conn))
+        return TAKEN;
     if (size <= 0) {
         source->broken |= size < 0 && size != WAIT;
         half->ended = size == 0;

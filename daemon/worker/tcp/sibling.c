@@ -27,7 +27,7 @@ struct question {
     char host[NAME_SIZE];
     int family;
     uint64_t due_ms;
-    bool answered; /* ever */
+    bool answered; /* ever, and with real addresses */
     bool failed;   /* last time, so that no connection waits for it again */
 };
 
@@ -73,7 +73,7 @@ static void take_answer(struct sibling_addresses *known, struct question *questi
                         const struct answer *answer)
 {
     question->failed = answer->status != ANSWER_FOUND && answer->status != ANSWER_NO_NAME;
-    question->answered |= !question->failed;
+    question->answered |= !question->failed && !answer->reserved;
     uint64_t ttl_s = question->failed ? RETRY_S : MAX(answer->ttl_s, SHORTEST_TTL_S);
     question->due_ms = loop_now_ms() + ttl_s * 1000;
     for (size_t i = 0; i < answer->addresses.count; i++) {

@@ -257,6 +257,12 @@ bool sniff_screen_client(struct conn *conn, const uint8_t *data, size_t size)
     return true;
 }
 
+bool sniff_screen_client_end(struct conn *conn)
+{
+    return conn->sniff->expecting != EXPECT_NAME || buf_size(&conn->sniff->unjudged) == 0 ||
+           refuse(conn, REASON_MALFORMED, "the client stopped before it had named a host");
+}
+
 void sniff_scan_origin(struct conn *conn, const uint8_t *data, size_t size)
 {
     struct sniff *sniff = conn->sniff;
@@ -303,11 +309,7 @@ void sniff_start_dial(struct conn *conn)
 
 static void take_client_end(struct conn *conn)
 {
-    if (buf_size(&conn->sniff->unjudged) > 0) {
-        refuse(conn, REASON_MALFORMED, "the client stopped before it had named a host");
-        return;
-    }
-    if (!judge_stream(conn, "the client sent nothing"))
+    if (!sniff_screen_client_end(conn) || !judge_stream(conn, "the client sent nothing"))
         return;
     if (conn->client.broken)
         conn_close(conn, REASON_NONE, NULL);

@@ -18,6 +18,7 @@ void sniff_start(struct conn *conn, int fd);
  * false if the connection has ended or left its state.
  */
 bool sniff_screen_client(struct conn *conn, const uint8_t *data, size_t size);
+bool sniff_screen_client_end(struct conn *conn);
 void sniff_scan_origin(struct conn *conn, const uint8_t *data, size_t size);
 
 /* Reports the memory of a connection that has no session to memory_account_set(). */
