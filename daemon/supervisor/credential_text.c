@@ -66,20 +66,24 @@ static struct reader member_of(const json_t *object, const char *key)
     return reader_make(text ? text : "", text ? strlen(text) : 0);
 }
 
-/* OAuth gives seconds, some servers as a string. GitHub and AWS give a time in UTC. */
+/* OAuth gives seconds, some servers as a string. Others give a date, or a Unix time. */
 static double find_lifetime_s(const json_t *answer)
 {
     const json_t *seconds = json_object_get(answer, "expires_in");
     if (seconds)
         return json_is_string(seconds) ? strtod(json_string_value(seconds), NULL)
                                        : json_number_value(seconds);
+    const json_t *unix_time = json_object_get(answer, "expires_at");
+    if (json_is_number(unix_time))
+        return json_number_value(unix_time) - (double)time(NULL);
     struct reader stamp = member_of(answer, "expires_at");
-    struct tm utc = {0};
+    struct tm date = {0};
     stamp = stamp.size ? stamp : member_of(answer, "Expiration");
-    const char *zone = strptime((const char *)stamp.data, "%Y-%m-%dT%H:%M:%S", &utc);
-    zone = zone ? zone + strspn(zone, ".0123456789") : "";
-    bool is_utc = strcmp(zone, "Z") == 0 || strcmp(zone, "+00:00") == 0;
-    return is_utc ? difftime(timegm(&utc), time(NULL)) : 0;
+    const char *zone = strptime((const char *)stamp.data, "%Y-%m-%dT%H:%M:%S", &date);
+    if (!zone || !strptime(zone + strspn(zone, ".0123456789"), "%z", &date))
+        return 0;
+    long offset_s = date.tm_gmtoff;
+    return difftime(timegm(&date) - offset_s, time(NULL));
 }
 
 const char *credential_text_output(struct buf *out, struct reader text, bool is_aws,

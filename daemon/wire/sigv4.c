@@ -43,10 +43,11 @@ static void append_encoded(struct buf *out, const uint8_t *text, size_t size, co
 static void append_path(struct buf *out, const struct sigv4 *signer,
                         const struct http_head *request)
 {
+    static const char *const s3[] = {"s3", "s3-outposts", "s3-object-lambda", "s3express", NULL};
     struct reader target = path_of(request);
     struct buf path = {0};
     buf_append(&path, target.data, target.size);
-    if (strncmp(signer->service, "s3", 2) == 0 && buf_size(&path) > 0)
+    if (text_matches_any(signer->service, s3) && buf_size(&path) > 0)
         path.end = percent_decode((char *)path.memory, path.end);
     append_encoded(out, buf_data(&path), buf_size(&path), "-._~/");
     out->failed |= path.failed;

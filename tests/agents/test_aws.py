@@ -117,16 +117,17 @@ def test_signed_chunks_are_signed_anew(box, project, s3, version):
     assert fetched == {"plain": data, "trailer": data}
 
 
-def test_other_services_get_the_signature_that_botocore_makes(lab, box):
+@pytest.mark.parametrize("service", ["lambda", "s3tables"])
+def test_other_services_get_the_signature_that_botocore_makes(lab, box, service):
     lab.app.reset()
     keys = {"Version": 1, "AccessKeyId": KEY_ID, "SecretAccessKey": SECRET}
     keys["SessionToken"] = token = "dummy-session-token-0123456789"
-    credential = {"aws": {"services": ["lambda"]}, "command": ["echo", json.dumps(keys)]}
+    credential = {"aws": {"services": [service]}, "command": ["echo", json.dumps(keys)]}
     inside = box.sandbox(policy=policy("h1.example.com", [443], **credential))
     target, body = "/functions/a%3Ab%20c/invocations?b=%2F%20&a=2&a=1&a-b", os.urandom(400_000)
     client = http.client.HTTPConnection("h1.example.com")
     client.sock = inside.tls("h1.example.com")
-    headers = {"Authorization": SIGNED.replace("s3", "lambda"), "X-Amz-Security-Token": "own"}
+    headers = {"Authorization": SIGNED.replace("s3", service), "X-Amz-Security-Token": "own"}
     client.request("POST", target, body, headers | {"X-Amz-Target": "a   b"})
     echoed = client.getresponse().read().decode()
     arrived = json.loads(echoed)
@@ -136,6 +137,6 @@ def test_other_services_get_the_signature_that_botocore_makes(lab, box):
     signed = {"X-Amz-Date": stamp, "X-Amz-Security-Token": token, "X-Amz-Target": "a   b"}
     request = AWSRequest("POST", f"https://h1.example.com{target}", signed, body)
     request.context["timestamp"] = stamp
-    auth = SigV4Auth(Credentials(KEY_ID, SECRET, token), "lambda", "us-east-1")
+    auth = SigV4Auth(Credentials(KEY_ID, SECRET, token), service, "us-east-1")
     to_sign = auth.string_to_sign(request, auth.canonical_request(request))
     assert arrived["headers"]["authorization"].endswith(auth.signature(to_sign, request))

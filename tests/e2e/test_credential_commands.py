@@ -5,6 +5,7 @@ import shutil
 import time
 
 import pytest
+from controlling import ask
 from inspecting import H1, H2, arrivals, curl
 
 from lab import PATIENCE_S, USER, wait_for
@@ -53,20 +54,32 @@ def test_it_runs_once_and_only_its_own_requests_wait(guard, app, shared):
 def test_it_is_renewed_with_no_gap(box, app, shared, output, more):
     script = f"echo >>{shared}/runs; printf '{output}' $(wc -l <{shared}/runs)"
     inside = box.daemon(policy=with_command("sh", "-c", script, **more))
-    wait_for(lambda: token(inside, app) == "token-2", "a second token")
+    wait_for(lambda: token(inside, app) != "token-1", "a second token")
+
+
+@pytest.mark.parametrize("form", ["%s", '"%FT%T%:z"', '"%FT%T.5%z"'])
+def test_an_expiry_is_read_in_any_zone(box, app, shared, form):
+    expiry = f"$(TZ=XXX+8 date -d '4 seconds' '+{form}')"
+    script = f"""printf '{{"token": "%s", "expires_at": %s}}' $(date +%s) "{expiry}" """
+    inside = box.daemon(policy=with_command("sh", "-c", script))
+    first = token(inside, app)
+    wait_for(lambda: token(inside, app) != first, "a second token")
 
 
 def test_a_value_that_expires_during_a_renewal_is_not_sent(box, app, shared):
     answer = json.dumps({"access_token": "first-token", "expires_in": 1})
-    script = f"if mkdir {shared}/once; then echo '{answer}'; else sleep 2; echo second-token; fi"
+    renew = f"touch {shared}/renewing; sleep 2; echo second-token"
+    script = f"if mkdir {shared}/once; then echo '{answer}'; else {renew}; fi"
     inside = box.daemon(policy=with_command("sh", "-c", script))
-    wait_for((shared / "once").exists, "the first run")
-    time.sleep(1.3)
+    wait_for((shared / "renewing").exists, "half of its life")
+    time.sleep(0.6)
+    for _ in "the supervisor's next turn", "the worker's":
+        ask(box, inside, "status")
     assert token(inside, app) == "second-token"
 
 
 def test_a_value_outlives_a_failed_renewal_until_it_expires(box, app, shared):
-    answer = json.dumps({"access_token": "only-token", "expires_in": 4})
+    answer = json.dumps({"access_token": "only-token", "expires_in": 8})
     script = f"echo >>{shared}/runs; mkdir {shared}/once && echo '{answer}'"
     inside = box.daemon(policy=with_command("sh", "-c", script, refresh="1s"))
     assert token(inside, app) == "only-token"

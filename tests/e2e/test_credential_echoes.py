@@ -10,6 +10,9 @@ import ssl
 import urllib.parse
 import zlib
 
+import h2.config
+import h2.connection
+import h2.events
 import websockets
 from http2_client import Http2Client
 from inspecting import (
@@ -91,6 +94,22 @@ def test_every_part_of_a_response_is_blanked_across_chunks_and_records(lab, box,
     assert " ".join([*("*" * len(form) for form in forms), "s3c"]) in answer.body
     for line in f"link: <{STARS}>", f"x-seen: {STARS}", f"x-last: {STARS}":
         assert line in answer.body.lower()
+
+
+def test_an_interim_response_that_comes_with_a_reset_has_no_value(lab, box):
+    scripted, inside = ScriptedOrigin(lab, box), brokering(box, SCRIPTED)
+    scripted.context.set_alpn_protocols(["h2"])
+    asking = inside.spawn(curl, inside, "1.1", URL, "-i")
+    origin = scripted.accept()
+    server = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
+    server.initiate_connection()
+    while h2.events.StreamEnded not in map(type, server.receive_data(origin.recv(1 << 16))):
+        pass
+    server.send_headers(1, [(":status", "103"), ("link", VALUE)])
+    server.reset_stream(1, 2)
+    origin.sendall(server.data_to_send())
+    shown = asking.result(PATIENCE_S).body
+    assert "502" in shown and VALUE not in shown
 
 
 def test_the_value_is_blanked_within_any_base64(lab, box):

@@ -104,7 +104,9 @@ bool credential_is_pending(const struct policy *policy, const char *host)
 
 static bool is_header_of(const char *name, const void *credential)
 {
-    return http_names_alike(((const struct credential *)credential)->header, name);
+    const struct credential *own = credential;
+    return http_names_alike(own->header, name) ||
+           (own->aws_services && http_names_alike("x-amz-security-token", name));
 }
 
 void credential_remove(const struct policy *policy, const char *host, struct buf *fields)

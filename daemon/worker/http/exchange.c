@@ -157,6 +157,8 @@ static void answer(struct exchange *exchange, unsigned status, const char *detai
         return;
     }
     tool_list_free(exchange);
+    if (exchange->echo) /* which would have blanked it */
+        http_head_free(&exchange->interim);
     echo_free(exchange);
     refusal_write(exchange, status, detail);
     /* git reads no report until it has sent its pack. */
@@ -385,6 +387,7 @@ static bool rejudge(struct exchange *exchange)
                     (!rule_same_body_terms(before.verdict.rule, now->verdict.rule) ||
                      policy_mode(before.policy) != policy_mode(now->policy));
     decision_clear(&before);
+    exchange->body_asks &= rule_body_kind(now->verdict.rule) != BODY_NONE;
     if (is_stale)
         exchange_refuse(exchange,
                         (struct verdict){false, REASON_BODY_NOT_ALLOWED, now->verdict.rule}, 0,
