@@ -150,7 +150,7 @@ void held_print(const json_t *request)
     if (is_host)
         return;
     print_refs(json_object_get(request, "refs"));
-    bool is_read = print_findings(request);
+    bool is_read = print_findings(request) && !field_flag(request, "details_guessed");
     print_headers("header", json_object_get(request, "headers"));
     if (field_number(request, "body_size"))
         print_fields(request, "  body      {#body_size} bytes, SHA-256 {body_sha256}\n");

@@ -63,6 +63,15 @@ bool rule_lists_tool(const struct rule *rule, const char *tool)
            matches(json_object_get(terms, "tools"), tool, false);
 }
 
+/* GitLab strips white space from each part of an option's name. */
+static bool is_plain_option(const char *option)
+{
+    for (const char *c = option; *c && *c != '='; c++)
+        if ((unsigned char)*c <= ' ')
+            return false;
+    return isalnum((unsigned char)*option);
+}
+
 /* The key that would have to allow this action, or NULL if it is allowed. */
 static const char *find_lack(const struct rule *rule, const char *list, const char *name)
 {
@@ -78,7 +87,7 @@ static const char *find_lack(const struct rule *rule, const char *list, const ch
     } else if (strcmp(list, "tools") == 0) {
         allowed = rule_lists_tool(rule, name);
     } else if (strcmp(list, "options") == 0 && !patterns) {
-        allowed = isalnum((unsigned char)*name) && !text_matches_any(name, acting_options);
+        allowed = is_plain_option(name) && !text_matches_any(name, acting_options);
     } else {
         /* The rule's paths have already judged the repository. */
         allowed = strcmp(list, "repos") == 0 || (strcmp(list, "queries") == 0 && !patterns) ||

@@ -225,13 +225,31 @@ def test_one_tool_waits_for_a_person_who_sees_its_arguments(box, guard, app):
     assert "SECRET" not in "".join(inside.audit.lines())
 
 
-def test_a_held_call_does_not_outlive_the_terms_that_allowed_it(box, app):
+def test_a_body_that_only_looks_like_a_call_is_shown_as_it_is(box):
+    inside = box.daemon(policy=policy({"host": H1, "ask": True}))
+    accept = "-H", JSON, "-H", "Accept: application/json, text/event-stream"
+    inside.spawn(send, inside, "pulls", call("create", head="smuggled"), *accept)
+    [request] = held(box, inside)
+    shown = operate(box, inside, "approvals").stdout
+    assert "  tool      create" in shown and "smuggled" in shown
+    operate(box, inside, "reject", request["id"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("later", "reason"),
+    [
+        (rules().replace("create", "other"), DENIED),
+        (policy({"host": H1, "inspect": True}), "not-approved"),
+    ],
+    ids=["other-tool", "no-terms"],
+)
+def test_a_held_call_does_not_outlive_the_terms_that_allowed_it(box, app, later, reason):
     inside = box.daemon(policy=rules())
     client = inside.spawn(send, inside, "mcp", call("create"))
     held(box, inside)
-    inside.policy.write_text(rules().replace("create", "other"))
+    inside.policy.write_text(later)
     operate(box, inside, "reload", check=True)
-    assert client.result(PATIENCE_S).reason == DENIED
+    assert client.result(PATIENCE_S).reason == reason
     assert not arrivals(app.log)
 
 

@@ -93,6 +93,7 @@ def test_only_its_own_branch_arrives(guard, repo, options, size):
         ({"push": AGENT}, "--atomic HEAD:refs/heads/agent/a HEAD", "push"),
         ({"push": AGENT}, "HEAD:refs/heads/agent/a HEAD:refs/tags/v1", "push"),
         ({"push": AGENT}, "-o repo.private=false HEAD:refs/heads/agent/a", "options"),
+        ({"push": AGENT}, "-o 'merge_request .create' HEAD:refs/heads/agent/a", "options"),
         ({"push": AGENT, "options": []}, "-o ci.skip HEAD:refs/heads/agent/a", "options"),
         (
             {"push": AGENT},

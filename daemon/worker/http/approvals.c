@@ -7,6 +7,7 @@
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/sha.h>
 
+#include "policy/body.h"
 #include "wire/git_request.h"
 #include "wire/query.h"
 #include "worker/http/own_response.h"
@@ -174,10 +175,13 @@ static json_t *add_findings(json_t *description, const struct exchange *exchange
         bool cut = !body->updates || json_array_size(refs) < json_array_size(body->updates);
         json_object_update_new(description, json_pack("{so sb}", "refs", refs, "refs_cut", cut));
     }
+    /* Without a body key in the rule, the workload alone says what kind of request this is. */
+    bool is_guess = body->kind != BODY_GIT && !rule_body_kind(exchange->decision.verdict.rule);
     if (exchange->body_summary)
         json_object_update_new(description,
-                               json_pack("{sO sO sb}", "found", exchange->body_summary, "details",
-                                         body->details, "details_cut", body->details_cut));
+                               json_pack("{sO sO sb sb}", "found", exchange->body_summary,
+                                         "details", body->details, "details_cut", body->details_cut,
+                                         "details_guessed", is_guess));
     return description;
 }
 
