@@ -8,7 +8,7 @@ import socket
 import subprocess
 
 import pytest
-from controlling import policy, reaches
+from controlling import held, policy, reaches
 from guests import Guest
 from probes import NOERROR, question, rcode, sockets_owned_by, udp
 from rudeness import UPSTREAM, Scene
@@ -41,11 +41,32 @@ def test_slow_lookups_do_not_take_every_descriptor(lab, box):
     scene.assert_serves()
 
 
-def test_one_guests_records_do_not_fill_the_disk_for_all(box):
+def small_disk(box, size):
     disk = box.dir / "disk"
     disk.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=512k", "tmpfs", disk], check=True)
+    subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", f"size={size},mode=755", "tmpfs", disk], check=True
+    )
     box.cleanup.callback(subprocess.run, ["umount", "-l", disk], check=True)
+    return disk
+
+
+def test_one_guests_waiting_bodies_leave_room_for_anothers(box):
+    rude, polite = Guest(box, 1), Guest(box, 2)
+    state = "--state-dir", small_disk(box, "17m") / "state"  # Half of it is eight blocks.
+    daemon = box.daemon(*ONE_WORKER, *state, policy=policy({"host": "example.com", "ask": True}))
+    (box.dir / "body").write_bytes(bytes(1 << 20))
+    post = ["curl", "-s", "--data-binary", f"@{box.dir}/body", "http://example.com/"]
+    for count in range(1, 5):
+        rude.popen(post)
+        held(box, daemon, count)
+    assert "no room for its body" in rude.run(post).stdout
+    polite.popen(post)
+    assert held(box, daemon, 5)[-1]["sandbox"] == "tap2"
+
+
+def test_one_guests_records_do_not_fill_the_disk_for_all(box):
+    disk = small_disk(box, "512k")
     rude, polite = Guest(box, 1), Guest(box, 2)
     daemon = box.daemon(*ONE_WORKER, "--audit", disk / "log", policy=policy("*.example.com"))
     asker = udp(rude, DNS4)

@@ -12,7 +12,7 @@ enum {
 
 static struct {
     int fd;
-    size_t block_count;
+    size_t block_count, used_count;
     bool is_used[BLOCKS_MAX];
 } spool = {.fd = -1};
 
@@ -52,12 +52,16 @@ static int add_block(struct spooled *spooled, struct sandbox *sandbox)
     uint16_t block = 0;
     while (block < spool.block_count && spool.is_used[block])
         block++;
-    if (block >= spool.block_count || sandbox->spooled_blocks == SANDBOX_BLOCKS_MAX)
+    /* Among several, none takes more than it leaves. */
+    if (block >= spool.block_count || sandbox->spooled_blocks == SANDBOX_BLOCKS_MAX ||
+        (sandbox->has_neighbours &&
+         sandbox->spooled_blocks >= spool.block_count - spool.used_count))
         return -ENOSPC;
     if (!buf_reserve(&spooled->blocks, sizeof block))
         return -ENOMEM;
     buf_append(&spooled->blocks, &block, sizeof block);
     spool.is_used[block] = true;
+    spool.used_count++;
     sandbox->spooled_blocks++;
     return 0;
 }
@@ -98,6 +102,7 @@ void spool_free(struct spooled *spooled, struct sandbox *sandbox)
 {
     for (size_t i = 0; i < count_blocks(spooled); i++)
         spool.is_used[block_at(spooled, i)] = false;
+    spool.used_count -= count_blocks(spooled);
     sandbox->spooled_blocks -= count_blocks(spooled);
     buf_free(&spooled->blocks);
     *spooled = (struct spooled){0};
