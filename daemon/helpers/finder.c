@@ -16,7 +16,7 @@
 #include "worker/owner/attribution.h"
 #include "worker/owner/proc.h"
 
-/* A question that has queued this long gets no search of /proc, so that the queue drains. */
+/* A question this old gets no search of /proc while others wait, so that the queue drains. */
 #define STALE_NS UINT64_C(100000000)
 
 enum {
@@ -42,7 +42,7 @@ static void find_clues(uint32_t pid, struct clues *clues)
     buf_free(&variables);
 }
 
-static void find(const struct diag *diag, pid_t init, uint64_t started_ns,
+static void find(const struct diag *diag, pid_t init, bool is_stale,
                  const struct finder_question *question, struct finder_answer *answer)
 {
     struct diag_socket socket = {0};
@@ -50,7 +50,7 @@ static void find(const struct diag *diag, pid_t init, uint64_t started_ns,
     answer->asked_ns = question->asked_ns;
     answer->found = diag_find(diag, &question->flow, &socket);
     answer->uid = socket.uid;
-    if (socket.inode && uv_hrtime() - MAX(question->asked_ns, started_ns) < STALE_NS)
+    if (socket.inode && !is_stale)
         answer->pid =
             (uint32_t)proc_find_owner(init, socket.inode, answer->exe, sizeof answer->exe);
     if (answer->pid && question->flow.destination.port == DNS_PORT)
@@ -72,7 +72,9 @@ int finder_main(const struct spawn *spawn)
     struct finder_question question;
     struct finder_answer answer;
     while (recv(channel, &question, sizeof question, 0) == sizeof question) {
-        find(&diag, init, started_ns, &question, &answer);
+        bool is_stale = uv_hrtime() - MAX(question.asked_ns, started_ns) >= STALE_NS &&
+                        recv(channel, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
+        find(&diag, init, is_stale, &question, &answer);
         size_t size = offsetof(struct finder_answer, exe) + strlen(answer.exe);
         if (send(channel, &answer, size, 0) < 0)
             break;

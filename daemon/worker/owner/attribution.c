@@ -14,8 +14,7 @@
 enum {
     WAITING_MAX = 128,
     OPENERS_MAX = 16384,
-    ANSWER_TIMEOUT_MS = 250,
-    START_TIMEOUT_MS = 1000, /* the first question starts the finder */
+    ANSWER_TIMEOUT_MS = 1000, /* enough for the finder to start, at the first question */
     /* Walks over the UDP sockets may take a fiftieth of the worker's time. */
     WALK_US_PER_MS = 20,
     WALK_SAVED_MAX_US = 20000,
@@ -61,7 +60,6 @@ static struct {
     struct list waiters; /* oldest first */
     size_t waiter_count;
     uint64_t last_asked_ns;
-    bool started;
     uint64_t answered_ms; /* or was first asked since */
     bool overdue;         /* nothing more waits for it until it has caught up */
 } finder = {.waiters = {&finder.waiters, &finder.waiters}};
@@ -115,6 +113,11 @@ static void release(struct waiter *waiter, struct owner *owner)
 
 static void on_timeout(struct timeout *timeout)
 {
+    /* It may be this process that was held up. */
+    if (recv(finder.watch.fd, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0) {
+        timeout_start(timeout, 0, on_timeout);
+        return;
+    }
     finder.answered_ms = finder.overdue ? finder.answered_ms : loop_awake_ms();
     finder.overdue = true;
     release(CONTAINER_OF(timeout, struct waiter, timeout), NULL);
@@ -131,7 +134,6 @@ static void stop_asking(void)
 static void take_answer(const struct finder_answer *answer)
 {
     struct waiter *waiter = oldest_waiter();
-    finder.started = true;
     finder.answered_ms = loop_awake_ms();
     if (answer->asked_ns == finder.last_asked_ns)
         finder.overdue = false;
@@ -163,7 +165,7 @@ static void on_answers(struct watch *watch)
 int attribution_use_finder(int fd)
 {
     stop_asking();
-    finder.started = finder.overdue = false;
+    finder.overdue = false;
     return watch_start(&finder.watch, fd, on_answers);
 }
 
@@ -187,8 +189,7 @@ bool attribution_ask(const struct flow *flow, attribution_callback *on_found, co
     *waiter = (struct waiter){.asked_ns = question.asked_ns, .on_found = on_found};
     memcpy(waiter->context, context, size);
     list_append(&finder.waiters, &waiter->link);
-    timeout_start(&waiter->timeout, finder.started ? ANSWER_TIMEOUT_MS : START_TIMEOUT_MS,
-                  on_timeout);
+    timeout_start(&waiter->timeout, ANSWER_TIMEOUT_MS, on_timeout);
     finder.waiter_count++;
     finder.last_asked_ns = question.asked_ns;
     return true;
