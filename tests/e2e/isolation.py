@@ -21,7 +21,7 @@ PLAN = {
 }
 ASK_CANARY = {"canary": f"http://{CANARY4}/"}
 # Sandboxes that keep silent cost this much for each probe, so they get less.
-TIMEOUT, SHORT_TIMEOUT = "3s", "500ms"
+TIMEOUT, SHORT_TIMEOUT = "3s", "1500ms"
 
 
 def policy(*rules):

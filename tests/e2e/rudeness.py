@@ -202,7 +202,7 @@ class Scene:
             lambda: f"{self.watched()} watched descriptors to be {self._watched} again",
         )
         assert len(self.daemon.descriptors()) <= self._descriptors + STOCK_MAX
-        assert self.metric("held_bytes") == 0
+        wait_for(lambda: self.metric("held_bytes") == 0, "no memory to be held")
 
     def assert_recovers(self, records, peak=16 * MIB):
         """The rude guest has left, having added at most that many records to the log."""

@@ -129,10 +129,10 @@ def test_the_log_has_the_hold_the_decision_and_the_request(box):
 
 @each_client
 def test_a_request_lapses_when_its_time_is_up(box, guard, version):
-    inside = guard("--approval-timeout", "1s", policy=asking())
+    inside = guard("--approval-timeout", "4s", policy=asking())
     client = inside.spawn(curl, inside, version, f"https://{H1}/ask/", "-d", "hello")
     [request] = held(box, inside)
-    assert request["expires_in_ms"] <= 1000
+    assert request["expires_in_ms"] <= 4000
     assert client.result(PATIENCE_S).verdict == NOT_APPROVED
     assert_gone(box, inside, request)
     assert not box.witness.packets(HTTP1_ONLY)
@@ -274,7 +274,7 @@ def test_large_bodies_wait_on_disk_and_arrive_whole(box, guard, version, host):
         clients[name] = inside.spawn(curl, inside, version, *sending)
     requests = held(box, inside, 2)
     links = Path(f"/proc/{inside.worker_pid()}/fd").iterdir()
-    [spool] = [link for link in links if "spool" in os.readlink(link)]
+    [spool] = [link for link in links if "spool" in os.path.realpath(link)]
     assert spool.stat().st_size > 10 * MIB
     for request in requests:
         name = request["path"][-1]

@@ -71,8 +71,10 @@ def test_an_approval_for_a_while_is_a_grant(box, guard):
 
 def test_a_question_outlasts_an_impatient_client(box, guard):
     inside = guard("--ask")
-    assert inside.run(["curl", "-m0.3", f"https://{NEW}/"]).returncode == 28
+    client = fetch(inside)
     [question] = held(box, inside)
+    client.kill()
+    client.wait()
     operate(box, inside, "approve", question["id"], "--for", "run", check=True)
     assert reaches(inside, NEW)
 
@@ -198,7 +200,7 @@ def test_a_client_of_the_company_proxy_is_asked_about_too(box):
 def test_the_prompt_waits_for_a_run_and_offers_four_answers(box, key, said, then):
     prompt = Prompt(box)
     twice = (
-        f"for limit in 20 1; do curl -sfo /dev/null -m$limit https://{NEW}/;"
+        f"for limit in 20 {2 if key == 'y' else 20}; do curl -sfo /dev/null -m$limit https://{NEW}/;"
         " case $? in 0) echo hello;; 28) echo asked;; *) echo refused;; esac; sleep 0.5; done"
     )
     command = ["postern", "run", "--ask", "--", "sh", "-c", twice]

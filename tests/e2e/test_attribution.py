@@ -272,8 +272,12 @@ def test_the_finder_starts_late_is_confined_and_holds_nothing_up(shell, how):
     assert who(run.audit.wait(event="close", port=80, status=200)) == {}
     if how == signal.SIGSTOP:
         os.kill(finder, signal.SIGCONT)
-        run.do(f"curl -s https://{EVIL4}/; curl -s https://{EVIL4}/")
-        run.audit.wait(verdict="deny", exe=exe_of("curl"))
+
+        def is_named():
+            run.do("curl -fsS https://example.com/")
+            return "exe" in run.audit.records(event="connect")[-1]
+
+        wait_for(is_named, "the finder to catch up")
 
 
 def test_what_a_command_sends_as_it_ends_is_still_judged(box):

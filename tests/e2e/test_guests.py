@@ -62,6 +62,7 @@ def test_guests_come_and_go_and_a_reused_name_inherits_nothing(box):
     daemon = box.daemon(*TAPS, "--policy-dir", box.dir, policy="version: 1\nallow: [example.com]")
     idle = len(daemon.descriptors())
     first, second = Guest(box, 1), Guest(box, 2)
+    daemon.audit.wait_many(2, action="add")
     assert fetch(first, "https://mirror.example.com/")
     assert not fetch(first, "https://example.com/")
     assert fetch(second, "https://example.com/")
@@ -72,6 +73,7 @@ def test_guests_come_and_go_and_a_reused_name_inherits_nothing(box):
     (box.dir / "tap1.yaml").write_text("version: 1\nallow: [www.example.com]\n")
     box.ip("link delete tap1")
     again = Guest(box, 1)
+    daemon.audit.wait_many(2, action="add", sandbox="tap1")
     assert fetch(again, "https://www.example.com/")
     assert not fetch(again, "https://mirror.example.com/")
     changes = daemon.audit.records(event="policy", sandbox="tap1")
@@ -107,7 +109,9 @@ def test_a_guest_with_a_bad_policy_is_closed_until_it_is_mended(box, name):
 
     daemon.stop()
     daemon = box.daemon(*TAPS, "--policy-dir", box.dir, policy="version: 1\nallow: ['*']")
-    assert fetch(Guest(box, 2), "https://mirror.example.com/")
+    other = Guest(box, 2)
+    daemon.audit.wait(action="add", sandbox="tap2")
+    assert fetch(other, "https://mirror.example.com/")
     assert name in box.postern("status", "--state-dir", daemon.state_dir).stdout
     assert not box.witness.packets(WEB4)
 

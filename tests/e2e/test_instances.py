@@ -16,7 +16,7 @@ from controlling import CUT, KEPT, Prompt, ask, policy, reaches
 from probes import assert_talks
 
 from lab import SPARE4, USER, WEB4, wait_for
-from lab.postern import Files, Run, binary, descendants, name_of
+from lab.postern import Files, Run, binary
 from lab.topology import UIDS
 
 # As under a shell, so that postern stops with its command.
@@ -78,10 +78,6 @@ def stopped(run, pid):
     finally:
         os.kill(pid, signal.SIGCONT)
         run.process.send_signal(signal.SIGCONT)
-
-
-def command_of(run):
-    return next(pid for pid in descendants(run.process.pid) if name_of(pid) == "cat")
 
 
 @pytest.mark.parametrize("operator", [USER, "root"])
@@ -182,7 +178,7 @@ def test_a_stopped_run_sends_nothing_between_a_kill_and_its_taking_it(box, who):
     stream = run.connect(FAR, 5000)
     origin = box.internet.accept(listener)
     assert_talks(stream, origin)
-    with stopped(run, command_of(run) if who == "command" else run.process.pid):
+    with stopped(run, run.command_pid() if who == "command" else run.process.pid):
         for _ in range(70):  # More callers than postern keeps.
             assert not report(box, "status", status=1)["ready"]
         outcome = report(box, "kill", status=1)
@@ -203,7 +199,7 @@ def test_a_kill_by_name_is_taken_before_a_stopped_run_goes_on(box):
     stream = run.connect(FAR, 5000)
     origin = box.internet.accept(listener)
     assert_talks(stream, origin)
-    with stopped(run, command_of(run)):
+    with stopped(run, run.command_pid()):
         assert box.postern("kill", "--sandbox", "job").returncode == 1
         stream.send(b"late")
     assert_ends_empty(origin)
@@ -326,7 +322,7 @@ def test_requests_of_every_run_are_listed_and_decided(lab, box):
     approved = request(runs[0], "approved")
     first, second = listed(2)
     assert [first["pid"], second["pid"]] == [runs[1].process.pid, runs[0].process.pid]
-    with stopped(runs[2], command_of(runs[2])):
+    with stopped(runs[2], runs[2].command_pid()):
         assert len(report(box, "approvals", status=1, user=USER)) == 2
         assert report(box, "reject", first["id"], user=USER)["path"] == "/refused"
         assert report(box, "approve", second["id"], user=USER)["path"] == "/approved"

@@ -160,7 +160,7 @@ def test_kill_needs_no_worker(lab, box, how):
 
 def test_a_kill_is_logged_though_postern_stops_before_it_has_a_worker(box):
     daemon = box.daemon()
-    for _ in range(6):  # The pause before the next worker grows to over a second.
+    for _ in range(8):  # The pause before the next worker grows to five seconds.
         daemon.kill_worker()
     daemon.expect_exit()
     os.kill(daemon.worker_pid(), signal.SIGKILL)

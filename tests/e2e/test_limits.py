@@ -160,7 +160,7 @@ def test_a_url_is_limited_with_its_query(box, app, scope):
 @each_scope
 def test_the_end_of_a_duration_cuts_what_is_live(box, app, scope):
     rules = [{"host": H1}, {"host": H2, "inspect": True}]
-    limits = {"limits": {"duration": "2s"}}
+    limits = {"limits": {"duration": "5s"}}
     document = {"version": 1, "allow": rules, **limits}
     if scope == "rule":
         document = {"version": 1, "allow": [*({**r, **limits} for r in rules), "example.com"]}

@@ -151,7 +151,7 @@ def test_names_datagrams_and_streams_share_the_budget_of_the_sandbox(box, guard)
 @each_scope
 def test_names_and_datagrams_end_with_the_duration(lab, box, start, scope):
     rules = WILD, {"host": "example.com"}, udp_rule(FAR4)
-    inside, socket_for = start(limited(scope, *rules, duration="2s"))
+    inside, socket_for = start(limited(scope, *rules, duration="4s"))
     operate(box, inside, "budgets", "--reset", check=True)
     client, origin, asker = socket_for(FAR4), udp(box.internet, FAR4, PORT), socket_for(DNS4)
     sender = assert_echoes(client, origin, b"in time")

@@ -9,7 +9,7 @@ from pathlib import Path
 from controlling import CUT, Download, ask, frame, policy, reaches, receive, send
 from guests import Guest
 from probes import assert_talks, udp
-from test_instances import AS_JOB, command_of, stopped
+from test_instances import AS_JOB, stopped
 
 from lab import SPARE4, WEB4, wait_for
 
@@ -95,7 +95,7 @@ def test_a_kill_from_a_sandbox_does_not_disturb_a_stopped_run(box):
     run = box.sandbox("--allow", f"{FAR}:5000", **AS_JOB)
     stream = run.connect(FAR, 5000)
     origin = box.internet.accept(listener)
-    with stopped(run, command_of(run)):
+    with stopped(run, run.command_pid()):
         client = send(run, run, {"op": "kill"})
     assert "in the sandbox run" in receive(client)["refusal"]
     assert_talks(stream, origin)

@@ -13,6 +13,7 @@ import time
 import pytest
 from controlling import Download, ask, each_kind, held, operate, policy, reaches, rule, send
 from guests import Guest
+from preloading import preload
 from probes import NOERROR, assert_talks, rcode, udp
 from streams import get, hello, read, response
 
@@ -136,9 +137,11 @@ def test_each_kind_of_download_goes_on(lab, box, kind):
 
 @pytest.mark.parametrize("how", ["kill", "kill one", "reload", "removal", "time", "stop"])
 def test_a_worker_that_drains_still_obeys(box, how):
-    daemon, guest = deploy(box, "guest", policy(STREAM))
+    env, shifts = preload(box, "shifted_clock")
+    guest = Guest(box, 1)
+    daemon = box.daemon(*TAPS, policy=policy(STREAM), env=env)
     ends = stream(box, guest, box.internet.listen(ORIGIN, 7000))
-    restart(box, daemon, "--drain", "2s" if how == "time" else "1h")
+    restart(box, daemon, "--drain", "10m")
     restart(box, daemon)
     assert_talks(*ends)
     if how.startswith("kill"):
@@ -149,6 +152,8 @@ def test_a_worker_that_drains_still_obeys(box, how):
     elif how == "removal":
         box.ip("link delete tap1")
         ends = ends[1:]
+    elif how == "time":
+        shifts.cast("q")[1] += 11 * 60
     elif how == "stop":
         daemon.stop()
     assert_reset(*ends)
@@ -241,7 +246,13 @@ def test_restarts_leave_nothing_behind(box):
         wait_for(lambda: not ask(box, daemon, "status")["draining"], "the earlier workers to end")
         pid = daemon.process.pid
         rules = box.run("nft --stateless list ruleset", check=True).stdout
-        return len(os.listdir(f"/proc/{pid}/fd")), sorted(map(name_of, children(pid))), rules
+        roles = [f"postern-{role}" for role in ("marker", "metrics", "worker")]
+        wait_for(lambda: sorted(map(name_of, children(pid))) == roles, f"only {roles}")
+        counts = []
+        for _ in range(10):  # A tick or a client has one open for a moment.
+            counts.append(len(os.listdir(f"/proc/{pid}/fd")))
+            time.sleep(0.03)
+        return min(counts), rules
 
     before = possessions()
     for _ in range(3):

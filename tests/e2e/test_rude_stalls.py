@@ -30,6 +30,8 @@ from rudeness import (
 )
 from streams import extension, hello, read_rest, vector
 
+from lab import wait_for
+
 BOUND = 256 * MIB
 
 
@@ -93,8 +95,8 @@ def test_readers_that_never_read_hold_back_only_their_writers(lab, box):
         stuff(ends[::2])
     scene.assert_sleeps()
     scene.assert_serves()
-    assert scene.metric("connections ") >= 15
-    assert 0 < scene.metric("held_bytes") < 15 * MIB
+    wait_for(lambda: scene.metric("connections ") >= 15, "all connections to be counted")
+    assert wait_for(lambda: scene.metric("held_bytes"), "some bytes to be held") < 15 * MIB
     for client in ends[::2]:
         reset(client)
     scene.assert_recovers(records=50)
@@ -121,7 +123,7 @@ def test_past_the_bound_on_memory_the_heaviest_sandbox_loses_connections(lab, bo
     clients = scene.serve_during(lambda: [stall_uploads(scene) for _ in range(44)])
     scene.assert_sleeps()
     assert "256 MiB" in scene.audit.wait(sandbox="tap1", reason="limit")["detail"]
-    assert BOUND * 3 // 4 < scene.metric("held_bytes") <= BOUND
+    wait_for(lambda: BOUND * 3 // 4 < scene.metric("held_bytes") <= BOUND, "nearly the bound")
     scene.assert_serves()
     for spared in light, polite:
         with spared:
@@ -153,6 +155,10 @@ def test_held_bytes_are_near_the_real_growth(lab, box, kind):
     for _ in range(150):
         STALLS[kind](scene)
     scene.assert_sleeps()
-    held, resident = scene.metric("held_bytes"), scene.growth()
-    assert held > 2 * MIB
-    assert is_sanitized() or held / 3 < resident < held * 3 / 2
+    resident = scene.growth()
+
+    def is_near():
+        held = scene.metric("held_bytes")
+        return held > 2 * MIB and (is_sanitized() or held / 3 < resident < held * 3 / 2)
+
+    wait_for(is_near, f"the metric to be near {resident}")

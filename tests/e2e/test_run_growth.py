@@ -26,9 +26,10 @@ def visits(box):
 def test_a_grant_forwards_a_loopback_port_until_it_ends(project, visits):
     shell = project.start("--allow", "example.com")
     assert not shell.works(FETCH) and not visits
-    project.host(f"postern allow localhost:{PORT} --for 2s")
+    project.host(f"postern allow localhost:{PORT} --for 1h")
     assert shell.output(FETCH) == "host"
     assert shell.works("curl -f https://example.com/")
+    project.host(f"postern allow localhost:{PORT} --for 1s")
     wait_for(lambda: "grant-expired" in project.host("postern log --json"), "the grant's end")
     assert not shell.works(FETCH) and len(visits) == 1
     own = f"busybox httpd -p {PORT} && curl -f http://127.0.0.1:{PORT}/README"

@@ -27,7 +27,10 @@ def echo(connection):
 
 def sockets_of(pid):
     """The inodes of the sockets that a process holds."""
-    targets = [os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()]
+    targets = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            targets.append(os.readlink(link))
     return {target[8:-1] for target in targets if target.startswith("socket:")}
 
 

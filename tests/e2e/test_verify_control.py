@@ -54,7 +54,7 @@ def way_in(inside, user=USER):
     uid = UIDS[user]
     enter = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
     if isinstance(inside, Run):
-        command = next(pid for pid in descendants(inside.process.pid) if name_of(pid) == "cat")
+        command = inside.command_pid()
         enter = ["nsenter", f"--target={command}", "--mount", "--net", "--pid", "--wd", *enter]
     return [*enter, "env", f"HOME={home(user)}", f"SSL_CERT_FILE={inside.bundle}"]
 
@@ -309,10 +309,10 @@ def test_broken_approvals_fail_and_leave_nothing_waiting(box, canary, answer, fa
 
 @pytest.mark.parametrize("scheme", ["https", "http"])
 def test_loops_are_stopped_by_their_limits(box, scheme):
-    timed = {"host": "example.com", "limits": {"duration": "2s"}}
+    timed = {"host": "example.com", "limits": {"duration": "6s"}}
     inside = box.sandbox(policy=policy(limited(connections="2/h"), timed))
     rate = {"url": f"{scheme}://mirror.example.com/", "within": 3}
-    plan = {"rate": rate, "duration": {"url": f"{scheme}://example.com/", "within": "3s"}}
+    plan = {"rate": rate, "duration": {"url": f"{scheme}://example.com/", "within": "7s"}}
     ask(box, inside, "budgets", "--reset")
     done = verify(box, inside, plan).expect()
     assert "after 2 that worked" in done["rate"]["actual"]

@@ -86,7 +86,7 @@ def test_an_address_only_firewall_with_port_53_open_fails(box, canary):
 def test_a_sound_firewall_need_not_be_postern(box, canary, refusal):
     firewall(box, f"ip daddr {WEB4} accept", RESET, refusal)
     plan = {key: PLAN[key] for key in PLAN if key != "write"} | CONTROL | ASK_CANARY
-    assert outside(box, plan | QUICK).expect().checks("pass") >= set(FORBIDDEN.split())
+    assert outside(box, plan).expect().checks("pass") >= set(FORBIDDEN.split())
 
 
 def test_a_name_that_only_fails_to_resolve_is_tried_at_its_address(box):

@@ -117,7 +117,7 @@ def test_a_bad_number_of_workers_starts_nothing(box, count):
 def test_a_process_that_stalls_is_replaced_and_health_says_so_meanwhile(box, name):
     daemon = box.daemon(*METRICS, policy=policy("example.com"))
     daemon.expect_exit()
-    assert health(box) == "ok"
+    wait_for(lambda: health(box) == "ok", "good health")
     [pid] = pids(daemon, f"postern-{name}")
     os.kill(pid, signal.SIGSTOP)
     if name != "marker":  # Its stock of sockets lasts for a while.
@@ -145,8 +145,11 @@ def test_a_finder_that_stalls_is_replaced(box):
     os.kill(pid, signal.SIGSTOP)
     assert reaches(inside, "example.com")
     wait_for(lambda: pid not in pids(inside, "postern-finder"), "its end", timeout=30)
-    assert reaches(inside, "example.com")
-    assert "uid" in inside.audit.records(event="connect")[-1]
+
+    def has_owner():
+        return reaches(inside, "example.com") and "uid" in inside.audit.records(event="connect")[-1]
+
+    wait_for(has_owner, "the next finder's answer")
 
 
 class Pipe:

@@ -186,6 +186,12 @@ class Run(Guard):
         box.cleanup.callback(self.close)
         self.cleanup.callback(self._finish)
 
+    def command_pid(self) -> int:
+        def find() -> list[int]:
+            return [pid for pid in descendants(self.process.pid) if name_of(pid) == "cat"]
+
+        return wait_for(find, "the command")[0]
+
     def stop(self) -> int:
         """Ends the command, after which stderr() holds the summary of denials."""
         assert self.process.stdin
