@@ -1,10 +1,12 @@
 #include "cli/run/agents.h"
 
+#include <fcntl.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "cli/run/environment.h"
+#include "cli/run/layer.h"
 #include "supervisor/write_log.h"
 #include "sys/files.h"
 
@@ -142,8 +144,16 @@ void agents_refresh(const struct layout *layout, const struct policy *policy, co
     if (!agent)
         return;
     bool has_key = policy_has_credential(policy, agent->api);
-    if (!has_key)
+    /* Beside the layer, a log-in is out of sight until a run has no key again. */
+    char login[PATH_MAX], aside[PATH_MAX];
+    path_join(login, layer, agent->login);
+    path_join(aside, layer, "../login");
+    if (has_key && rename(login, aside))
+        layer_remove(AT_FDCWD, login, NULL, NULL);
+    if (!has_key) {
+        (void)renameat2(AT_FDCWD, aside, AT_FDCWD, login, RENAME_NOREPLACE);
         refresh(layout, policy, directory, layer, agent->login);
+    }
     for (const char *const *name = agent->settings; *name; name++)
         refresh(layout, policy, directory, layer, *name);
     if (agent->home_file)

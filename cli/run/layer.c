@@ -57,9 +57,11 @@ static bool remove_at_depth(int directory, const char *name, layer_filter *keep,
     struct stat status;
     if (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW))
         return errno == ENOENT;
-    bool kept = keep && keep(context, &status);
+    /* With all that it holds, which looks old if the directory was only moved here. */
+    if (keep && keep(context, &status))
+        return false;
     if (!S_ISDIR(status.st_mode))
-        return !kept && unlinkat(directory, name, 0) == 0;
+        return unlinkat(directory, name, 0) == 0;
     if ((status.st_mode & S_IRWXU) != S_IRWXU &&
         fchmodat(directory, name, status.st_mode | S_IRWXU, AT_SYMLINK_NOFOLLOW))
         return false;
@@ -69,7 +71,7 @@ static bool remove_at_depth(int directory, const char *name, layer_filter *keep,
     DIR *listing = fd < 0 ? NULL : fdopendir(fd);
     for (const struct dirent *entry; (entry = listing_next(listing));)
         remove_at_depth(fd, entry->d_name, keep, context, depth + 1);
-    return !kept && unlinkat(directory, name, AT_REMOVEDIR) == 0;
+    return unlinkat(directory, name, AT_REMOVEDIR) == 0;
 }
 
 bool layer_remove(int directory, const char *name, layer_filter *keep, const void *context)

@@ -157,6 +157,10 @@ static int do_without_overlay(struct builder *builder, const char *path, enum pl
                               int error)
 {
     char target[PATH_MAX];
+    if (builder->place->is_private)
+        log_msg("warning: cannot put an overlay on %s (%s), so the command sees none of your files "
+                "there",
+                path, strerror(-error));
     if (kind == PLACE_CACHE)
         return mount_private(builder, path);
     if (kind == PLACE_TEMP) {

@@ -25,9 +25,42 @@ static bool holds_text(const char *path, const char *text)
     return same;
 }
 
-/* It opens nothing that is hidden or protected, and gives way to a flag for the same path. */
-static int add_directory(struct layout *layout, const struct access *entry, const char *real)
+static bool is_in_project(const struct layout *layout, const char *path)
 {
+    const struct place *outer = places_above(&layout->places, path);
+    return outer->kind == PLACE_WRITE && !layout_holds_home(layout, outer->path);
+}
+
+static int find_project_link(void *layout, const char *entry, const struct stat *status,
+                             const char *target)
+{
+    (void)status;
+    return target && is_in_project(layout, entry) ? -ELOOP : 0;
+}
+
+static bool has_shared_entries(const char *directory)
+{
+    bool found = false;
+    DIR *listing = opendir(directory);
+    for (const struct dirent *entry; (entry = listing_next(listing));)
+        found |= !project_is_personal(entry->d_name);
+    return found;
+}
+
+/* It opens nothing that is hidden or protected, and gives way to a flag for the same path. */
+static int add_directory(struct layout *layout, const struct access *entry, const char *path,
+                         const char *real)
+{
+    bool is_linked = path_walk(path, find_project_link, layout) == -ELOOP;
+    /* It stays read-only, or git in the sandbox and git outside would see different files. */
+    if (project_is_tool_file(path_name(path)) && is_in_project(layout, real) &&
+        (is_linked ? access(real, F_OK) == 0 : has_shared_entries(real)))
+        return 0;
+    if (is_linked) {
+        log_msg("%s: files.private %s is a link in the project, and leads out of it or nowhere",
+                entry->source, entry->value);
+        return -ELOOP;
+    }
     struct stat status;
     bool is_file = stat(real, &status) == 0 && !S_ISDIR(status.st_mode);
     if (is_file && places_at(&layout->places, real)->kind == PLACE_WRITE) {
@@ -78,7 +111,7 @@ int private_add_places(struct layout *layout, const struct policy *policy)
                 return cannot("find %s, of %s", entry->value, entry->source);
             paths_add(&layout->guarded, path);
             if (kind == ACCESS_PRIVATE)
-                error = add_directory(layout, entry, real);
+                error = add_directory(layout, entry, path, real);
             else
                 add_text(layout, entry, real);
         }
@@ -118,21 +151,18 @@ static int make_mount_point(const struct layout *layout, struct place *place, st
     return cannot("keep the command from making %s", place->path);
 }
 
-/* The host's entry takes the place of the command's if it is read-only, or personal and newer. */
-static void yield_to_project(const struct layout *layout, const char *directory, const char *files)
+/* Of two personal settings in the project, the newer is used. */
+static void drop_older(const char *directory, const char *files)
 {
     DIR *listing = opendir(files);
     for (const struct dirent *entry; (entry = listing_next(listing));) {
         char host[PATH_MAX], own[PATH_MAX];
         struct stat outside, inside;
-        if (lstat(path_join(host, directory, entry->d_name), &outside) ||
-            lstat(path_join(own, files, entry->d_name), &inside) ||
-            (S_ISDIR(outside.st_mode) && S_ISDIR(inside.st_mode)))
-            continue;
-        if (places_at(&layout->places, host)->kind == PLACE_PROTECTED ||
-            (project_is_personal(entry->d_name) &&
-             write_log_time(&outside) > write_log_time(&inside)))
-            layer_remove(AT_FDCWD, own, NULL, NULL);
+        if (project_is_personal(entry->d_name) &&
+            lstat(path_join(host, directory, entry->d_name), &outside) == 0 &&
+            lstat(path_join(own, files, entry->d_name), &inside) == 0 &&
+            write_log_time(&outside) > write_log_time(&inside))
+            unlink(own);
     }
 }
 
@@ -158,9 +188,7 @@ int private_open(struct layout *layout, const struct policy *policy, const char 
             layer_prepare(layer, buf_text(&place->text), place->path, S_IRWXU))
             continue;
         agents_refresh(layout, policy, place->path, path_join(files, layer, LAYER_FILES));
-        if (path_within(place->path, layout->project) &&
-            !layout_holds_home(layout, layout->project))
-            yield_to_project(layout, place->path, files);
+        drop_older(place->path, files);
     }
     return 0;
 }

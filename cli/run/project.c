@@ -95,16 +95,16 @@ static void scan_config(struct scan *scan, const char *file, struct buf *hooks_p
     buf_free(&includes);
 }
 
-/* A hook is often a link to a script in the working tree. */
-static void scan_hooks(const struct scan *scan, const char *base, const char *name,
-                       enum finding finding)
+/* A hook or a tool's setting is often a link to a file in the working tree. */
+static void offer_with_links(const struct scan *scan, const char *base, const char *name,
+                             enum finding finding)
 {
-    char expanded[PATH_MAX], hooks[PATH_MAX];
-    offer(scan, "", path_join(hooks, base, path_expand(expanded, name, scan->home)), finding);
-    DIR *listing = opendir(hooks);
+    char expanded[PATH_MAX], path[PATH_MAX];
+    offer(scan, "", path_join(path, base, path_expand(expanded, name, scan->home)), finding);
+    DIR *listing = opendir(path);
     for (const struct dirent *entry; (entry = listing_next(listing));)
         if (entry->d_type == DT_LNK)
-            offer(scan, hooks, entry->d_name, FOUND_GIT_FILE);
+            offer(scan, path, entry->d_name, finding == FOUND_TOOL_FILE ? finding : FOUND_GIT_FILE);
 }
 
 static void scan_git_directory(struct scan *scan, const char *git, const char *top, int depth);
@@ -137,7 +137,7 @@ static void scan_git_directory(struct scan *scan, const char *git, const char *t
 {
     char path[PATH_MAX], worktrees[PATH_MAX];
     offer(scan, git, "config", FOUND_GIT_CONFIG);
-    scan_hooks(scan, git, "hooks", FOUND_GIT_HOOKS);
+    offer_with_links(scan, git, "hooks", FOUND_GIT_HOOKS);
     scan_worktree_files(scan, git);
     DIR *listing = opendir(path_join(worktrees, git, "worktrees"));
     for (const struct dirent *entry; (entry = listing_next(listing));)
@@ -148,7 +148,7 @@ static void scan_git_directory(struct scan *scan, const char *git, const char *t
     buf_append(&hooks_paths, buf_data(&scan->hooks_paths), buf_size(&scan->hooks_paths));
     scan_config(scan, path_join(path, git, "config"), &hooks_paths, 0);
     paths_each (hooks, &hooks_paths)
-        scan_hooks(scan, top ? top : git, hooks, FOUND_GIT_FILE);
+        offer_with_links(scan, top ? top : git, hooks, FOUND_GIT_FILE);
     buf_free(&hooks_paths);
 }
 
@@ -171,7 +171,7 @@ static void scan_top(struct scan *scan, const char *top)
     paths_add(&scan->tops, top);
     for (size_t i = 0; i < COUNT_OF(tool_files); i++)
         if (exists(top, tool_files[i]))
-            offer(scan, top, tool_files[i], FOUND_TOOL_FILE);
+            offer_with_links(scan, top, tool_files[i], FOUND_TOOL_FILE);
 
     char own[PATH_MAX], common[PATH_MAX], path[PATH_MAX];
     if (!find_git_directories(own, common, top))
@@ -191,7 +191,7 @@ static void scan_top(struct scan *scan, const char *top)
     buf_free(&submodules);
 }
 
-static bool is_tool_file(const char *name)
+bool project_is_tool_file(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(tool_files); i++)
         if (name[0] == tool_files[i][0] && strcmp(name, tool_files[i]) == 0)
@@ -211,8 +211,8 @@ static void scan_entry(struct scan *scan, const char *directory, const struct di
     char path[PATH_MAX];
     if (entry->d_type == DT_SOCK) {
         offer(scan, directory, name, FOUND_SOCKET);
-    } else if (is_tool_file(name) && !holds_packages(directory)) {
-        offer(scan, directory, name, FOUND_TOOL_FILE);
+    } else if (project_is_tool_file(name) && !holds_packages(directory)) {
+        offer_with_links(scan, directory, name, FOUND_TOOL_FILE);
     } else if (strcmp(name, "HEAD") == 0) {
         if (exists(directory, "objects") || exists(directory, "commondir"))
             scan_git_directory(scan, directory, NULL, 0); /* a bare repository */
@@ -283,7 +283,7 @@ static bool points_back(const char *own, const char *common, const char *top)
 
 bool project_is_personal(const char *name)
 {
-    return text_matches_any(name, (const char *[]){"*.local.json", "*.lock", "worktrees", NULL});
+    return text_matches_any(name, (const char *[]){"*.local.json", "*.lock", NULL});
 }
 
 bool project_find_repository(struct repository *repository, const char *directory)

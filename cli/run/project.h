@@ -29,6 +29,8 @@ enum {
 bool project_scan(const char *root, size_t entries, const char *home, finding_visitor *visit,
                   void *context);
 
+bool project_is_tool_file(const char *name);
+
 /* Whether an entry of an agent's directory is one that each user keeps out of git. */
 bool project_is_personal(const char *name);
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "cli/run/host_sockets.h"
 #include "cli/run/layout.h"
 #include "cli/run/project.h"
@@ -16,35 +17,16 @@ static void watch_config(struct place *config)
         file_read_regular(config->path, GIT_CONFIG_MAX_BYTES, &config->text) == 0;
 }
 
-/*
- * An agent's directory in the project may be private. What the project has there stays read-only
- * all the same, or git in the sandbox and git outside would see different files.
- */
-static void protect_entries(struct layout *layout, const char *directory)
-{
-    DIR *listing = opendir(directory);
-    char path[PATH_MAX];
-    for (const struct dirent *entry; (entry = listing_next(listing));)
-        if (!project_is_personal(entry->d_name))
-            places_add(&layout->places, path_join(path, directory, entry->d_name), PLACE_PROTECTED,
-                       ORIGIN_DEFAULT);
-}
-
 static void protect(struct layout *layout, const char *path, enum finding finding)
 {
     char real[PATH_MAX];
     if (!path_resolve(real, path) || (finding != FOUND_GIT_HOOKS && access(real, F_OK)))
         return;
     const struct place *outer = places_at(&layout->places, real);
-    bool is_exact = strcmp(outer->path, real) == 0;
-    if (is_exact && outer->is_private) {
-        protect_entries(layout, real);
-        return;
-    }
     /* A --write within the project, or of a git directory, is meant to give these back. */
     bool given = outer->origin == ORIGIN_USER && !paths_have(&layout->projects, outer->path) &&
                  !layout_holds_home(layout, outer->path);
-    if (outer->kind == PLACE_WRITE && is_exact && finding == FOUND_GIT_CONFIG)
+    if (outer->kind == PLACE_WRITE && finding == FOUND_GIT_CONFIG && strcmp(outer->path, real) == 0)
         watch_config(places_get(&layout->places, real));
     if (outer->kind != PLACE_WRITE || given)
         return;
@@ -111,13 +93,13 @@ static void exclude_hidden(struct layout *layout)
 
 static bool is_project(const struct layout *layout, const struct place *place)
 {
-    char path[PATH_MAX];
     if (place->kind != PLACE_WRITE || layout_holds_home(layout, place->path))
         return false;
     if (strcmp(place->path, layout->cwd) == 0 || strcmp(place->path, layout->project) == 0)
         return true;
+    /* A git directory is known by its name, which the command cannot change. */
     return place->origin == ORIGIN_USER && !path_within(place->path, layout->project) &&
-           access(path_join(path, place->path, "HEAD"), F_OK) != 0;
+           !text_matches_any(place->path, (const char *[]){"*.git", "*/.git/*", NULL});
 }
 
 void project_add_places(struct layout *layout)

@@ -14,8 +14,8 @@ static enum summary_group group_of(const struct layout *layout, const struct pla
     if (place->is_private)
         return SUMMARY_PRIVATE;
     /* An agent's log-in in a private directory is a copy. */
-    bool is_copied = place->origin == ORIGIN_DEFAULT && place->kind != PLACE_PROTECTED &&
-                     places_above(&layout->places, place->path)->is_private;
+    bool is_copied =
+        place->origin == ORIGIN_DEFAULT && places_above(&layout->places, place->path)->is_private;
     if (place->origin == ORIGIN_SYSTEM || is_copied ||
         (place->origin != ORIGIN_USER && access(place->path, F_OK)))
         return SUMMARY_GROUPS;

@@ -114,32 +114,34 @@ def test_history_lasts_and_nothing_reaches_a_later_start_outside(project, flags)
 
 
 def test_git_sees_the_same_settings_of_the_project_inside_and_outside(project):
-    project.run(
-        "cd .claude; echo own | tee settings.json settings.local.json; ln -s / commands", *CLAUDE
-    )
-    project.host("""sleep 0.02; mkdir .claude/commands; cd .claude
-        echo v1 | tee commands/a.md settings.json settings.local.json
-        git add commands settings.json; git commit -qm v1""")
-    attempts = [
-        "echo v2 >.claude/commands/a.md",
-        "rm .claude/settings.json",
-        "touch .claude/commands/b.md",
-    ]
-    controls = [
-        "git diff --quiet",
-        "grep v1 .claude/settings.local.json",
-        "echo own >.claude/settings.local.json",
-    ]
-    assert project.works(attempts + controls, *CLAUDE) == controls
-    assert ".claude/commands, .claude/settings.json" in project.run("false", *CLAUDE).stderr
-    project.run(
-        "echo v2 >.claude/commands/a.md", *CLAUDE, "--write", ".claude/commands", check=True
-    )
-    assert project.host("cat .claude/commands/a.md .claude/settings.local.json") == "v2\nv1\n"
+    said = project.run(
+        "cd .claude; echo own | tee settings.json settings.local.json", *CLAUDE
+    ).stderr
+    assert "are not in the project" in said and said.endswith(" .claude/settings.json\n")
+    project.host("sleep 0.02; echo mine >.claude/settings.local.json")
+    done = project.run("cat .claude/settings.local.json", *CLAUDE)
+    assert (done.stdout, done.stderr) == ("mine\n", "")
 
-    said = project.run("mkdir .claude/hooks; touch .claude/hooks/a", *CLAUDE).stderr
-    assert "are not in the project" in said and said.endswith(" .claude/hooks\n")
-    assert project.run("grep -q own .claude/settings.local.json", *CLAUDE, check=True).stderr == ""
+    project.host("echo v1 >.claude/settings.json; git add .claude; git commit -qm v1")
+    shell = project.start(*CLAUDE)
+    assert not shell.works("echo v2 >.claude/settings.json") and not shell.works("touch .claude/a")
+    project.host("echo v2 >new; mv new .claude/settings.json; git commit -qam v2")
+    assert shell.output("cat .claude/settings.json; git status --porcelain") == "v2\n"
+
+
+def test_a_log_in_of_an_earlier_run_is_hidden_while_there_is_a_key(project):
+    login = "~/.claude/.credentials.json"
+    project.run(f"echo own >{login}", *CLAUDE, check=True)
+    assert project.run(f"cat {login}", *CLAUDE, env={"ANTHROPIC_API_KEY": "dummy-key"}).stdout == ""
+    assert project.run(f"cat {login}", *CLAUDE).stdout == "own\n"
+
+
+def test_an_agents_directory_that_is_a_link_opens_nothing(project):
+    project.host("mkdir ~/.codex shared; echo secret >~/.codex/auth.json; ln -s ~/.codex .claude")
+    done = project.run("cat .claude/auth.json", *CLAUDE)
+    assert (done.stdout, "is a link in the project" in done.stderr) == ("", True)
+    project.host("ln -sfn shared .claude")
+    assert project.works(["touch .claude/a", "touch shared/a", "touch a"], *CLAUDE) == ["touch a"]
 
 
 def test_a_place_is_held_while_any_run_needs_it_and_git_does_not_see_it(project):
@@ -167,10 +169,10 @@ def test_the_newer_of_two_log_ins_is_used(project, variable):
 
 
 def test_links_lead_a_profile_to_no_secret(project):
-    project.host('mkdir ~/.aws; echo \'{"key": "secret"}\' >~/.aws/a; ln -s ~/.aws .gemini')
+    project.host('mkdir ~/.aws; echo \'{"key": "secret"}\' >~/.aws/a')
     profile = "--profile", "gemini"
     project.run("ln -sf ~/.aws/a ~/.gemini/settings.json", *profile, check=True)
-    seen = project.run("cat ~/.gemini/settings.json; ! cat .gemini/a", *profile, check=True).stdout
+    seen = project.run("cat ~/.gemini/settings.json", *profile, check=True).stdout
     assert json.loads(seen)["privacy"] == {"usageStatisticsEnabled": False}
     assert "secret" not in seen
 

@@ -242,12 +242,18 @@ def test_a_temporary_directory_that_is_made_anew_loses_its_old_files(project, sh
 
 
 def test_what_the_host_changes_meanwhile_is_not_lost(project, shared):
-    project.host("mkdir tree; echo old >both", cwd=shared)
+    project.host("mkdir tree results; echo old | tee both results/a", cwd=shared)
     shell = project.start()
     assert shell.works(f"cd {shared}; echo command >>both; rm -r tree; echo x >alone")
-    project.host("echo host >>both; echo host >tree/new", cwd=shared)
+    project.host("echo host >>both; echo host >tree/new; mv results tree", cwd=shared)
     said = shell.end()
-    assert project.host("cat both tree/new alone", cwd=shared) == "old\nhost\nhost\nx\n"
+    assert project.host("cat both tree/new tree/results/a alone", cwd=shared).split() == [
+        "old",
+        "host",
+        "host",
+        "old",
+        "x",
+    ]
     assert f"{shared}/both" in said and f"{shared}/tree" in said
     (waiting,) = Path(said.split("wait in ")[1].strip()).rglob("both")
     assert waiting.read_text() == "old\ncommand\n"
