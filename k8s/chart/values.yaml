@@ -20,6 +20,10 @@ admission:
   validate: true
   # Adds `postern wait` and the CA's bundle to pods, where the cluster has MutatingAdmissionPolicy.
   mutate: true
+  # Runtime classes with a kernel of their own, whose pods may add any capability.
+  sandboxedRuntimes: [gvisor]
+  # Images that `postern wait` may still have, in manifests that you change after an upgrade.
+  earlierImages: []
 
 cni:
   confDir: /etc/cni/net.d

@@ -190,7 +190,8 @@ def test_admission_requires_wait_and_refuses_other_ways_out(site):
     assert waits[0]["args"][0] == "wait"
     setup = spec_of("")["containers"][0] | {"name": "setup"}
     assert site.refusal(AGENTS, spec_of("", initContainers=[setup])) is None
-    for first in [setup], [waits[0] | {"name": "other", "restartPolicy": "Always"}]:
+    other = waits[0] | {"name": "other"}
+    for first in [setup], [other | {"restartPolicy": "Always"}], [other | {"args": ["wait", "-h"]}]:
         assert "postern wait" in site.refusal(AGENTS, spec_of("", initContainers=first + waits))
     level = "pod-security.kubernetes.io/enforce"
     site.kubectl("label", "--overwrite", "namespace", AGENTS, f"{level}=privileged")
@@ -199,6 +200,11 @@ def test_admission_requires_wait_and_refuses_other_ways_out(site):
         spec = spec_of("")
         spec["containers"][0]["lifecycle"] = {"postStart": {"httpGet": {"host": EVIL4, "port": 80}}}
         assert "name a host" in site.refusal(AGENTS, spec)
+        for name, is_refused in ("NET_ADMIN", True), ("cap_net_admin", True), ("NET_RAW", False):
+            spec = spec_of("")
+            spec["containers"][0]["securityContext"] = {"capabilities": {"add": [name]}}
+            assert ("a capability" in (site.refusal(AGENTS, spec) or "")) == is_refused
+            assert site.refusal(AGENTS, spec | {"runtimeClassName": "gvisor"}) is None
     finally:
         site.kubectl("label", "--overwrite", "namespace", AGENTS, f"{level}=restricted")
 

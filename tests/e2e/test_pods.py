@@ -151,7 +151,7 @@ def datagram(source, source_port, address, port, payload=b"secret"):
 
 
 @each_main
-def test_root_with_net_admin_and_net_raw_gains_nothing(lab, box, main):
+def test_root_that_flushes_its_rules_and_sends_raw_frames_gains_nothing(lab, box, main):
     node = Node(box, main, "4")
     node.write("agents", policy("example.com", "*.wild.example.com"))
     daemon = node.daemon()

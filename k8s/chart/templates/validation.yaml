@@ -23,8 +23,8 @@ spec:
         size(variables.init) > 0 && !has(variables.init[0].restartPolicy) &&
         !has(variables.init[0].command) &&
         variables.init[0].?args.orValue([''])[0] == 'wait' &&
-        !('--help' in variables.init[0].args) &&
-        (oldObject != null || variables.init[0].image == {{ toJson .Values.image }})
+        variables.init[0].args.all(word, word == 'wait' || word.startsWith('--trust-dir=/')) &&
+        (oldObject != null || variables.init[0].image in {{ append .Values.admission.earlierImages .Values.image | toJson }})
     # A debug container would not wait its turn.
     - message: a debug container must wait until `postern wait` has ended
       expression: >-
@@ -38,6 +38,17 @@ spec:
         !object.spec.?hostIPC.orValue(false) &&
         object.spec.?volumes.orValue([]).all(volume, !has(volume.hostPath)) &&
         variables.all.all(c, !c.?securityContext.?privileged.orValue(false))
+    # With NET_ADMIN on the node's kernel, a pod can add a link to its gate's, which no rule sees.
+    - message: >-
+        a capability such as NET_ADMIN or SYS_ADMIN needs `hostUsers: false`, or a runtime class
+        of postern's admission.sandboxedRuntimes
+      expression: >-
+        !object.spec.?hostUsers.orValue(true) ||
+        object.spec.?runtimeClassName.orValue('') in {{ toJson .Values.admission.sandboxedRuntimes }} ||
+        variables.all.all(c, c.?securityContext.?capabilities.?add.orValue([]).all(name, name in [
+          'AUDIT_WRITE', 'CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'IPC_LOCK', 'KILL', 'MKNOD',
+          'NET_BIND_SERVICE', 'NET_RAW', 'SETFCAP', 'SETGID', 'SETPCAP', 'SETUID', 'SYS_CHROOT',
+          'SYS_NICE', 'SYS_PTRACE']))
     # The kubelet would make the request, from the node.
     - message: a probe or a lifecycle hook may not name a host
       expression: >-
