@@ -163,6 +163,17 @@ def test_bytes_that_are_held_for_a_name_do_not_vanish_at_a_half_close(box):
     assert drain(origin) == (0, False)
 
 
+def test_a_client_that_was_never_asked_for_its_body_is_told_to_reconnect(lab, box):
+    scripted = ScriptedOrigin(lab, box)
+    client = inspected(box.daemon, SCRIPTED).tls(SCRIPTED)
+    head = f"PUT / HTTP/1.1\r\nHost: {SCRIPTED}\r\nContent-Length: 9999\r\nExpect: 100-continue"
+    client.sendall(f"{head}\r\n\r\n".encode())
+    origin = scripted.accept()
+    read_until(origin, b"\r\n\r\n")
+    origin.sendall(b"HTTP/1.1 301 Moved\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+    assert b"Connection: close" in read_until(client, b"\r\n\r\n")
+
+
 def test_a_suspend_does_not_cut_what_a_command_left_to_deliver(lab, box):
     env, shifts = preload(box, "shifted_clock")
     script = f"exec env -u LD_PRELOAD {PYTHON} upload.py 5432 {BULK} 0"

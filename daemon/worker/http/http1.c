@@ -173,8 +173,12 @@ static void frame_response(struct peer *peer, struct exchange *exchange)
     /* Clients differ on whether such a body is whole without close_notify, so each judges it. */
     bool unframed = http1->parser.is_1_0 || (head->ends_at_close && peer->stream.tls);
     http1->tunnel = head->status == 101;
+    /* A client that waited to be asked for its body may send its next request in that one's place.
+     */
+    bool may_skip_body =
+        !exchange->request.received && http_fields_get(&exchange->request.head.fields, "expect");
     http1->closing = http1->tunnel || exchange->refused || unframed || !http1->parser.keeps_alive ||
-                     peer->session->conn->single_request;
+                     may_skip_body || peer->session->conn->single_request;
     http1->chunked = head->has_body && !head->has_length && !unframed;
     peer->session->conn->status = head->status;
 }
