@@ -176,8 +176,13 @@ def test_a_reload_and_an_upgrade_cut_no_stream(guest):
             guest.run(command, check=True)
             origin.sendall(b"x")
             assert origin.recv(1) == b"x"
+        guest.run("cmp /proc/$(systemctl show -P MainPID postern)/exe /usr/bin/postern", check=True)
+        guest.run("echo 'alow: []' >>/etc/postern/policy.yaml", check=True)
+        assert "runs on" in guest.run("dpkg --install postern.deb", check=True).stderr
+        guest.run("sed -i '$d' /etc/postern/policy.yaml", check=True)
+        origin.sendall(b"x")
+        assert origin.recv(1) == b"x"
     assert [each.get("action") for each in records(guest)].count("restart") == 2
-    guest.run("cmp /proc/$(systemctl show -P MainPID postern)/exe /usr/bin/postern", check=True)
 
 
 def test_a_user_is_filtered_until_down(lab, guest):

@@ -216,7 +216,11 @@ def test_an_upgrade_runs_the_new_file_and_a_bad_one_changes_nothing(box, monkeyp
     program.unlink()
     assert "cannot execute" in operate(box, daemon, "restart").stderr
     shutil.copy("/bin/false", program)
-    assert "would not start" in operate(box, daemon, "restart").stderr
+    refused = operate(box, daemon, "restart")
+    assert (refused.returncode, "would not start" in refused.stderr) == (2, True)
+    program.write_text(f'#!/bin/sh\nPOSTERN_HANDOVER=trial-0 exec {binary()} "$@"\n')
+    refused = operate(box, daemon, "restart")
+    assert (refused.returncode, "cannot take over" in refused.stderr) == (1, True)
     program.unlink()
     shutil.copy(binary(), program)
     good = daemon.policy.read_text()

@@ -23,6 +23,7 @@ enum {
     TRIAL_TIMEOUT_MS = 20000,
     QUIET_TIMEOUT_MS = 5000,
     RECORD_TIMEOUT_MS = 1000,
+    EXIT_OTHER_VERSION = 3,
     DRAIN_MAX_MS = 7 * 24 * 3600 * 1000,
 };
 
@@ -40,8 +41,7 @@ int restart_open(struct supervisor *supervisor, bool *is_trial)
     char *end;
     int fd = (int)strtol(given, &end, 10);
     if (*end) {
-        log_msg("this version cannot take over from the running one; stop that, and start this");
-        return -EPROTO;
+        exit(EXIT_OTHER_VERSION);
     }
     unsetenv(HANDOVER_VARIABLE);
     int error = handover_open(supervisor, fd);
@@ -88,6 +88,10 @@ static int try_program(const struct supervisor *supervisor, char **argv, struct 
             kill(pid, SIGKILL);
         uv_run(uv_default_loop(), UV_RUN_NOWAIT);
         uv_sleep(1);
+    }
+    if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_OTHER_VERSION) {
+        buf_append_text(cause, "the new version cannot take over; stop the daemon, and start it");
+        return -EPROTO;
     }
     if (status)
         buf_printf(cause, "%s would not start; the daemon's standard error says why", program);
@@ -156,8 +160,8 @@ void restart_now(struct control_request *request)
     }
     struct buf cause = {0}, text = {0}, argv = {0};
     json_t *report = reload_now(supervisor, control_actor(request, "reload"), &cause);
-    if (report && read_arguments(&text, &argv) == 0 &&
-        try_program(supervisor, (void *)argv.memory, &cause) == 0) {
+    int error = report ? read_arguments(&text, &argv) : -EINVAL;
+    if (!error && !(error = try_program(supervisor, (void *)argv.memory, &cause))) {
         uint64_t end_ms = loop_awake_ms() + QUIET_TIMEOUT_MS;
         if (await_quiet(supervisor, end_ms, &cause) == 0) {
             supervisor_record(supervisor, AUDIT_CONTROL, NULL, control_actor(request, "restart"));
@@ -166,7 +170,8 @@ void restart_now(struct control_request *request)
         }
         control_server_start();
     }
-    control_refuse(request, report ? NULL : "invalid", "not restarted: %s",
+    /* By the exit status, the package tells whether a stop and a start would help. */
+    control_refuse(request, error == -EPROTO ? NULL : "invalid", "not restarted: %s",
                    buf_size(&cause) ? buf_text(&cause) : "out of memory");
     json_decref(report);
     buf_free(&cause);
