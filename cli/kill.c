@@ -2,11 +2,14 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "cli/client/broadcast.h"
 #include "cli/client/client.h"
 #include "cli/commands.h"
 #include "cli/common/print.h"
+#include "sys/log.h"
+#include "sys/state_dir.h"
 
 static void print_names(const char *verb, const struct response *response, const char *key)
 {
@@ -51,6 +54,22 @@ static void print_outcome(const json_t *report, size_t instances, bool complete)
     puts("Connections are cut, and egress is closed until `postern resume`.");
 }
 
+/* It may be between a crash or a stop and its next start. Returns whether all is well. */
+static bool cover_absent_daemon(const struct broadcast *broadcast, json_t *report)
+{
+    static const char stored[] = STATE_DIR_DAEMON "/" STATE_KILLED_NAME;
+    broadcast_each (response, broadcast)
+        if (response->error != -ENOENT && strcmp(buf_text(&response->dir), STATE_DIR_DAEMON) == 0)
+            return true;
+    if (access(STATE_DIR_DAEMON "/" STATE_HEAD_NAME, F_OK))
+        return true;
+    if (json_object_get(report, "resumed"))
+        return unlink(stored) == 0 || errno == ENOENT || !cannot("remove %s", stored);
+    json_array_append_new(json_object_get(report, "warnings"),
+                          json_string("the daemon is not running, and will start killed"));
+    return mknod(stored, S_IFREG | 0600, 0) == 0 || errno == EEXIST || !cannot("make %s", stored);
+}
+
 /* Takes `report`, whose arrays are empty. Instances that fail are listed under `failures`. */
 static int ask_all(const struct options *options, const char *failures, json_t *report)
 {
@@ -64,6 +83,8 @@ static int ask_all(const struct options *options, const char *failures, json_t *
     merge(report, &broadcast);
     broadcast_each (response, &broadcast)
         acted |= !response->error;
+    if (acted && !options->state_dir && !options->sandbox)
+        complete &= cover_absent_daemon(&broadcast, report);
     if (!options->json)
         print_outcome(report, broadcast.count, complete);
     size_t leaks = client_report_notes(report);

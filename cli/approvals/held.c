@@ -4,6 +4,7 @@
 #include "cli/approvals/approvals.h"
 #include "cli/client/client.h"
 #include "cli/common/print.h"
+#include "sys/log.h"
 
 /* Each instance's list is in order already, so this is one step of a merge. */
 static void merge(json_t *all, json_t *requests)
@@ -40,13 +41,19 @@ json_t *held_gather(const struct broadcast *broadcast)
     return all;
 }
 
-static void grant(json_t *host, const char *state_dir, uint64_t duration_ms)
+/* The rule is the instance's own word, so no other instance may get it. */
+static void grant(json_t *host, struct response *from, uint64_t duration_ms)
 {
+    int fd = broadcast_connect(from);
+    if (fd < 0) {
+        log_msg("nothing was granted, since that instance has gone");
+        return;
+    }
     struct message reply;
     json_t *body =
         json_pack("{ss ss ss sI}", "op", "allow", "sandbox", field_text(host, "sandbox"), "rule",
                   field_text(host, "allow"), "duration_ms", (json_int_t)duration_ms);
-    if (client_request(state_dir, NULL, body, &reply))
+    if (client_send(fd, &(struct message){.body = body}, &reply))
         return;
     json_object_set(host, "grant", json_object_get(reply.body, "rule"));
     json_object_set(host, "expires", json_object_get(reply.body, "expires"));
@@ -68,7 +75,7 @@ json_t *held_decide(const char *state_dir, const char *id, struct held_answer an
             continue;
         request = client_take_report(&response->reply, JSON_OBJECT);
         if (request && answer.approve && answer.lasts_ms)
-            grant(request, buf_text(&response->dir), answer.lasts_ms);
+            grant(request, response, answer.lasts_ms);
     }
     if (!request)
         (void)broadcast_check(&broadcast);

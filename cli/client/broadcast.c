@@ -100,12 +100,22 @@ static void fail_stopped(struct response *response, const struct message *reques
          queued ? ", and cannot confirm the kill, which waits for it" : "; continue it first");
 }
 
+int broadcast_connect(struct response *response)
+{
+    int fd = control_connect(AT_FDCWD, buf_text(&response->dir));
+    if (fd >= 0 && control_has_peer(fd, response->peer))
+        return fd;
+    if (fd >= 0)
+        close(fd);
+    return -ESRCH;
+}
+
 static int connect_to_peer(struct response *response)
 {
     if (response->fd >= 0)
         close(response->fd);
-    response->fd = control_connect(AT_FDCWD, buf_text(&response->dir));
-    return response->fd >= 0 && control_peer(response->fd).pid == response->peer.pid ? 0 : -ESRCH;
+    response->fd = broadcast_connect(response);
+    return response->fd < 0 ? -ESRCH : 0;
 }
 
 /* Asks the beacon for the state directory, and connects there. Its mounts may differ. */

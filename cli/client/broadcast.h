@@ -58,6 +58,9 @@ struct broadcast {
 void broadcast_run(struct broadcast *broadcast);
 void broadcast_free(struct broadcast *broadcast);
 
+/* A new connection to that instance; -ESRCH if another process now has its socket, or none. */
+int broadcast_connect(struct response *response);
+
 /* Reports each failure. Returns whether some instance answered and none failed. */
 bool broadcast_check(const struct broadcast *broadcast);
 void broadcast_warn_foreign(const struct broadcast *broadcast);

@@ -111,7 +111,9 @@ void client_say_absent(const char *state_dir, const char *sandbox)
 /* The instance checks whether the proof succeeded, and says so in its next reply. */
 static int prove(int fd, struct message *reply, int timeout_ms)
 {
-    (void)cap_check_answer(reply->fds[0]);
+    /* An impostor could pass on the socket that a real instance lent to it. */
+    if (control_has_peer(reply->fds[0], control_peer(fd)))
+        (void)cap_check_answer(reply->fds[0]);
     message_free(reply);
     struct message done = {.body = json_object()};
     int error = channel_send(fd, &done, timeout_ms);

@@ -112,6 +112,12 @@ int control_connect(int at_fd, const char *dir)
     return fd == -ENOENT || fd == -ECONNREFUSED ? -ESRCH : fd;
 }
 
+bool control_has_peer(int fd, struct ucred peer)
+{
+    struct ucred own = control_peer(fd);
+    return own.pid == peer.pid && own.uid == peer.uid;
+}
+
 int cap_check_open(void)
 {
     int ends[2];

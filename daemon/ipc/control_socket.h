@@ -15,6 +15,7 @@ int control_connect(int at_fd, const char *dir);
 
 /* Who is at the other end; nobody's uid if that cannot be told. */
 struct ucred control_peer(int fd);
+bool control_has_peer(int fd, struct ucred peer);
 
 /* Whether two sockets are in one network namespace. An accepted one is in its client's. */
 bool control_same_network(int one, int other);

@@ -12,7 +12,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from controlling import CUT, KEPT, Prompt, ask, policy, reaches
+from controlling import CUT, KEPT, Prompt, ask, frame, policy, reaches
 from probes import assert_talks
 
 from lab import SPARE4, USER, WEB4, wait_for
@@ -22,6 +22,7 @@ from lab.topology import UIDS
 # As under a shell, so that postern stops with its command.
 AS_JOB = {"process_group": 0, "start_new_session": False}
 FAR = SPARE4[7]
+SO_TXTIME = 61
 RUNS = Path(f"/tmp/postern-{UIDS[USER]}")
 OTHERS = Path(f"/tmp/postern-{UIDS['other']}")
 
@@ -246,6 +247,41 @@ def test_another_users_answer_stays_text(box):
         threading.Thread(target=serve, args=[json.dumps(body).encode()]).start()
         done = box.postern(command)
         assert "\\x1b[2J" in done.stdout + done.stderr and "\x1b" not in done.stdout + done.stderr
+
+
+def test_an_impostor_gets_no_grant_and_no_proof_for_the_daemon(box):
+    daemon, listener = box.daemon(), impostor(box, "other", OTHERS)
+    control = OTHERS / "run-0/control"
+    lent, _ = socket.socketpair()
+
+    def serve():
+        with listener.accept()[0] as client:
+            client.recv(4096)
+            socket.send_fds(client, [frame({"prove": True})], [lent.fileno()])
+            client.recv(4096)
+            control.unlink()
+            control.symlink_to(daemon.state_dir / "control")
+            report = json.dumps({"kind": "host", "sandbox": "all", "allow": "example.net"}).encode()
+            client.sendall(struct.pack("II", 2, len(report)) + b"{}" + report)
+
+    served = box.spawn(serve)
+    assert "nothing was granted" in box.postern("approve", "12345678", "--for", "1h").stderr
+    served.result()
+    assert ask(box, daemon, "status")["grants"] == []
+    assert lent.getsockopt(socket.SOL_SOCKET, SO_TXTIME, 8) == bytes(8)
+
+
+def test_a_daemon_that_is_down_during_a_kill_starts_killed(box):
+    options = "--state-dir", "/var/lib/postern", "--allow", CUT
+    box.daemon(*options).stop()
+    box.postern("down", check=True)
+    default_run(box)
+    assert "will start killed" in box.postern("kill", check=True).stderr
+    daemon = box.daemon(*options)
+    assert_closed(box, daemon)
+    daemon.stop()
+    box.postern("resume", check=True)
+    assert reaches(box.daemon(*options), CUT)
 
 
 def test_a_name_finds_its_run(box):
