@@ -182,7 +182,12 @@ def test_one_shot(lab, box, project, agent, env, task):
     check_outcome(lab, box, project, task, [done.stdout + done.stderr])
 
 
-def test_interactive_with_a_new_home(lab, box, project, agent, env, task):
+@pytest.mark.parametrize("shared", [False, True], ids=["plain", "with-project-settings"])
+def test_interactive_with_a_new_home(lab, box, project, agent, env, task, shared):
+    if shared:
+        project.host(
+            "mkdir .claude .gemini; echo {} | tee .claude/settings.json .gemini/settings.json"
+        )
     command = postern(agent, box, "--policy", "policy.yaml")
     task.escalates = True
     terminal = Terminal(box, command, cwd=project.dir, env=env)
