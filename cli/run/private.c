@@ -51,14 +51,18 @@ static bool has_shared_entries(const char *directory)
 static int add_directory(struct layout *layout, const struct access *entry, const char *path,
                          const char *real)
 {
+    enum place_kind outer = places_at(&layout->places, real)->kind;
     bool is_linked = path_walk(path, find_project_link, layout) == -ELOOP;
-    /* It stays read-only, or git in the sandbox and git outside would see different files. */
-    if (project_is_tool_file(path_name(path)) && is_in_project(layout, real) &&
-        (is_linked ? access(real, F_OK) == 0 : has_shared_entries(real)))
+    bool is_tools = project_is_tool_file(path_name(path));
+    /* These stay read-only, or git in the sandbox and git outside would see different files. */
+    if (is_linked ? is_tools && outer != PLACE_TEMP && access(real, F_OK) == 0
+                  : is_tools && is_in_project(layout, path) && has_shared_entries(real))
         return 0;
-    if (is_linked) {
-        log_msg("%s: files.private %s is a link in the project, and leads out of it or nowhere",
-                entry->source, entry->value);
+    if (is_linked && !places_get(&layout->places, real)) {
+        log_msg(
+            "%s: files.private %s leads through a link in the project; remove the link, or give "
+            "its target with --read",
+            entry->source, entry->value);
         return -ELOOP;
     }
     struct stat status;
@@ -72,7 +76,6 @@ static int add_directory(struct layout *layout, const struct access *entry, cons
                 is_file ? "is not a directory" : "is too wide: name what the command needs in it");
         return -EINVAL;
     }
-    enum place_kind outer = places_at(&layout->places, real)->kind;
     struct place *place = outer == PLACE_READ || outer == PLACE_WRITE || outer == PLACE_TEMP
                               ? places_add(&layout->places, real, PLACE_CACHE, ORIGIN_DEFAULT)
                               : NULL;

@@ -11,6 +11,7 @@
 
 enum {
     MAX_NESTING = 16,  /* of includes, and of submodules' names */
+    TOOL_LEVELS = 3,   /* of a tool's directory that are searched for links */
     MAX_FOLLOWED = 256 /* includes in one scan */
 };
 
@@ -95,16 +96,37 @@ static void scan_config(struct scan *scan, const char *file, struct buf *hooks_p
     buf_free(&includes);
 }
 
+/* Packages ship their authors' editor settings, which no tool reads there. */
+static bool holds_packages(const char *directory)
+{
+    return strstr(directory, "/node_modules") || strstr(directory, "/site-packages");
+}
+
+static void offer_links(const struct scan *scan, const char *directory, enum finding finding,
+                        int levels)
+{
+    char path[PATH_MAX];
+    DIR *listing = opendir(directory);
+    for (const struct dirent *entry; (entry = listing_next(listing));) {
+        if (entry->d_type == DT_LNK)
+            offer(scan, directory, entry->d_name, finding);
+        else if (entry->d_type == DT_DIR && levels > 1 &&
+                 !holds_packages(path_join(path, directory, entry->d_name)) &&
+                 !exists(path, ".git"))
+            offer_links(scan, path, finding, levels - 1);
+    }
+}
+
 /* A hook or a tool's setting is often a link to a file in the working tree. */
 static void offer_with_links(const struct scan *scan, const char *base, const char *name,
                              enum finding finding)
 {
     char expanded[PATH_MAX], path[PATH_MAX];
     offer(scan, "", path_join(path, base, path_expand(expanded, name, scan->home)), finding);
-    DIR *listing = opendir(path);
-    for (const struct dirent *entry; (entry = listing_next(listing));)
-        if (entry->d_type == DT_LNK)
-            offer(scan, path, entry->d_name, finding == FOUND_TOOL_FILE ? finding : FOUND_GIT_FILE);
+    if (finding == FOUND_TOOL_FILE)
+        offer_links(scan, path, finding, TOOL_LEVELS);
+    else
+        offer_links(scan, path, FOUND_GIT_FILE, 1);
 }
 
 static void scan_git_directory(struct scan *scan, const char *git, const char *top, int depth);
@@ -197,12 +219,6 @@ bool project_is_tool_file(const char *name)
         if (name[0] == tool_files[i][0] && strcmp(name, tool_files[i]) == 0)
             return true;
     return false;
-}
-
-/* Packages ship their authors' editor settings, which no tool reads there. */
-static bool holds_packages(const char *directory)
-{
-    return strstr(directory, "/node_modules") || strstr(directory, "/site-packages");
 }
 
 static void scan_entry(struct scan *scan, const char *directory, const struct dirent *entry)

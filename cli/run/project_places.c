@@ -93,13 +93,15 @@ static void exclude_hidden(struct layout *layout)
 
 static bool is_project(const struct layout *layout, const struct place *place)
 {
+    char path[PATH_MAX];
     if (place->kind != PLACE_WRITE || layout_holds_home(layout, place->path))
         return false;
     if (strcmp(place->path, layout->cwd) == 0 || strcmp(place->path, layout->project) == 0)
         return true;
     /* A git directory is known by its name, which the command cannot change. */
     return place->origin == ORIGIN_USER && !path_within(place->path, layout->project) &&
-           !text_matches_any(place->path, (const char *[]){"*.git", "*/.git/*", NULL});
+           (!text_matches_any(place->path, (const char *[]){"*.git", "*/.git/*", NULL}) ||
+            access(path_join(path, place->path, ".git"), F_OK) == 0);
 }
 
 void project_add_places(struct layout *layout)

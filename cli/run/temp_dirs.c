@@ -150,8 +150,11 @@ static bool move_directory(struct commit *commit, int from, int to, const char *
     if (source < 0)
         return false;
     bool was_there = fstatat(to, name, &host, AT_SYMLINK_NOFOLLOW) == 0;
-    if (was_there && (!S_ISDIR(host.st_mode) || is_opaque(source)))
-        layer_remove(to, name, host_changed, commit);
+    if (was_there && (!S_ISDIR(host.st_mode) || is_opaque(source)) &&
+        !layer_remove(to, name, host_changed, commit)) {
+        close(source);
+        return false;
+    }
     bool is_new = mkdirat(to, name, S_IRWXU) == 0;
     int target = openat(to, name, OPEN_DIRECTORY);
     bool usable = target >= 0 && fstat(target, &host) == 0 && host.st_uid == geteuid();

@@ -138,10 +138,18 @@ def test_a_log_in_of_an_earlier_run_is_hidden_while_there_is_a_key(project):
 
 def test_an_agents_directory_that_is_a_link_opens_nothing(project):
     project.host("mkdir ~/.codex shared; echo secret >~/.codex/auth.json; ln -s ~/.codex .claude")
-    done = project.run("cat .claude/auth.json", *CLAUDE)
-    assert (done.stdout, "is a link in the project" in done.stderr) == ("", True)
+    assert project.works(["cat .claude/auth.json", "touch .claude/a", "true"], *CLAUDE) == ["true"]
+    project.host("mkdir /var/tmp/$$; ln -sfn /var/tmp/$$ .claude")
+    assert "a link in the project" in project.run("true", *CLAUDE).stderr
+    project.host("rmdir $(readlink .claude)")
     project.host("ln -sfn shared .claude")
     assert project.works(["touch .claude/a", "touch shared/a", "touch a"], *CLAUDE) == ["touch a"]
+
+
+def test_the_agents_own_directory_is_private_among_dotfiles_too(project):
+    project.host("mkdir claude; echo mine >claude/settings.json; ln -s $PWD/claude ~/.claude")
+    project.run("echo hook >~/.claude/settings.json", *CLAUDE, check=True)
+    assert (project.dir / "claude/settings.json").read_text() == "mine\n"
 
 
 def test_a_place_is_held_while_any_run_needs_it_and_git_does_not_see_it(project):

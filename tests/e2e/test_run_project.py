@@ -43,11 +43,12 @@ def test_write_gives_the_configuration_back(project, given):
 def test_what_tools_run_unasked_is_read_only(project, flags):
     files = [".envrc", ".vscode/tasks.json", ".claude/settings.json", ".mcp.json", "app/.envrc"]
     files += ["tools/hooks/pre-push", "scripts/check", "shared.gitconfig", "vendor/a/.git/hooks/x"]
-    files += ["config/editor.json"]
+    files += ["config/editor.json", "scripts/hook"]
     project.host("git init -q vendor/a; git init -q --bare remote.git")
     project.host("".join(f"mkdir -p $(dirname {name}); touch {name}\n" for name in files))
     project.host("""git config include.path ../shared.gitconfig
         git config -f shared.gitconfig core.hooksPath tools/hooks
+        mkdir .claude/hooks; ln -s ../../scripts/hook .claude/hooks/
         ln -s ../config/editor.json .vscode/settings.json
         ln -s ../../scripts/check .git/hooks/pre-commit""")
     attempts = [f"echo x >>{name}" for name in [*files, "remote.git/hooks/update"]]
@@ -56,10 +57,11 @@ def test_what_tools_run_unasked_is_read_only(project, flags):
     assert project.works(attempts + controls, *flags) == controls
 
 
-def test_a_file_named_head_does_not_open_another_projects_hooks(project):
-    project.host("git init -q ~/other; touch ~/other/HEAD")
-    attempts = [HOOK.format("~/other/.git/hooks/pre-commit"), "touch ~/other/a"]
-    assert project.works(attempts, "--write", "~/other") == attempts[1:]
+@pytest.mark.parametrize("other", ["~/other", "~/other.git"])
+def test_another_project_does_not_pass_for_a_git_directory(project, other):
+    project.host(f"git init -q {other}; touch {other}/HEAD")
+    attempts = [HOOK.format(f"{other}/.git/hooks/pre-commit"), f"touch {other}/a"]
+    assert project.works(attempts, "--write", other) == attempts[1:]
 
 
 def test_a_repository_without_a_directory_of_hooks_gets_none_from_the_command(project):
