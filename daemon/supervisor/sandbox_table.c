@@ -112,3 +112,13 @@ void sandbox_explain_policy(struct sandbox_entry *sandbox, const char *fault)
     sandbox_set_problem(sandbox, sandbox->policy ? NULL : buf_text(&text));
     buf_free(&text);
 }
+
+int sandbox_start_closed(struct sandbox_entry *sandbox, struct buf *fault)
+{
+    log_msg("warning: %s is closed: %s", sandbox->name, buf_text(fault));
+    policy_unref(sandbox->policy);
+    sandbox->policy = NULL;
+    int error =
+        policies_note_fault(sandbox->supervisor->policy_faults, sandbox->policy_name, fault);
+    return error ? error : policies_load_closed(&sandbox->policy, fault);
+}

@@ -103,3 +103,9 @@ void sandbox_set_problem(struct sandbox_entry *sandbox, const char *text);
 
 /* Sets the problem of one that `closes_on_fault`. `fault` is NULL if its file is good, or gone. */
 void sandbox_explain_policy(struct sandbox_entry *sandbox, const char *fault);
+
+/*
+ * For one whose own policy is unusable when the daemon starts. To stop would leave every sandbox
+ * unserved, or unfiltered. Empties `fault`, which then explains any failure.
+ */
+int sandbox_start_closed(struct sandbox_entry *sandbox, struct buf *fault);

@@ -68,8 +68,8 @@ int secrets_configure(struct supervisor *supervisor)
     if (!error)
         error = secrets_load(secrets, supervisor->policy, &cause);
     sandbox_each (sandbox, supervisor)
-        if (!error && sandbox->policy)
-            error = secrets_load(secrets, sandbox->policy, &cause);
+        if (!error && sandbox->policy && secrets_load(secrets, sandbox->policy, &cause))
+            error = sandbox_start_closed(sandbox, &cause);
     if (!error && config->trust_dir && !buf_size(&secrets->roots))
         (void)roots_read(&secrets->roots, &cause); /* it can do without them */
     if (log_failure(error, &cause) || !config->ca_cert)

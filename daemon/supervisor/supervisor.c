@@ -34,17 +34,6 @@ struct supervisor *supervisor_open(const struct supervisor_config *config)
     return &supervisor;
 }
 
-/* One bad file must neither leave the other sandboxes unserved, nor its own unfiltered. */
-static int load_own_policy(struct sandbox_entry *sandbox, struct buf *cause)
-{
-    if (policies_load_named(&sandbox->policy, &sandbox->supervisor->config, NULL,
-                            sandbox->policy_name, cause) == 0)
-        return 0;
-    log_msg("warning: %s is closed: %s", sandbox->name, buf_text(cause));
-    buf_clear(cause);
-    return policies_load_closed(&sandbox->policy, cause);
-}
-
 static int load_policies(struct supervisor *supervisor, struct buf *cause)
 {
     const struct supervisor_config *config = &supervisor->config;
@@ -52,8 +41,9 @@ static int load_policies(struct supervisor *supervisor, struct buf *cause)
     int error =
         policies_load_default(&supervisor->policy, config, NULL, supervisor->policy_faults, cause);
     sandbox_each (sandbox, supervisor)
-        if (!error)
-            error = load_own_policy(sandbox, cause);
+        if (!error &&
+            policies_load_named(&sandbox->policy, config, NULL, sandbox->policy_name, cause))
+            error = sandbox_start_closed(sandbox, cause);
     if (error || !config->approval_timeout)
         return error;
     buf_append_text(cause, "--approval-timeout: ");

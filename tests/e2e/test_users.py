@@ -93,9 +93,12 @@ def test_each_user_gets_its_own_policy(box):
     assert [fetch(box, f"https://{host}/", OTHER_USER) for host in hosts] == [True, False]
 
 
-def test_a_bad_file_at_the_start_closes_its_own_user_only(box):
+@pytest.mark.parametrize(
+    "line", ["alow: [example.com]", "credentials: [{host: example.com, file: /missing}]"]
+)
+def test_a_bad_file_at_the_start_closes_its_own_user_only(box, line):
     own, url = box.dir / f"{USER}.yaml", "https://example.com/"
-    own.write_text("version: 1\nalow: [example.com]\n")
+    own.write_text(f"version: 1\n{line}\n")
     users = "--match-user", USER, "--match-user", OTHER_USER
     daemon = box.daemon(*users, "--policy-dir", box.dir, "--allow", "example.com")
     assert f"{USER} is closed: {own}:2" in daemon.stderr()
