@@ -142,8 +142,14 @@ def test_the_alerts_fire_on_what_a_real_daemon_reports(box):
     box.run("nft flush table inet postern_guard", check=True)
     inside.audit.wait(event="tamper")
     box.postern("kill", "--state-dir", inside.state_dir, check=True)
-    wait_for(lambda: scrape()["postern_sandboxes_killed"] == "1", "the kill")
-    troubled = scrape()
+
+    def shows_all():
+        page = scrape()
+        [tampers] = (count for name, count in page.items() if '"tamper"' in name)
+        counts = tampers, page["postern_denials_total"], page["postern_sandboxes_killed"]
+        return "0" not in counts and page
+
+    troubled = wait_for(shows_all, "a denial, the tampering and the kill")
     ill = {
         'up{job="postern"}': "0x20",
         "postern_audit_writable": "0x20",
