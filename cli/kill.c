@@ -61,12 +61,12 @@ static bool cover_absent_daemon(const struct broadcast *broadcast, json_t *repor
     broadcast_each (response, broadcast)
         if (response->error != -ENOENT && strcmp(buf_text(&response->dir), STATE_DIR_DAEMON) == 0)
             return true;
-    if (access(STATE_DIR_DAEMON "/" STATE_HEAD_NAME, F_OK))
+    if (access(STATE_DIR_DAEMON "/" STATE_HEAD_NAME, W_OK))
         return true;
-    if (json_object_get(report, "resumed"))
-        return unlink(stored) == 0 || errno == ENOENT || !cannot("remove %s", stored);
-    json_array_append_new(json_object_get(report, "warnings"),
-                          json_string("the daemon is not running, and will start killed"));
+    json_array_append_new(
+        json_object_get(report, "warnings"),
+        json_string(
+            "the daemon is not running; it will start killed, and then needs `postern resume`"));
     return mknod(stored, S_IFREG | 0600, 0) == 0 || errno == EEXIST || !cannot("make %s", stored);
 }
 
@@ -83,7 +83,7 @@ static int ask_all(const struct options *options, const char *failures, json_t *
     merge(report, &broadcast);
     broadcast_each (response, &broadcast)
         acted |= !response->error;
-    if (acted && !options->state_dir && !options->sandbox)
+    if (acted && !options->state_dir && !options->sandbox && json_object_get(report, "killed"))
         complete &= cover_absent_daemon(&broadcast, report);
     if (!options->json)
         print_outcome(report, broadcast.count, complete);

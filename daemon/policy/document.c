@@ -129,9 +129,11 @@ static bool has_tag(const yaml_event_t *event)
 int document_next(struct document *document)
 {
     yaml_event_t *event = &document->event;
+    size_t last_line = event->start_mark.line;
     yaml_event_delete(event);
     if (!yaml_parser_parse(&document->parser, event))
         return fail_syntax(document);
+    document->starts_line = event->start_mark.line > last_line;
 
     size_t line = document_line(document);
     if (event->type == YAML_ALIAS_EVENT)
@@ -207,7 +209,8 @@ int document_each_item(struct document *document, document_visitor *on_item, voi
 {
     if (document->event.type == YAML_SEQUENCE_START_EVENT)
         return each_until(document, YAML_SEQUENCE_END_EVENT, on_item, context);
-    drop_dash(&document->event);
+    if (document->starts_line)
+        drop_dash(&document->event);
     return is_null(&document->event) ? 0 : on_item(document, context);
 }
 

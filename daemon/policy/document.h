@@ -21,6 +21,7 @@ struct document {
     struct buf *error;
     yaml_parser_t parser;
     yaml_event_t event; /* the current one */
+    bool starts_line;   /* the one before it was on an earlier line */
 };
 
 /* Called at the first event of a value, or at a key. It returns at the value's last event. */

@@ -74,7 +74,7 @@ static double find_lifetime_s(const json_t *answer)
         return json_is_string(seconds) ? strtod(json_string_value(seconds), NULL)
                                        : json_number_value(seconds);
     const json_t *unix_time = json_object_get(answer, "expires_at");
-    if (json_is_number(unix_time))
+    if (json_number_value(unix_time) > 0)
         return json_number_value(unix_time) - (double)time(NULL);
     struct reader stamp = member_of(answer, "expires_at");
     struct tm date = {0};

@@ -279,9 +279,8 @@ def test_a_daemon_that_is_down_during_a_kill_starts_killed(box):
     assert "will start killed" in box.postern("kill", check=True).stderr
     daemon = box.daemon(*options)
     assert_closed(box, daemon)
-    daemon.stop()
     box.postern("resume", check=True)
-    assert reaches(box.daemon(*options), CUT)
+    assert reaches(daemon, CUT)
 
 
 def test_a_name_finds_its_run(box):

@@ -326,6 +326,17 @@ static void remove_gate(const json_t *object)
     (void)gate_remove(pod_path(pin, supervisor->state_dir.path, pod_text(object, "id"), POD_PIN));
 }
 
+static bool has_later_record(const json_t *records, size_t index)
+{
+    struct pod_identity own = pod_identify(json_array_get(records, index));
+    while (++index < json_array_size(records)) {
+        struct pod_identity later = pod_identify(json_array_get(records, index));
+        if (later.instance == own.instance && strcmp(later.name, own.name) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* Returns whether it is worth another try. */
 static bool find_again(json_t *object, bool warns)
 {
@@ -352,7 +363,8 @@ static int find_all_again(bool is_retry)
     has_unserved = false;
     size_t i;
     json_array_foreach (records, i, object)
-        if (!is_retry || !sandbox_table_find(supervisor, pod_identify(object).name))
+        if (!is_retry || (!has_later_record(records, i) &&
+                          !sandbox_table_find(supervisor, pod_identify(object).name)))
             has_unserved |= find_again(object, !is_retry);
     json_decref(records);
     return 0;
@@ -374,17 +386,6 @@ static void on_tick(struct timeout *timeout)
         (void)find_all_again(true);
     (void)pods_publish_selection(supervisor);
     timeout_start(timeout, TICK_MS, on_tick);
-}
-
-static bool has_later_record(const json_t *records, size_t index)
-{
-    struct pod_identity own = pod_identify(json_array_get(records, index));
-    while (++index < json_array_size(records)) {
-        struct pod_identity later = pod_identify(json_array_get(records, index));
-        if (later.instance == own.instance && strcmp(later.name, own.name) == 0)
-            return true;
-    }
-    return false;
 }
 
 static void on_sweep(struct timeout *timeout)
