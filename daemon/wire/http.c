@@ -28,12 +28,14 @@ static bool is_named(const char *name, const char *other)
 
 bool http_fields_next(const struct buf *fields, struct http_field *field)
 {
-    const char *start = (const char *)buf_data(fields);
+    const char *start = (const char *)buf_data(fields), *end = start + buf_size(fields);
     const char *next = field->value ? field->value + strlen(field->value) + 1 : start;
-    if (fields->failed || next == start + buf_size(fields))
+    /* The last field of a message that was refused, or is still coming, may lack its end. */
+    const char *name_end = memchr(next, '\0', (size_t)(end - next));
+    if (fields->failed || !name_end || !memchr(name_end + 1, '\0', (size_t)(end - name_end - 1)))
         return false;
     field->name = next;
-    field->value = next + strlen(next) + 1;
+    field->value = name_end + 1;
     return true;
 }
 
