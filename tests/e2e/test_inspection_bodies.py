@@ -10,6 +10,7 @@ from http2_client import Http2Client
 from inspecting import (
     ALLOWED,
     H1,
+    H2,
     READ_ONLY,
     SCRIPTED,
     ScriptedOrigin,
@@ -104,9 +105,16 @@ def test_the_origin_decides_on_100_continue(box, large, version, host):
     seen = curl(inside, version, f"https://{host}/up", *expect, "-d", "hello").json()
     assert seen["sha256"] == HELLO_SHA256
     assert statuses(inside.dir / "heads") == [100, 200]
-    for path, status in ("/early", 413), ("/denied", 403):
+    invited = [100] * ((version, host) == ("1.1", H2))
+    for path, heard in ("/early", [*invited, 413]), ("/denied", [403]):
         curl(inside, version, f"https://{host}{path}", *expect, "-T", large)
-        assert statuses(inside.dir / "heads") == [status]
+        assert statuses(inside.dir / "heads") == heard
+
+
+def test_a_client_gets_its_100_though_nginx_sends_none_in_http2(lab, box):
+    inside = inspected(box.daemon, "example.com")
+    expect = "-H", "Expect: 100-continue", "--expect100-timeout", 600, "-T", "/etc/hosts"
+    assert curl(inside, "1.1", "https://example.com/files/invited", *expect).status == 201
 
 
 @each_pairing

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "policy/body.h"
 #include "worker/dns/service.h"
@@ -182,6 +183,17 @@ void exchange_break(struct exchange *exchange, const char *detail)
     exchange->broken = detail;
 }
 
+void exchange_invite_body(struct exchange *exchange)
+{
+    const char *expectation = http_fields_get(&exchange->request.head.fields, "expect");
+    if (exchange->invited || !expectation || strcasecmp(expectation, "100-continue") != 0)
+        return;
+    exchange->invited = exchange->session->moved = true;
+    http_head_free(&exchange->interim);
+    exchange->interim.status = 100;
+    buf_append_text(&exchange->interim.phrase, http_phrase(100));
+}
+
 bool exchange_is_repeatable(const struct exchange *exchange)
 {
     const struct http_head *head = &exchange->request.head;
@@ -225,6 +237,11 @@ static void on_logged(struct audit_wait *wait, int error)
         exchange_refuse(exchange, (struct verdict){.reason = REASON_AUDIT_UNAVAILABLE}, 0, NULL);
     else
         exchange_enter(exchange, EXCHANGE_FORWARDING);
+    /* An origin that would have sent a 100 to this client need not in HTTP/2, and nginx does not.
+     */
+    if (exchange->origin && exchange->origin->codec->multiplexes &&
+        !exchange->session->client->codec->multiplexes && !exchange->request.received)
+        exchange_invite_body(exchange);
     session_wake(exchange->session);
 }
 

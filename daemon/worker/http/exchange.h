@@ -41,6 +41,7 @@ struct exchange {
     struct decision decision;
     struct peer *origin;
     struct audit_wait logged;
+    bool invited;            /* postern itself has sent a 100 */
     const char *broken;      /* why the response cannot be completed */
     bool unprocessed;        /* with `broken`: the origin said that it did not act on the request */
     bool refused;            /* the response is postern's own */
@@ -93,6 +94,9 @@ void exchange_fail(struct exchange *exchange, const char *detail);
 
 /* The client is to see the response cut off, even if it has not begun. */
 void exchange_break(struct exchange *exchange, const char *detail);
+
+/* Answers any `Expect: 100-continue` in the origin's place. */
+void exchange_invite_body(struct exchange *exchange);
 
 /* Whether the request is a read, with no answer yet, and could be sent once more. */
 bool exchange_is_repeatable(const struct exchange *exchange);

@@ -47,7 +47,7 @@ static const char *take_head(struct http2_stream *stream)
         return fault;
     }
     /* Of those that arrive together only one is kept. A client may be waiting for a 100. */
-    if (exchange->interim.status != 100) {
+    if (exchange->interim.status != 100 && !(exchange->invited && response->head.status == 100)) {
         http_head_free(&exchange->interim);
         exchange->interim = response->head;
         response->head = (struct http_head){0};

@@ -1,6 +1,5 @@
 #include "worker/http/whole_body.h"
 
-#include <strings.h>
 #include <sys/param.h>
 
 #include "worker/http/exchange.h"
@@ -22,8 +21,7 @@ static void refuse(struct exchange *exchange, unsigned status, const char *detai
 void whole_body_start(struct exchange *exchange, const struct body_reader *reader)
 {
     const struct http_head *head = &exchange->request.head;
-    bool goes_on = exchange->state == EXCHANGE_BUFFERING;
-    if (!goes_on)
+    if (exchange->state != EXCHANGE_BUFFERING)
         exchange_enter(exchange, EXCHANGE_BUFFERING);
     exchange->whole.reader = reader;
     exchange->session->moved = true;
@@ -32,11 +30,7 @@ void whole_body_start(struct exchange *exchange, const struct body_reader *reade
         return;
     }
     /* No origin can be asked yet whether it wants the body, so postern invites it. */
-    const char *expectation = http_fields_get(&head->fields, "expect");
-    if (!goes_on && expectation && strcasecmp(expectation, "100-continue") == 0) {
-        exchange->interim.status = 100;
-        buf_append_text(&exchange->interim.phrase, http_phrase(100));
-    }
+    exchange_invite_body(exchange);
 }
 
 static bool keep(struct whole_body *whole, struct sandbox *sandbox, const struct buf *body)
