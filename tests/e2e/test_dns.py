@@ -193,6 +193,20 @@ def test_dead_and_silent_upstreams_are_passed_over(box):
     assert len(silent.queries) == 1
 
 
+@pytest.mark.parametrize("for_others", ["refuses", "is-silent"])
+def test_a_public_name_does_not_hide_the_first_servers_own(box, for_others):
+    def script(query):
+        if query.q.qname == "wiki.example.com":
+            return [reply(query, f"wiki.example.com. 60 A {WEB4}")]
+        refusal = query.reply()
+        refusal.header.rcode = 5
+        return [refusal] * (for_others == "refuses")
+
+    ScriptedDns(box.internet, UPSTREAM, script)
+    inside = box.daemon("--allow", "*.example.com", "--resolver", UPSTREAM, "--resolver", DNS4)
+    assert addresses(inside, "www.example.com") == addresses(inside, "wiki.example.com") == [WEB4]
+
+
 def test_an_upstream_that_never_replies_is_servfail(box):
     ScriptedDns(box.internet, UPSTREAM, lambda query: [])
     assert "SERVFAIL" in dig(box.daemon(*ALLOW, "--resolver", UPSTREAM), "example.com")

@@ -139,11 +139,21 @@ static void on_attempt_reply(struct dns_transaction *transaction, const struct d
         rule_out(attempt);
         return;
     }
-    if (attempt->index != attempt->query->first) {
+    struct upstream_query *query = attempt->query;
+    /* A server that was passed over may be the only one to know an internal name. */
+    if (query->first != 0 && reply->kind == DNS_REPLY_NO_NAME) {
+        list_each (link, &query->attempts)
+            free_attempt(CONTAINER_OF(link, struct attempt, link));
+        query->first = query->turn = query->ruled_out = 0;
+        ask_next(query);
+        return;
+    }
+    bool overtook_another = query->attempts.next != &attempt->link;
+    if (overtook_another || attempt->index < servers.preferred) {
         servers.preferred = attempt->index;
         servers.preferred_until_ms = loop_now_ms() + PREFERENCE_MS;
     }
-    finish(attempt->query, reply);
+    finish(query, reply);
 }
 
 static int start_attempt(struct upstream_query *query, size_t index,
