@@ -2,9 +2,13 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "policy/file.h"
 #include "sys/files.h"
@@ -110,10 +114,12 @@ static int load(struct policy **policy, const struct supervisor_config *config,
 }
 
 /* A file that is there but cannot be read must not give way to the default, which may be wider. */
-static bool is_absent(struct buf *path)
+static bool is_absent(int directory, const char *name, const char *suffix)
 {
+    char file[PATH_MAX];
     struct stat status;
-    return lstat(buf_text(path), &status) < 0 && errno == ENOENT && !path->failed;
+    (void)snprintf(file, sizeof file, "%s%s", name, suffix);
+    return fstatat(directory, file, &status, AT_SYMLINK_NOFOLLOW) < 0 && errno == ENOENT;
 }
 
 int policies_load_named(struct policy **policy, const struct supervisor_config *config,
@@ -122,24 +128,28 @@ int policies_load_named(struct policy **policy, const struct supervisor_config *
     *policy = NULL;
     if (!config->policy_dir)
         return 0;
-    struct buf path = {0}, misnamed = {0};
+    int directory = open(config->policy_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0) {
+        buf_printf(cause, "--policy-dir %s: %s", config->policy_dir, strerror(errno));
+        return -EINVAL;
+    }
+    struct buf path = {0};
     buf_printf(&path, "%s/%s.yaml", config->policy_dir, name);
-    buf_printf(&misnamed, "%s/%s.yml", config->policy_dir, name);
     int error = 0;
-    if (!is_absent(&path)) {
+    if (!is_absent(directory, name, ".yaml")) {
         error = load(policy, config, reader, buf_text(&path), cause);
         if (!error && config->pods &&
             (error = check_credentials(*policy, config->credentials_dir, name, cause))) {
             policy_unref(*policy);
             *policy = NULL;
         }
-    } else if (!is_absent(&misnamed)) {
-        buf_printf(cause, "%s: a sandbox's policy must be named %s.yaml", buf_text(&misnamed),
-                   name);
+    } else if (!is_absent(directory, name, ".yml")) {
+        buf_printf(cause, "%s/%s.yml: a sandbox's policy must be named %s.yaml", config->policy_dir,
+                   name, name);
         error = -EINVAL;
     }
     buf_free(&path);
-    buf_free(&misnamed);
+    close(directory);
     return error;
 }
 

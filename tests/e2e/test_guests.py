@@ -57,6 +57,25 @@ def test_other_links_are_still_forwarded(box):
     assert fetch(Guest(box, 1, name="veth1"), "https://evil.example.net/")
 
 
+@pytest.mark.parametrize("pattern", ["tap1,tap2", "tap+"])
+def test_a_pattern_of_another_tool_starts_nothing(box, pattern):
+    done = box.postern("daemon", "--interface", pattern)
+    assert done.returncode == 2 and f"--interface {pattern}: " in done.stderr
+
+
+def test_no_guest_gets_the_default_policy_because_the_directory_is_away(box):
+    (policies := box.dir / "guests").mkdir()
+    daemon = box.daemon(*TAPS, *ALLOW, "--policy-dir", policies)
+    policies.rename(box.dir / "away")
+    guest = Guest(box, 1)
+    assert "--policy-dir" in daemon.audit.wait(action="problem", sandbox="tap1")["detail"]
+    assert not fetch(guest, f"http://{WEB4}/", "--max-time", "0.5", "-H", "Host: example.com")
+    assert not box.witness.packets(WEB4)
+    (box.dir / "away").rename(policies)
+    daemon.audit.wait(action="add", sandbox="tap1")
+    assert fetch(guest, "https://example.com/")
+
+
 def test_guests_come_and_go_and_a_reused_name_inherits_nothing(box):
     (box.dir / "tap1.yaml").write_text("version: 1\nallow: [mirror.example.com]\n")
     daemon = box.daemon(*TAPS, "--policy-dir", box.dir, policy="version: 1\nallow: [example.com]")

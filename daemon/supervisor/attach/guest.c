@@ -54,7 +54,9 @@ int guests_check_patterns(struct text_list patterns)
 {
     for (size_t i = 0; i < patterns.count; i++) {
         const char *pattern = patterns.items[i], *star = strchr(pattern, '*'), *fault = NULL;
-        if (strpbrk(pattern, "?[]/: \t") || (star && star[1]))
+        if (strchr(pattern, ','))
+            fault = "give the option once for each interface";
+        else if (strpbrk(pattern, "?[]+/: \t") || (star && star[1]))
             fault = "expected a name, or the beginning of one and a star, such as 'tap*'";
         else if (strcspn(pattern, "*") >= IF_NAMESIZE)
             fault = "an interface's name has at most 15 characters";
