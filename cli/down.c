@@ -17,8 +17,9 @@ static int remove_rules(void)
     struct buf cause = {0};
     int error = nft_open(&nft, &cause);
     if (error || (error = nft_inspect(nft, &state, &cause)) || (error = nft_remove(nft, &cause)))
-        log_msg("cannot remove the rules: %s%s", buf_text(&cause),
-                error == -EBUSY ? "; give that daemon's --state-dir" : "");
+        log_msg("%s%s", buf_text(&cause),
+                error == -EBUSY ? "; give that daemon's --state-dir, which `postern status` shows"
+                                : "");
     else if (state.rules || state.guard)
         puts("No daemon was running. Its rules are removed, and egress is open.");
     else

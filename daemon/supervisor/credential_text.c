@@ -49,7 +49,10 @@ const char *credential_text_line(struct buf *out, struct reader text)
 
 static const char *join_keys(struct buf *out, const struct reader words[AWS_WORDS])
 {
-    const char *fault = words[0].size && words[1].size ? NULL : "cannot be found";
+    const char *fault =
+        words[0].size && words[1].size
+            ? NULL
+            : "are not in the AWS credentials file, under [NAME] with no word `profile`";
     for (size_t i = 0; !fault && i < AWS_WORDS && words[i].size; i++) {
         buf_append_text(out, i ? " " : "");
         fault = memchr(words[i].data, ' ', words[i].size) ? "has a key with a space in it"

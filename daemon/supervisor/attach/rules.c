@@ -268,7 +268,6 @@ int rules_remove(void)
 {
     watch_close(&rules.monitor);
     struct buf cause = {0};
-    buf_append_text(&cause, "cannot remove the rules: ");
     return log_failure(nft_remove(rules.nft, &cause), &cause);
 }
 
