@@ -132,7 +132,7 @@ static bool sniff(struct answer *answer, const struct policy_target *target,
 static void judge_body(struct answer *answer, const struct policy *policy,
                        const struct http_head *request, const struct buf *bytes)
 {
-    const struct rule *rule = answer->verdict.rule;
+    const struct rule *rule = verdict_request_rule(answer->verdict);
     enum body_kind kind = rule_body_kind(rule);
     answer->awaits_body = kind && !request->has_body && strcmp(request->method, "POST") == 0;
     if (!kind || answer->awaits_body)
@@ -256,7 +256,7 @@ static void find_answer(struct answer *answer, struct policy *policy,
         answer->detail = "the mode is ask, so a person may approve it";
     if (!answer->verdict.allow)
         return;
-    answer->asks |= rule_asks(answer->verdict.rule);
+    answer->asks |= rule_asks(verdict_request_rule(answer->verdict));
     answer->limits = rule_limits(answer->verdict.rule);
     answer->sandbox_limits = target.protocol == PROTOCOL_UDP ? NULL : policy_limits(policy);
 }

@@ -55,6 +55,12 @@ struct decision decision_denied(const struct decision *decision, struct verdict 
 /* Whether a rule allows it, and not merely observe mode or an approval. */
 bool verdict_allows_by_rule(struct verdict verdict);
 
+/* The rule whose `ask` and body keys apply. What is only observed has just a rule's `addresses`. */
+static inline const struct rule *verdict_request_rule(struct verdict verdict)
+{
+    return verdict.reason == REASON_OBSERVED ? NULL : verdict.rule;
+}
+
 /* Whether it denies for a cause of its own, and not merely because no rule allows it. */
 bool verdict_forbids(struct verdict verdict);
 

@@ -83,9 +83,11 @@ static struct denial address_denial(const struct policy *policy, const struct pl
                (target = index_next_range(&policy->indexes, SIDE_DENY, &forms[i], &at)))
             denial = denial_in(target, port, protocol);
     }
-    if (!denial.rule && addr_list_has(localhost_addresses, address))
-        denial = denial_in(index_target(&policy->indexes, &localhost), port, protocol);
-    return denial;
+    if (denial.rule || !addr_list_has(localhost_addresses, address))
+        return denial;
+    const struct target *named = index_target(&policy->indexes, &localhost);
+    denial = denial_in(named, port, protocol);
+    return !denial.rule && protocol == PROTOCOL_UDP ? denial_in(named, port, PROTOCOL_TCP) : denial;
 }
 
 /* One of the deny rules that together cover all of `ports`, or NULL. `place` may be NULL. */

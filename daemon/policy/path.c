@@ -76,8 +76,8 @@ static bool is_dot_segment(const char *segment)
 /* A lax decoder takes such a sequence for an ASCII character: C0 AE for a dot. */
 static bool is_overlong(const unsigned char *text)
 {
-    return text[0] == 0xc0 || text[0] == 0xc1 ||
-           ((text[0] == 0xe0 || text[0] == 0xf0) && text[1] == 0x80);
+    return text[0] == 0xc0 || text[0] == 0xc1 || (text[0] == 0xe0 && (text[1] & 0xfe) == 0x80) ||
+           ((text[0] == 0xf0 || text[0] == 0xf8 || text[0] == 0xfc) && text[1] == 0x80);
 }
 
 static const char *find_traversal(const char *decoded)

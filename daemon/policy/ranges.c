@@ -57,7 +57,10 @@ static bool is_selected(const struct listing *listing, const struct rule *rule,
                         enum selection selection)
 {
     bool denies_localhost = rule->deny && rule->host && strcmp(rule->host, LOCALHOST) == 0;
-    if ((rule->host && !denies_localhost) || !(rule->protocols & PROTOCOL_BIT(listing->protocol)))
+    /* Denying a name's TCP denies its UDP too. */
+    unsigned wanted =
+        PROTOCOL_BIT(listing->protocol) | (denies_localhost ? PROTOCOL_BIT(PROTOCOL_TCP) : 0);
+    if ((rule->host && !denies_localhost) || !(rule->protocols & wanted))
         return false;
     if (rule->deny)
         return selection == SELECT_DENY;

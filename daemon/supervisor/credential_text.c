@@ -47,12 +47,10 @@ const char *credential_text_line(struct buf *out, struct reader text)
     return out->failed ? "does not fit in memory" : NULL;
 }
 
-static const char *join_keys(struct buf *out, const struct reader words[AWS_WORDS])
+static const char *join_keys(struct buf *out, const struct reader words[AWS_WORDS],
+                             const char *if_missing)
 {
-    const char *fault =
-        words[0].size && words[1].size
-            ? NULL
-            : "are not in the AWS credentials file, under [NAME] with no word `profile`";
+    const char *fault = words[0].size && words[1].size ? NULL : if_missing;
     for (size_t i = 0; !fault && i < AWS_WORDS && words[i].size; i++) {
         buf_append_text(out, i ? " " : "");
         fault = memchr(words[i].data, ' ', words[i].size) ? "has a key with a space in it"
@@ -107,7 +105,8 @@ const char *credential_text_output(struct buf *out, struct reader text, bool is_
     if (lifetime_s < 0)
         fault = "printed a value that has expired";
     else if (is_aws)
-        fault = join_keys(out, words);
+        fault =
+            join_keys(out, words, "are not in its output, as `AccessKeyId` and `SecretAccessKey`");
     else if (token.size)
         fault = credential_text_line(out, token);
     if (lifetime_s > 0)
@@ -140,5 +139,8 @@ const char *credential_text_profile(struct buf *out, struct reader text, const c
             if (is_word(key, keys[i], strncasecmp))
                 words[i] = trim(line);
     }
-    return fault ? fault : join_keys(out, words);
+    return fault ? fault
+                 : join_keys(
+                       out, words,
+                       "are not in the AWS credentials file, under [NAME] with no word `profile`");
 }

@@ -292,6 +292,13 @@ def test_observe_mode_lets_it_pass_and_learn_writes_its_keys(box, app):
     ]
 
 
+def test_observe_mode_holds_only_what_the_rule_that_asks_matches(box):
+    inside = box.daemon("--observe", policy=policy({"host": H1, "methods": ["POST"], "ask": True}))
+    assert curl(inside, "1.1", f"https://{H1}/").status == 200
+    inside.spawn(send, inside, "held", "{}")
+    operate(box, inside, "reject", held(box, inside)[0]["id"], check=True)
+
+
 def test_learn_allows_no_request_that_json_denied(box):
     inside = box.daemon(policy=rules())
     assert [send(inside, "json", f'{{"model": "{each}"}}').status for each in ("small", "x")] == [

@@ -106,6 +106,11 @@ def test_however_it_is_saved_a_policy_means_the_same(check, saved):
     assert (result.returncode, result.stdout) == (0, check(POLICY).stdout)
 
 
+def test_denying_localhost_denies_its_udp(check):
+    allow, target = "allow: ['udp://127.0.0.1:8125']\n", "udp://127.0.0.1:8125"
+    assert [check(allow + more, target).returncode for more in ("", "deny: [localhost]")] == [0, 1]
+
+
 @pytest.mark.parametrize("denied", ["evil.example.com", "192.0.2.0/24"])
 def test_a_lists_only_dash_needs_no_space(check, denied):
     text = "allow: ['*.example.com', '0.0.0.0/0:443']\ndeny:\n  - " + denied

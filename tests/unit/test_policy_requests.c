@@ -122,7 +122,7 @@ static void disguises_are_refused_in_every_mode(void **state)
         expect(policies[i], REASON_PATH_NOT_ALLOWED,
                "/.. /a/./b /a/%2e%2E/b /a/.%252e/b /a%2f..%2fb /a/..;x/b /a/..%3b/b /a\\..\\b "
                "/a%5cb /a/..%20/b /a/%25%32%65/b /a/..%3f /a%00 /a%2500 /a%0a /a%01 /% /%2 /%zz "
-               "/%u002e /%c0%ae /%e0%80%ae /%25252541");
+               "/%u002e /%c0%ae /%e0%80%ae /%e0%81%9c /%f8%80%80%80%af /%25252541");
         expect(policies[i], REASON_METHOD_NOT_ALLOWED,
                "/?_method=PUT /?a=b&_METHOD=PUT /?a;_method /?%5fmethod=PUT /?.method=PUT "
                "/?+%20_method=PUT /?_method[]=PUT /?_method%00x=PUT /?$httpMethod=PUT");

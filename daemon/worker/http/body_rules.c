@@ -21,7 +21,7 @@ static void refuse(struct exchange *exchange, enum reason reason, unsigned statu
 static enum body_kind kind_to_read(const struct exchange *exchange)
 {
     const struct decision *decision = &exchange->decision;
-    enum body_kind kind = rule_body_kind(decision->verdict.rule);
+    enum body_kind kind = rule_body_kind(verdict_request_rule(decision->verdict));
     return !kind && policy_describes_bodies(decision->policy, decision->verdict.rule)
                ? body_guess(&exchange->request.head)
                : kind;
@@ -73,7 +73,8 @@ static void on_body(struct exchange *exchange)
     exchange->body_is_read = true;
     if (kept->failed)
         refuse(exchange, REASON_LIMIT, 0, BODY_NO_MEMORY);
-    else if (!rule_body_kind(exchange->decision.verdict.rule) || judge(exchange, fault))
+    else if (!rule_body_kind(verdict_request_rule(exchange->decision.verdict)) ||
+             judge(exchange, fault))
         aws_hash_body(exchange, bytes);
     json_decref(exchange->body.document);
     exchange->body.document = NULL;

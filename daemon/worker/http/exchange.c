@@ -43,7 +43,7 @@ const char *exchange_host(const struct exchange *exchange)
 
 bool exchange_asks(const struct exchange *exchange)
 {
-    return exchange->body_asks || rule_asks(exchange->decision.verdict.rule);
+    return exchange->body_asks || rule_asks(verdict_request_rule(exchange->decision.verdict));
 }
 
 void exchange_enter(struct exchange *exchange, enum exchange_state state)

@@ -75,7 +75,8 @@ static json_t *describe(const struct sandbox *sandbox, const struct audit_record
 
 static void write_key(struct buf *key, const struct audit_record *record)
 {
-    const char *texts[] = {record->host, record->protocol, record->method, record->path};
+    const char *texts[] = {record->host, record->protocol, record->method,
+                           record->path, record->rule,     record->detail};
     const uint32_t numbers[] = {record->reason, remedy_port(record), record->has_uid, record->uid};
     buf_append(key, numbers, sizeof numbers);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
