@@ -151,7 +151,8 @@ void agents_refresh(const struct layout *layout, const struct policy *policy, co
     if (has_key && rename(login, aside))
         layer_remove(AT_FDCWD, login, NULL, NULL);
     if (!has_key) {
-        (void)renameat2(AT_FDCWD, aside, AT_FDCWD, login, RENAME_NOREPLACE);
+        if (lstat(login, &(struct stat){0}))
+            (void)rename(aside, login);
         refresh(layout, policy, directory, layer, agent->login);
     }
     for (const char *const *name = agent->settings; *name; name++)
