@@ -17,6 +17,11 @@ uint64_t loop_now_ms(void)
     return world.now_ms;
 }
 
+uint64_t loop_awake_ms(void)
+{
+    return world.now_ms;
+}
+
 int watch_start(struct watch *watch, int fd, void (*on_ready)(struct watch *watch))
 {
     *watch = (struct watch){.on_ready = on_ready, .fd = fd};

@@ -133,6 +133,12 @@ bool dns_service_expand(const struct sandbox *sandbox, char name[NAME_SIZE],
     return false;
 }
 
+int dns_service_give(struct sandbox *sandbox, const char *host, const struct addr *address)
+{
+    (void)sandbox, (void)host, (void)address;
+    return 0;
+}
+
 int dns_service_reserve(struct sandbox *sandbox, const char *host, struct addr *address)
 {
     (void)sandbox, (void)host, (void)address;
