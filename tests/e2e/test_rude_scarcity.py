@@ -144,9 +144,19 @@ def test_failing_allocations_let_nothing_out_and_corrupt_nothing(lab, box):
     finally:
         scene.daemon.process.send_signal(signal.SIGCONT)
     assert malloc.failures > 100
+
+    def inspects():
+        with cut_off(), scene.tls(INSPECTED) as client:
+            client.sendall(head(INSPECTED, path="/files/small"))
+            return response(client).body == content
+        return False
+
+    # Every inspected request above may have failed, and the log waits a while after a failure.
+    wait_for(inspects, "an inspected request")
+    lab.web.log.wait(host=INSPECTED)
     scene.assert_recovers(records=2000)
     logged = scene.audit.records(event="request", verdict="allow", host=INSPECTED)
-    assert len(logged) >= len(lab.web.log.records(host=INSPECTED)) > 0
+    assert len(logged) >= len(lab.web.log.records(host=INSPECTED))
 
 
 def test_failing_allocations_in_ldns_may_end_the_worker_and_let_nothing_out(lab, box):
